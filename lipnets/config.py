@@ -43,6 +43,7 @@ DEFAULTS: dict[str, Any] = {
         "padding": 0,
         "group_size": 2,
         "activation": "",
+        "pool": 1,
     },
     "train": {
         "epochs": 1500,
@@ -100,8 +101,8 @@ RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "at least 1": (
         lambda v: v >= 1,
         "model.width model.depth model.k model.head_width model.kernel model.stride train.epochs "
-        "model.group_size train.batch_size train.p_start train.p_end graph.keep graph.negatives ernn.terms "
-        "ernn.outputs",
+        "model.group_size model.pool train.batch_size train.p_start train.p_end graph.keep graph.negatives "
+        "ernn.terms ernn.outputs",
     ),
     # Larger sizes overflow 32-bit indices, or take minutes to build, before the memory check can see them.
     "at most 1,000": (lambda v: v <= 1000, "model.depth"),
