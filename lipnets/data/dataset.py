@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 SEED = 0
 STATISTICS_VALUES = 2**25
+SHOWN = 5  # classes that a description names
 
 
 class Rows:
@@ -83,6 +84,25 @@ class Dataset:
     class_names: tuple[str, ...]
     spec: InputSpec
     fingerprint: str
+
+    def describe(self) -> str:
+        """What was read, in two sentences, so that a misreading shows before a run trains on it."""
+        splits = {"training": self.train, "validation": self.validation, "test": self.test}
+        sizes = ", ".join(f"{len(split):,} {role}" for role, split in splits.items() if split is not None)
+        *sides, last = self.spec.shape
+        kind = f"examples of {last:,} features"
+        if sides:
+            kind = f"images of {' x '.join(map(str, sides))} with {last} channel{'s' * (last != 1)}"
+        counts = np.bincount(self.train.labels[self.train.labels >= 0], minlength=len(self.class_names))
+        classes = describe_classes(self.class_names, counts, "training examples")
+        return f"Read {self.name}: {sizes} {kind}. {classes}"
+
+
+def describe_classes(names: Sequence[str], counts: Sequence[int] | np.ndarray, members: str) -> str:
+    """The first class names and their sizes. A name is quoted, which shows blanks and control characters."""
+    shown = ", ".join(f"{name[:40]!r} {count:,}" for name, count in zip(names[:SHOWN], counts, strict=False))
+    more = f", and {len(names) - SHOWN:,} more" if len(names) > SHOWN else ""
+    return f"{len(names):,} class{'es' * (len(names) != 1)}, with their {members}: {shown}{more}."
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
