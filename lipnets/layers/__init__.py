@@ -7,6 +7,7 @@ from lipnets.layers.dense import Dense
 from lipnets.layers.elementwise import Bias, MeanShift, Negate, Normalize, Tanh
 from lipnets.layers.order import GeneralSortDense, GroupSort
 from lipnets.layers.polar import PolarDense
+from lipnets.layers.pooling import AveragePool
 from lipnets.layers.sequence import Sequential
 from lipnets.layers.sort import SortConv, SortDense
 from lipnets.layers.weibull import Weibull
@@ -16,6 +17,7 @@ LAYERS: dict[str, type[Layer]] = {
     layer.__name__: layer
     for layer in (
         Activation,
+        AveragePool,
         Bias,
         Dense,
         GeneralSortDense,
@@ -33,6 +35,7 @@ LAYERS: dict[str, type[Layer]] = {
 
 __all__ = [
     "Activation",
+    "AveragePool",
     "Bias",
     "Dense",
     "GeneralSortDense",

@@ -6,7 +6,7 @@ import flax.linen as nn
 
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
-from lipnets.layers import Normalize
+from lipnets.layers import AveragePool, Normalize
 from lipnets.layers.base import Layer
 from lipnets.layers.sequence import Chain
 
@@ -15,14 +15,16 @@ class Model(Chain):
     """A classifier that lists its layers in `build`. The largest logit wins.
 
     inputs: the shape, range and normalisation of an example. Without it nothing is normalised.
+    pool: the side of the blocks of pixels that are averaged before the first layer of `build`.
     """
 
     num_classes: int
     inputs: InputSpec | None = dataclasses.field(default=None, kw_only=True)
+    pool: int = dataclasses.field(default=1, kw_only=True)
 
     @nn.nowrap
     def build(self) -> list[Layer]:
-        """The layers after the normalisation. Their order names the stored weights, so it must not change."""
+        """The layers after normalising and pooling. Their order names the stored weights: keep it."""
         raise NotImplementedError
 
     def setup(self) -> None:
@@ -31,4 +33,5 @@ class Model(Chain):
             if getattr(self, name, 1) < 1:
                 raise UserError(f"A model's {name} must be at least 1; got {getattr(self, name)}.")
         normalize = Normalize(self.inputs.mean, self.inputs.std) if self.inputs else Normalize()
-        self.layers = [normalize, *self.build()]
+        pooling = [] if self.pool == 1 else [AveragePool(self.pool)]
+        self.layers = [normalize, *pooling, *self.build()]

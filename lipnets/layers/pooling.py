@@ -1,0 +1,47 @@
+"""Pooling: a smaller image for the layers after it, while certificates stay about the original pixels."""
+
+from numbers import Integral
+from typing import ClassVar
+
+from jax import Array
+
+from lipnets.errors import UserError
+from lipnets.layers.base import Increasing, Mode
+from lipnets.ops.interval import roundoff
+
+
+class AveragePool(Increasing):
+    """Each channel's mean over the `size` x `size` blocks that tile [batch, height, width, channels]."""
+
+    size: int
+    norm: ClassVar[str] = "any"
+
+    def __post_init__(self) -> None:
+        if isinstance(self.size, bool) or not isinstance(self.size, Integral) or self.size < 1:
+            raise UserError(f"A pool's size must be a whole number of at least 1; got {self.size!r}.")
+        super().__post_init__()
+
+    def forward(self, x: Array, mode: Mode) -> Array:
+        if x.ndim != 4:
+            raise UserError(
+                f"Pooling takes images of shape [height, width, channels]; got {list(x.shape[1:])}. "
+                "Set model.pool to 1, or put AveragePool before the layers that flatten."
+            )
+        (batch, height, width, channels), side = x.shape, int(self.size)
+        if height % side or width % side:
+            fitting = [n for n in range(1, height + 1) if not (height % n or width % n)]
+            raise UserError(
+                f"A pool of {side} does not divide images of {height} x {width} pixels. "
+                f"Set model.pool to one of {', '.join(map(str, fitting))}."
+            )
+        blocks = x.reshape(batch, height // side, side, width // side, side, channels)
+        return blocks.sum(axis=(2, 4)) * (1 / side**2)
+
+    def lipschitz(self) -> float:
+        """A mean moves no further than its furthest entry, and no two blocks overlap."""
+        return 1.0
+
+    def rounding(self, size: Array) -> Array:
+        # In any order a term meets size**2 - 1 additions, the rounded factor and the product.
+        steps, mean = int(self.size) ** 2 + 1, self.forward(size, Mode())
+        return roundoff(mean + roundoff(mean, steps), steps)
