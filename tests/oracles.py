@@ -48,6 +48,10 @@ def exact_sort(layer, v, rows):
     return sort_neurons(abs(rows[..., None, :] - v["weight"]), Fraction(layer.rho), layer.k)
 
 
+def exact_pool(side, x):
+    return sum(x[i::side, j::side] for i in range(side) for j in range(side)) / side**2
+
+
 def exact_weibull(layer, v, x):
     """The literal sum of differences of distribution functions, over the sum of their densities."""
     with decimal.localcontext(DIGITS):
@@ -71,6 +75,7 @@ def exact_weibull(layer, v, x):
 # One example in, one out, by the layer's class name. `v` holds the layer's variables as rationals.
 EXACT = {
     "Normalize": lambda layer, v, x: (x - rational(layer.mean)) / Fraction(layer.std),
+    "AveragePool": lambda layer, v, x: exact_pool(layer.size, x),
     "MeanShift": lambda layer, v, x: x - v["mean"],
     "Bias": lambda layer, v, x: x + v["bias"],
     "Negate": lambda layer, v, x: -x,

@@ -11,10 +11,13 @@ import numpy as np
 
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
-from lipnets.layers import LAYERS, Tanh, dense
+from lipnets.layers import LAYERS, Normalize, Tanh, dense
 from lipnets.layers.base import Layer, Mode
 from lipnets.layers.sequence import Chain
 from lipnets.ops.interval import UNIT
+
+# Leaves a factor of 1e12 within float32 for the other layers' constants: splines' spacings, pools' means.
+MAX_SCALING = 1e25
 
 
 def trusted_layers(model: nn.Module, variables: Any, inputs: InputSpec) -> Sequence[Layer]:
@@ -38,7 +41,31 @@ def trusted_layers(model: nn.Module, variables: Any, inputs: InputSpec) -> Seque
             )
         if layer.norm not in ("any", inputs.norm):
             raise UserError(f"Layer {index}, {kind}, is bounded in the {layer.norm} norm, not {inputs.norm}.")
+        if not _states_lipschitz(type(layer)):
+            raise UserError(
+                f"{name} cannot be certified: layer {index}, {kind}, does not state its Lipschitz constant. "
+                "Write lipschitz() in the class that writes forward()."
+            )
     return layers
+
+
+def _states_lipschitz(kind: type) -> bool:
+    """A constant that is inherited from above the forward pass was stated for another function."""
+    nearest = next(cls for cls in kind.__mro__ if {"forward", "lipschitz"} & vars(cls).keys())
+    return "lipschitz" in vars(nearest) and nearest is not Layer
+
+
+def check_constants(layers: Sequence[Layer]) -> None:
+    """Refuses factors that the compiler could fold into one that underflows or overflows."""
+    least = most = 1.0  # of the products over the runs of layers that end here
+    for index, layer in enumerate(layers):
+        if isinstance(layer, Normalize):
+            least, most = min(least, 1) * layer.std, max(most, 1) * layer.std
+            if least < 1 / MAX_SCALING or most > MAX_SCALING:
+                raise UserError(
+                    f"The model cannot be certified: its Normalize layers up to layer {index} scale by more "
+                    f"than {MAX_SCALING:g} together, which float32 may not hold. Rescale the data instead."
+                )
 
 
 @functools.cache

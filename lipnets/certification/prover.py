@@ -51,6 +51,7 @@ class Prover:
             raise UserError(f"These certificates are for the L-infinity norm, not the {inputs.norm} norm.")
         self.evaluator, self.inputs = evaluator, inputs
         self.layers = admission.trusted_layers(evaluator.model, evaluator.variables, inputs)
+        admission.check_constants(self.layers)
         admission.check_arithmetic(evaluator.devices[0])
 
     def resolve(self, method: str) -> str:

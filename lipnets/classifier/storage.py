@@ -86,6 +86,8 @@ def _field_names(module: Any) -> list[str]:
 
 def _fields(module: nn.Module) -> dict[str, Any]:
     values = {name: getattr(module, name) for name in _field_names(module)}
+    if values.get("pool") == 1:  # so that a release without pooling opens the file
+        del values["pool"]
     return {k: dataclasses.asdict(v) if isinstance(v, InputSpec) else v for k, v in values.items()}
 
 

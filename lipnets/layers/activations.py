@@ -138,3 +138,6 @@ class Activation(Activated):
 
     def rounding(self, size: Array) -> Array:
         return relative_error(size, self.sigma().steps)
+
+    def lipschitz(self) -> float:
+        return 1.0

@@ -7,6 +7,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+from lipnets.errors import UserError
 from lipnets.ops.interval import Interval, enclose, roundoff
 
 
@@ -52,8 +53,8 @@ def flatten(x: Array) -> Array:
 class Layer(nn.Module):
     """A function of a batch that knows its own bounds.
 
-    A subclass writes `forward`, `bounds` and `rounding`, and `lipschitz` unless that is 1. All
-    bounds are about inference, and hold for the exact function and its float32 evaluation alike.
+    A subclass writes `forward`, `bounds`, `rounding` and `lipschitz`. All bounds are about
+    inference, and hold for the exact function and its float32 evaluation alike.
     """
 
     norm: ClassVar[str] = "inf"  # the norm in which `lipschitz` holds, or "any"
@@ -83,7 +84,9 @@ class Layer(nn.Module):
 
     def lipschitz(self) -> Array | float:
         """An upper bound on the exact function's Lipschitz constant, up to one rounding."""
-        return 1.0
+        raise UserError(
+            f"{type(self).__name__} does not state its Lipschitz constant. Give it a lipschitz()."
+        )
 
     def spread(self, x: Array, y: Array, radius: Array) -> Array:
         """How far the output can lie from `y = forward(x)` if the input lies within `radius` of `x`."""

@@ -4,6 +4,7 @@ from typing import ClassVar
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from lipnets.errors import UserError
@@ -22,6 +23,17 @@ class Normalize(Increasing):
     mean: tuple[float, ...] = (0.0,)
     std: float = 1.0
     norm: ClassVar[str] = "any"
+
+    def __post_init__(self) -> None:
+        # A list or an array could change between compiling a prediction and compiling its proof.
+        try:
+            object.__setattr__(self, "mean", tuple(map(float, np.ravel(self.mean))))
+            object.__setattr__(self, "std", float(self.std))
+        except (TypeError, ValueError):
+            raise UserError(
+                f"Normalize takes a mean per channel and one std; got {self.mean!r:.80} and {self.std!r:.80}."
+            ) from None
+        super().__post_init__()
 
     def forward(self, x: Array, mode: Mode) -> Array:
         if not 1e-20 <= self.std <= 1e20:
@@ -65,6 +77,9 @@ class MeanShift(Increasing):
     def rounding(self, size: Array) -> Array:
         return roundoff(size + per_channel(jnp.abs(self.get_variable("batch_stats", "mean")), size), 1)
 
+    def lipschitz(self) -> float:
+        return 1.0
+
 
 class Bias(Increasing):
     """Adds a learned value to each channel."""
@@ -77,6 +92,9 @@ class Bias(Increasing):
 
     def rounding(self, size: Array) -> Array:
         return roundoff(size + per_channel(jnp.abs(self.get_variable("params", "bias")), size), 1)
+
+    def lipschitz(self) -> float:
+        return 1.0
 
 
 class Negate(Layer):
@@ -93,6 +111,9 @@ class Negate(Layer):
     def rounding(self, size: Array) -> Array:
         return roundoff(size, 0)
 
+    def lipschitz(self) -> float:
+        return 1.0
+
 
 class Tanh(Increasing):
     """The hyperbolic tangent."""
@@ -104,3 +125,6 @@ class Tanh(Increasing):
 
     def rounding(self, size: Array) -> Array:
         return roundoff(jnp.minimum(size, 1), TANH_STEPS)
+
+    def lipschitz(self) -> float:
+        return 1.0

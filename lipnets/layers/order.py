@@ -34,6 +34,9 @@ class GroupSort(Increasing):
             size.shape
         )
 
+    def lipschitz(self) -> float:
+        return 1.0
+
     def _groups(self, x: Array) -> Array:
         size, channels = self.group_size, x.shape[-1]
         if not isinstance(size, Integral) or size < 1 or channels % size:
@@ -79,6 +82,9 @@ class GeneralSortDense(Activated):
         reach = largest(size)[:, None] + jnp.abs(bias).max(axis=1)[None]
         inputs = bias.shape[1]
         return relative_error(reach, inputs + unit_rows_steps(inputs) + self.sigma().steps + 4)
+
+    def lipschitz(self) -> float:
+        return 1.0
 
     def _per_example(self, function: Callable[[Any], Any], examples: Any) -> Any:
         """Maps in blocks. The backward pass sorts again, so that it stores no block either."""

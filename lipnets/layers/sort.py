@@ -1,5 +1,7 @@
 """SortNet's layers: each neuron is a geometric mean of the largest entries of |x - w|."""
 
+from numbers import Integral
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -48,6 +50,8 @@ class SortLayer(Layer):
     def forward(self, x: Array, mode: Mode) -> Array:
         rows = self.rows(x)
         flat = rows.reshape(-1, rows.shape[-1])
+        if not isinstance(self.features, Integral) or self.features < 1:
+            raise UserError(f"A sort layer's features must be a whole number from 1; got {self.features!r}.")
         w = self.param("weight", self._initial_weight, (self.features, flat.shape[1]))
         if mode.train:
             keep_in = self.survivors(flat.shape[1], len(x), mode) if mode.keep_in is None else mode.keep_in
@@ -68,6 +72,9 @@ class SortLayer(Layer):
             lower.reshape(-1, w.shape[1]), upper.reshape(-1, w.shape[1]), w, self.rho, k=self.k
         )
         return Interval(*(side.reshape(*lower.shape[:-1], self.features) for side in out))
+
+    def lipschitz(self) -> float:
+        return 1.0
 
     def spread(self, x: Array, y: Array, radius: Array) -> Array:
         # The error is relative to the output, so no pass over the weights is needed.
@@ -106,8 +113,13 @@ class SortConv(SortLayer):
     padding: int = 0
 
     def rows(self, x: Array) -> Array:
-        if self.kernel < 1 or self.stride < 1 or self.padding < 0:
-            raise UserError("SortConv needs kernel >= 1, stride >= 1 and padding >= 0.")
+        for name, least in (("kernel", 1), ("stride", 1), ("padding", 0)):
+            value = getattr(self, name)
+            if not isinstance(value, Integral) or int(value) < least:
+                raise UserError(
+                    f"SortConv's {name} is one whole number for both sides of a square patch, at least "
+                    f"{least}; got {value!r:.80}."
+                )
         if x.ndim != 4 or min(x.shape[1:3]) + 2 * self.padding < self.kernel:
             raise UserError(
                 f"A sort convolution with kernel {self.kernel} and padding {self.padding} does not fit "

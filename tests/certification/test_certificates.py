@@ -171,6 +171,42 @@ def test_anything_but_a_sequence_of_our_layers_is_refused_by_name(model, name):
         classifier.certify(np.zeros((1, *SPEC.shape)), [0], 0.1)
 
 
+class Unstated(layers.Layer):
+    def forward(self, x, mode):
+        return -3 * x
+
+
+@pytest.mark.parametrize("layer", [Unstated, Negate])
+def test_a_listed_layer_must_state_its_own_lipschitz_constant(layer, monkeypatch):
+    monkeypatch.setitem(layers.LAYERS, layer.__name__, layer)
+    classifier = Classifier(layers.Sequential([layer()]), {"params": {"scale": 1.0}}, InputSpec((2,)))
+    with pytest.raises(UserError, match="does not state its Lipschitz constant"):
+        classifier.certify([[0.4, 0.6]], None, 0.05, "margin")
+    with pytest.raises(UserError, match="does not state"):
+        Unstated().lipschitz()
+
+
+@pytest.mark.parametrize("stds", [(1e20, 1e20), (1e-20, 1e-20), (1e13,) * 3, (1e-20, 1e20, 1e19, 1e-19)])
+def test_factors_that_could_be_folded_out_of_float32_are_refused(stds):
+    chain = [part for std in stds for part in (layers.Normalize((0.0,), std), layers.Negate())]
+    classifier = Classifier(layers.Sequential(chain), {"params": {"scale": 1.0}}, InputSpec((2,)))
+    with pytest.raises(UserError, match="Normalize layers up to layer"):
+        classifier.radius([[1, 0]])
+
+
+def test_a_layer_keeps_no_list_that_could_change():
+    mean = [0.0, 0.5]
+    layer = layers.Normalize(mean, np.float32(2))
+    mean[0] = 9
+    assert {layer} == {layers.Normalize((0.0, 0.5), 2.0)}
+
+
+@pytest.mark.parametrize("field", [{"kernel": (1, 9)}, {"stride": 1.5}, {"padding": "same"}, {"kernel": 0}])
+def test_a_convolution_names_a_bad_size(field):
+    with pytest.raises(UserError, match=f"{next(iter(field))} is one whole number"):
+        layers.SortConv(2, **field).init(jax.random.key(0), np.zeros((1, 9, 9, 1)))
+
+
 @pytest.mark.parametrize(
     ("x", "labels", "eps", "message"),
     [

@@ -1,6 +1,8 @@
 """Bounds and certificates against exact rationals and exhaustive search."""
 
+import importlib
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,18 +21,27 @@ LAYERS = {
     "max": (layers.SortDense(3), (5,)),
     "top_k": (layers.SortDense(3, rho=0.3), (13,)),
     "convolution": (layers.SortConv(2, rho=0.4, k=3, kernel=2, stride=2, padding=1), (3, 2, 2)),
+    "pool": (layers.AveragePool(3), (3, 6, 2)),
 }
+# The first is exact, and the second has its own test without the slack.
+ALL_LAYERS = LAYERS | {"negate": (layers.Negate(), (5,)), "weibull": (layers.Weibull(2.5, 2), (2,))}
 SCALES = st.sampled_from([1e-40, 1e-20, 1e-3, 1.0, 1e4, 1e12])
 SEEDS = st.integers(0, 2**32 - 1)
 PAIR = InputSpec((1, 2, 1), mean=(0.1307,), std=0.3081)
 ONE = InputSpec((1, 1, 1), mean=(0.1307,), std=0.3081)
 
 
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("name", ALL_LAYERS)
 @settings(max_examples=15)
 @given(seed=SEEDS, scale=SCALES, input_scale=SCALES)
 def test_bounds_hold_the_exact_and_the_float_output(name, seed, scale, input_scale):
-    assert escapes(*LAYERS[name], seed, scale, input_scale) == (0, 0)
+    assert escapes(*ALL_LAYERS[name], seed, scale, input_scale) == (0, 0)
+
+
+def test_every_layer_that_is_certified_is_in_a_soundness_suite(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "families")
+    cases = [*ALL_LAYERS.values(), *importlib.import_module("test_family_layers").LAYERS.values()]
+    assert {type(layer) for layer, _ in cases} == set(layers.LAYERS.values())
 
 
 def tight_sortnet(seed, scale):
@@ -53,6 +64,15 @@ def tight_head(seed, scale):
     return Classifier(model, variables), rng.integers(0, 256, (10, *ONE.shape), np.uint8)
 
 
+def tight_pool(seed, scale):
+    """As `tight_sortnet`, on the mean of four pixels."""
+    spec = InputSpec((2, 2, 1), mean=(0.1307,), std=0.3081)
+    rng, model = np.random.default_rng(seed), models.SortNet(2, depth=1, inputs=spec, pool=2)
+    variables = random_variables(model, spec.shape, rng, 0.1)
+    variables["params"]["layers_2"]["weight"] += np.float32([[scale + 4], [-scale - 2]])
+    return Classifier(model, variables), rng.integers(0, 256, (10, *spec.shape), np.uint8)
+
+
 TIGHT = [
     (tight_sortnet, "margin"),
     (tight_sortnet, "interval"),
@@ -60,7 +80,7 @@ TIGHT = [
 ]
 
 
-@pytest.mark.parametrize(("build", "method"), TIGHT)
+@pytest.mark.parametrize(("build", "method"), [*TIGHT, (tight_pool, "margin"), (tight_pool, "interval")])
 @settings(max_examples=5)
 @given(seed=SEEDS, scale=st.sampled_from([1.0, 100.0, 1e4]))
 def test_certificates_hold_one_ulp_from_the_threshold(build, method, seed, scale):
@@ -115,6 +135,14 @@ def test_exhaustive_search_finds_no_other_class_within_the_radius(name, seed):
     assert flips(1) == 0
     assert flips(4) > 0, "the search is too weak to notice an inflated radius"
     assert broken_at_threshold(classifier, pixels[:4], classifier.prover.resolve("auto")) == 0
+
+
+def test_crown_holds_behind_a_pool():
+    spec, rng = InputSpec((2, 2, 1)), np.random.default_rng(0)
+    model = layers.Sequential([layers.AveragePool(2), layers.Dense(3), layers.Tanh(), layers.Dense(2)])
+    classifier = Classifier(model, random_variables(model, spec.shape, rng), spec)
+    pixels = rng.integers(0, 256, (4, *spec.shape), np.uint8)
+    assert broken_at_threshold(classifier, pixels, "crown") == 0
 
 
 def test_each_method_is_at_least_as_tight_as_the_cheaper_ones():
