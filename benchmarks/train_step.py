@@ -3,22 +3,26 @@
 python benchmarks/train_step.py --config mnist
 LIPNETS_BACKEND=xla python benchmarks/train_step.py --config mnist --steps 1
 python benchmarks/train_step.py --config mnist --schedule    # each rounded p, beside a ReLU network
+python benchmarks/train_step.py --config tinyimagenet_cpu --head    # beside a plain bound of the head
 """
 
 import argparse
 import resource
 import sys
 import time
+from unittest import mock
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax import lax
 
 from lipnets import config as configs
 from lipnets import data, ops
 from lipnets.cli.flags import split_overrides
+from lipnets.ops import Interval
 from lipnets.tasks.images import ImageTask
 from lipnets.training import loop, losses, schedules
 
@@ -89,16 +93,39 @@ def over_the_schedule(name: str, overrides: dict[str, str]) -> None:
     print(f"mean {np.mean(times):.2f} s, ReLU network {relu:.2f} s: {np.mean(times) / relu:.2f} x")
 
 
+def plain_least_gap(head, features, reach, labels):
+    """Every rival's interval bound, differentiated whole, in blocks of 2**24 entries."""
+    box = Interval(features - reach, features + reach)
+    for layer in head[:-1]:
+        box = layer.training_bounds(box)
+    w, _ = head[-1].affine()
+    swing = jax.checkpoint(lambda each: (jnp.abs(w[each[1]][None] - w) * each[0][None]).sum(axis=1))
+    swings = lax.map(swing, ((box.upper - box.lower) / 2, labels), batch_size=max(1, 2**24 // w.size))
+    out = head[-1]((box.upper + box.lower) / 2, train=True)
+    gaps = jnp.take_along_axis(out, labels[:, None], axis=1) - out - swings
+    return jnp.where(jax.nn.one_hot(labels, len(w), dtype=bool), jnp.inf, gaps).min(axis=1)
+
+
+def against_a_plain_head(task: ImageTask, steps: int) -> None:
+    ours = step_seconds(task, steps)
+    with mock.patch("lipnets.tasks.images.least_gap", plain_least_gap):
+        plain = step_seconds(task, steps)
+    print(f"{ours * 1e3:.1f} ms a step, {plain * 1e3:.1f} ms with the plain bound: {plain / ours:.2f} x")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--config", default="mnist")
     parser.add_argument("--steps", type=int, default=3)
     parser.add_argument("--schedule", action="store_true")
+    parser.add_argument("--head", action="store_true")
     rest, overrides = split_overrides(sys.argv[1:])
     args = parser.parse_args(rest)
     if args.schedule:
         return over_the_schedule(args.config, overrides)
     task = synthetic_task(args.config, overrides)
+    if args.head:
+        return against_a_plain_head(task, args.steps)
     seconds = step_seconds(task, args.steps)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     print(f"{task.parameters:,} parameters, batch {task.config.train.batch_size}, {ops.default_backend()}")

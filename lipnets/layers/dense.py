@@ -1,6 +1,7 @@
 """The affine layer, summed so that its rounding error stays small."""
 
 import math
+from collections.abc import Callable
 from typing import ClassVar
 
 import flax.linen as nn
@@ -13,7 +14,8 @@ from lipnets.ops import interval
 from lipnets.ops.interval import Interval, enclose, roundoff
 
 BLOCK = 64  # terms that the compiler may sum in any order
-FOLD_ENTRIES = 2**24  # the most entries of [examples, classes, inputs] held at once
+# The most entries of [examples, classes, inputs] held at once. On a CPU they must stay in the cache.
+CPU_FOLD, ACCELERATOR_FOLD = 2**16, 2**24
 
 
 def product(x: Array, w: Array) -> Array:
@@ -88,17 +90,14 @@ class Dense(Layer):
         """Bounds each difference as one affine function, which is tighter than bounding its sides."""
         w, _ = self.affine()
         center, radius = _center_and_radius(box)
+        own = jax.nn.one_hot(labels, len(w), dtype=bool)
 
-        @jax.checkpoint
-        def swing(example: tuple[Array, Array]) -> Array:
-            reach, label = example
-            return (jnp.abs(w[label][None] - w) * reach[None]).sum(axis=1)
-
+        # Not a gather, whose gradient is a scatter: on a GPU that adds atomically, in no fixed order.
         def of_label(values: Array) -> Array:
-            return jnp.take_along_axis(values, labels[:, None], axis=1)
+            return jnp.where(own, values, 0).sum(axis=1, keepdims=True)
 
         out = self.forward(center, Mode(train=train))
-        swings = lax.map(swing, (radius, labels), batch_size=max(1, FOLD_ENTRIES // w.size))
+        swings = _swings(_times(own.astype(w.dtype), w) if train else w[labels], w, radius)
         gaps = of_label(out) - out - swings
         if train:
             return gaps
@@ -106,5 +105,25 @@ class Dense(Layer):
         return gaps - (3 * (of_label(error) + error) + roundoff(swings, w.shape[1] + 4))
 
 
+def _times(a: Array, b: Array) -> Array:
+    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def _swings(own: Array, w: Array, radius: Array) -> Array:
+    """`|own[i] - w[j]| @ radius[i]` for each example i and class j, a few examples at a time."""
+
+    @jax.checkpoint
+    def swing(example: tuple[Array, Array]) -> Array:
+        row, reach = example
+        return _times(jnp.abs(row[None] - w), reach)
+
+    def in_blocks(entries: int) -> Callable[[], Array]:
+        # A power of two divides the usual batches, and a remainder would be compiled separately.
+        block = 1 << max(1, entries // w.size).bit_length() - 1
+        return lambda: lax.map(swing, (own, radius), batch_size=min(block, len(own)))
+
+    return lax.platform_dependent(cpu=in_blocks(CPU_FOLD), default=in_blocks(ACCELERATOR_FOLD))
+
+
 def _center_and_radius(box: Interval) -> tuple[Array, Array]:
-    return flatten(box.upper + box.lower) / 2, flatten(box.upper - box.lower) / 2
+    return flatten(box.upper + box.lower) * 0.5, flatten(box.upper - box.lower) * 0.5

@@ -34,8 +34,11 @@ class AveragePool(Increasing):
                 f"A pool of {side} does not divide images of {height} x {width} pixels. "
                 f"Set model.pool to one of {', '.join(map(str, fitting))}."
             )
-        blocks = x.reshape(batch, height // side, side, width // side, side, channels)
-        return blocks.sum(axis=(2, 4)) * (1 / side**2)
+        # Whole rows first: XLA's CPU code is several times slower at one sum over both axes.
+        rows = x.reshape(batch, height // side, side, width * channels)
+        x = sum((rows[:, :, i] for i in range(1, side)), rows[:, :, 0])
+        columns = x.reshape(batch, height // side, width // side, side, channels)
+        return sum((columns[..., i, :] for i in range(1, side)), columns[..., 0, :]) * (1 / side**2)
 
     def lipschitz(self) -> float:
         """A mean moves no further than its furthest entry, and no two blocks overlap."""

@@ -22,8 +22,8 @@ from lipnets.data.augment import augment
 from lipnets.errors import UserError
 from lipnets.layers import Normalize, sequence
 from lipnets.layers.base import Mode
-from lipnets.ops.interval import Interval
 from lipnets.training import hosts, loop, losses, schedules
+from lipnets.training.head import least_gap
 from lipnets.training.loop import AXIS, TrainState
 
 EPS_OVERSHOOT = 1.1  # the head trains at this multiple of eps
@@ -103,8 +103,8 @@ class ImageTask:
             if not head:
                 return logits, losses.MARGIN_LOSSES[recipe.loss](logits, labels, recipe.theta * self.stretch)
             reach = EPS_OVERSHOOT * self.config.eps * self.stretch * schedules.warmup(done, recipe.eps_warmup)
-            gaps = sequence.gaps(head, Interval(features - reach, features + reach), labels, train=True)
-            return logits, losses.interval_hinge(logits, labels, gaps)
+            gap = least_gap(head, features, reach, labels)
+            return logits, losses.interval_hinge(logits, labels, gap[:, None])
 
         x = self._augmented(augment_key, images)
         (logits, robust), updated = self.model.apply(

@@ -2,10 +2,13 @@
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
-cross_entropy = optax.losses.softmax_cross_entropy_with_integer_labels
+
+def cross_entropy(logits: Array, labels: Array) -> Array:
+    """`-log softmax(z)[y]`. Optax's gathers `z[y]`, and a gather's gradient adds atomically on a GPU."""
+    own = jax.nn.one_hot(labels, logits.shape[-1], dtype=bool)
+    return -jnp.where(own, jax.nn.log_softmax(logits), 0).sum(axis=-1)
 
 
 def margin(logits: Array, labels: Array) -> Array:
