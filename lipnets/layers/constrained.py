@@ -12,6 +12,8 @@ from lipnets.layers.dense import Dense
 from lipnets.ops.interval import TINY
 
 HUGE = 2.0**44  # a sum of squares up to its own cannot overflow, nor the sum's reciprocal be flushed
+# A GPU's division is up to 2 ulps from the rounded quotient, and may become a reciprocal and a product.
+DIVISION_STEPS = 6
 
 
 def unit_rows(w: Array, squared: bool = False) -> Array:
@@ -27,8 +29,8 @@ def unit_rows(w: Array, squared: bool = False) -> Array:
 
 
 def unit_rows_steps(inputs: int) -> int:
-    """The most roundings in an entry of `unit_rows`: the squares, the norm and an approximate division."""
-    return dense.depth(inputs) + 8
+    """The most roundings in an entry of `unit_rows`: its square, the norm's squares and sum, a division."""
+    return dense.depth(inputs) + 2 + DIVISION_STEPS
 
 
 class LipschitzDense(Dense):

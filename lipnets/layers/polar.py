@@ -66,7 +66,7 @@ def norm_bound(q: Array) -> Array:
 
     Each eigenvalue of `G = q.T q` obeys `l^2 - l <= |G^2 - G|`, which the largest row sum bounds.
     Rounding moves G by at most its relative error times its trace. The spare roundings pay for
-    dividing `q` by the bound and scaling it.
+    a GPU's approximate square roots, for dividing `q` by the bound, and for scaling it.
     """
     rows, columns = q.shape
     gram = dense.product(q.T, q.T)
