@@ -3,7 +3,7 @@
     python train.py --config configs/tinyimagenet.py
 
 Quoted from Zhang et al. (2022), best of eight runs: 24.17% clean, 20.57% under PGD, 17.92% certified. The
-authors' code takes 39 s an epoch on an RTX 3090. The full schedule has not been run with lipnets.
+authors' code takes 44.7 s an epoch on an RTX 3090. The full schedule has not been run with lipnets.
 """
 
 from ml_collections import ConfigDict

@@ -28,6 +28,9 @@ def main(argv: Sequence[str]) -> int:
     several.add_argument("--coordinator", metavar="HOST:PORT", help="the address of process 0")
     several.add_argument("--processes", type=int, metavar="N", help="how many processes take part")
     several.add_argument("--process-id", type=int, metavar="I", help="this process's number, from 0")
+    parser.add_argument(
+        "--independent", action="store_true", help="under srun, train alone and do not join the other tasks"
+    )
     rest, overrides = flags.split_overrides(argv)
     args = parser.parse_args(rest)
 
@@ -47,7 +50,7 @@ def main(argv: Sequence[str]) -> int:
     from lipnets.runs import driver, size
     from lipnets.training import hosts
 
-    hosts.connect(args.coordinator, args.processes, args.process_id)
+    hosts.connect(args.coordinator, args.processes, args.process_id, args.independent)
     size.warn_if_long(config)
     outcome = driver.train(config, workdir)
     if hosts.is_leader() and outcome.report is None:

@@ -6,7 +6,7 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,10 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from lipnets import config as configs
 from lipnets import files, ops, tasks
 from lipnets.errors import UserError
-from lipnets.runs import folder, size
+from lipnets.runs import folder, forecast, size
 from lipnets.runs.checkpoints import Checkpoints
 from lipnets.runs.metrics import Metrics
 from lipnets.runs.progress import Progress
@@ -39,7 +40,11 @@ class Outcome:
 
 def train(config: ConfigDict, workdir: Path, task: Task | None = None) -> Outcome:
     """Starts or resumes the run in `workdir`, until its end, `train.max_steps` or a signal."""
-    task = task or tasks.create(config)
+    # This loads the kernels on every device. One that loaded them between two collectives could hang.
+    backend = ops.default_backend()
+    hosts.check_same({k: v for k, v in configs.flatten(config).items() if k not in configs.PATHS})
+    task = task or hosts.on_all(lambda: tasks.create(config))
+    hosts.check_same({"the data's fingerprint": task.fingerprint})
     hosts.on_leader(lambda: size.check(task, config))
     with contextlib.ExitStack() as stack:
         hosts.on_leader(lambda: stack.enter_context(folder.claimed(workdir, config, task.fingerprint)))
@@ -49,7 +54,7 @@ def train(config: ConfigDict, workdir: Path, task: Task | None = None) -> Outcom
             log.info("%s is already finished.", workdir)
             return Outcome(run.total_steps, run.total_steps, report)
         try:
-            return run.advance()
+            return run.advance(backend)
         except Diverged as error:
             kept = (
                 "No checkpoint was written"
@@ -78,11 +83,13 @@ class _Run:
         except UserError as error:
             raise UserError(f"{error}\nIf you delete that file, this command writes it again.") from None
 
-    def advance(self) -> Outcome:
-        state, first = self._resume(), self.saved or 0
+    def advance(self, backend: str) -> Outcome:
+        start, first = self._resume(), self.saved or 0
         last = max(first, min(self.total_steps, self.config.train.max_steps or self.total_steps))
         if hosts.is_leader():
-            place = f"{jax.device_count()} x {jax.devices()[0].device_kind} ({ops.default_backend()} kernels)"
+            if describe := getattr(getattr(self.task, "data", None), "describe", None):
+                log.info(describe())
+            place = f"{jax.device_count()} x {jax.devices()[0].device_kind} ({backend} kernels)"
             log.info("Training %s on %s.", self.task.summary, place)
             log.info(
                 "%s %s.",
@@ -90,7 +97,14 @@ class _Run:
                 self.workdir,
             )
         with _deferred_signals() as received:
-            state, step, stop = self._steps(state, range(first, last), received)
+            compiled, steps = loop.compiled_step(self.task), range(first, last)
+            # The trials use up a state before the real one is made, so the two never share the memory.
+            expected = self._forecast(compiled, start, steps) if steps else None
+            state, step, stop = start(), first, 0
+            del start  # it holds the restored state
+            if expected:
+                stepping = loop.run(self.task, state, steps, compiled)
+                state, step, stop = self._steps(stepping, steps, expected, received)
             self._save(state, step, last=True)
         final = step == self.total_steps and not stop
         model = self.task.snapshot(state, final)
@@ -103,7 +117,7 @@ class _Run:
         hosts.on_leader(lambda: files.write_json(self.workdir / folder.REPORT, report))
         return Outcome(step, self.total_steps, report)
 
-    def _resume(self) -> TrainState:
+    def _resume(self) -> Callable[[], TrainState]:
         state = jax.eval_shape(lambda: loop.new_state(self.task))
 
         def restore() -> tuple[int | None, dict[str, Any]]:
@@ -125,19 +139,30 @@ class _Run:
         self.saved, progress = hosts.on_leader(restore)
         self.history, self.seconds = progress["history"], progress["seconds"]
         if self.saved is None:
-            return loop.start(self.task)
+            return loop.starter(self.task)
         if not hosts.is_leader():
             state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), state)
-        return loop.start(self.task, hosts.broadcast(state))
+        return loop.starter(self.task, hosts.broadcast(state))
 
-    def _steps(self, state: TrainState, steps: range, received: list[int]) -> tuple[TrainState, int, int]:
+    def _forecast(self, step: Callable, start: Callable[[], TrainState], steps: range) -> forecast.Forecast:
+        expected = forecast.measure(self.task, step, start(), range(steps.start, self.total_steps))
+        if hosts.is_leader():
+            log.info(expected.describe(steps.stop, self.task.steps_per_epoch))
+        return expected
+
+    def _steps(
+        self,
+        stepping: Iterator[tuple[TrainState, float]],
+        steps: range,
+        expected: forecast.Forecast,
+        received: list[int],
+    ) -> tuple[TrainState, int, int]:
         """Trains; returns the state, its step, and the signal that stopped it early, if any."""
         every, per_epoch = self.config.log, self.task.steps_per_epoch
-        progress = Progress(steps, per_epoch, self.config.train.epochs, hosts.is_leader())
-        step, clock = steps.start, time.monotonic()
-        last_save = clock
+        progress = Progress(steps, per_epoch, self.config.train.epochs, hosts.is_leader(), expected)
+        last_save = clock = time.monotonic()
         with contextlib.closing(progress):
-            for step, (state, loss) in enumerate(loop.run(self.task, state, steps), steps.start + 1):  # noqa: B020
+            for step, (state, loss) in enumerate(stepping, steps.start + 1):
                 epoch, within = divmod(step, per_epoch)
                 totals = {} if within else jax.device_get(state.totals)
                 self.seconds += time.monotonic() - clock

@@ -8,6 +8,8 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
+from lipnets.runs.forecast import Forecast
+
 log = logging.getLogger(__name__)
 
 QUIET_SECONDS = 30  # the longest silence within an epoch
@@ -15,22 +17,28 @@ BUSY_SECONDS = 1  # the shortest time between two lines
 
 
 class Progress:
-    def __init__(self, steps: range, steps_per_epoch: int, epochs: int, shown: bool) -> None:
+    def __init__(
+        self, steps: range, steps_per_epoch: int, epochs: int, shown: bool, forecast: Forecast
+    ) -> None:
+        self.forecast = forecast
         self.steps, self.steps_per_epoch, self.epochs, self.shown = steps, steps_per_epoch, epochs, shown
         interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
         self.bar = tqdm(
-            initial=steps.start, total=steps.stop, unit="step", disable=not (shown and interactive and steps)
+            initial=steps.start,
+            total=steps.stop,
+            unit="step",
+            disable=not (shown and interactive),
+            # tqdm's own time left would take every step to cost the same.
+            bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}, {rate_fmt}{postfix}]",
         )
         self.began = self.spoke = time.monotonic()
-        self.first = self.done = steps.start
+        self.done = steps.start
 
     def step(self, done: int, loss: float) -> None:
         self.done = done
-        if done == self.steps.start + 1:  # leaves compilation out of the estimate
-            self.began, self.first = time.monotonic(), done
-        self.bar.set_description_str(
-            f"epoch {(done - 1) // self.steps_per_epoch + 1}/{self.epochs}", refresh=False
-        )
+        epoch = (done - 1) // self.steps_per_epoch + 1
+        if not self.bar.disable:
+            self.bar.set_description_str(f"epoch {epoch}/{self.epochs}, {self._left()} left", refresh=False)
         self.bar.update()
         if time.monotonic() - self.spoke > QUIET_SECONDS and not math.isnan(loss):
             self._say(f"step {done}/{self.steps.stop}  loss {loss:.4f}")
@@ -47,8 +55,10 @@ class Progress:
 
     def _say(self, text: str) -> None:
         self.spoke = time.monotonic()
-        if self.done > self.first:
-            left = (self.spoke - self.began) / (self.done - self.first) * (self.steps.stop - self.done)
-            text += f"  {tqdm.format_interval(left)} left"
         if self.shown and self.bar.disable:
-            log.info(text)
+            log.info("%s  %s left", text, self._left())
+
+    def _left(self) -> str:
+        """The forecast for the steps to come, scaled by how it did on those so far."""
+        pace = (time.monotonic() - self.began) / self.forecast.seconds(self.steps.start, self.done)
+        return tqdm.format_interval(pace * self.forecast.seconds(self.done, self.steps.stop))

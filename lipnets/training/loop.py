@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import jax
@@ -65,11 +65,15 @@ def new_state(problem: Problem) -> TrainState:
     )
 
 
-def start(problem: Problem, restored: TrainState | None = None) -> TrainState:
-    """The state on every device. A new one is made in place there, which spares a copy."""
+def starter(problem: Problem, restored: TrainState | None = None) -> Callable[[], TrainState]:
+    """Each call puts the state on every device. A new one is made in place there, which spares a copy."""
     if restored is not None:
-        return jax_utils.replicate(restored, axis_name=AXIS)
-    return jax.pmap(lambda _: new_state(problem), AXIS)(np.zeros(jax.local_device_count()))
+        return functools.partial(jax_utils.replicate, restored, axis_name=AXIS)
+    return functools.partial(jax.pmap(lambda _: new_state(problem), AXIS), np.zeros(jax.local_device_count()))
+
+
+def start(problem: Problem, restored: TrainState | None = None) -> TrainState:
+    return starter(problem, restored)()
 
 
 def to_host(tree: Any) -> Any:
@@ -103,9 +107,11 @@ def compiled_step(problem: Problem) -> Any:
     return jax.pmap(functools.partial(_step, problem), AXIS, donate_argnums=0)
 
 
-def run(problem: Problem, state: TrainState, steps: range) -> Iterator[tuple[TrainState, float]]:
+def run(
+    problem: Problem, state: TrainState, steps: range, step: Callable | None = None
+) -> Iterator[tuple[TrainState, float]]:
     """Yields the state after each step, with a recent loss. Advancing destroys the state before."""
-    step, pending, loss = compiled_step(problem), None, math.nan
+    step, pending, loss = step or compiled_step(problem), None, math.nan
     for number, batch in zip(steps, prefetch(problem.batch, steps), strict=True):
         state, latest = step(state, batch)
         # Reading the loss one step late keeps the devices busy.

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -11,10 +12,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from test_faults import HOLD
-from training_runs import arguments, finish, metrics, spawn, train, wait_for
+from training_runs import arguments, finish, metrics, spawn, train, wait_for, write_bars
 
 import lipnets
-from lipnets.training import hosts
 
 
 def free_address():
@@ -100,15 +100,21 @@ def test_a_run_resumes_on_another_device_count(bars, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("tasks", "nodes", "calls"), [("1", "1", []), ("2", "2", [[0, 1]]), ("4", "2", [None])]
+    "difference", ["config", *(pytest.param(name, marks=pytest.mark.slow) for name in ("data", "no data"))]
 )
-def test_slurm_joins_only_a_step_of_several_tasks(tasks, nodes, calls, monkeypatch):
-    seen = []
-    monkeypatch.setattr(
-        "jax.distributed.initialize", lambda *_, local_device_ids: seen.append(local_device_ids)
-    )
-    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", tasks)
-    monkeypatch.setenv("SLURM_STEP_NUM_NODES", nodes)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3")
-    hosts.connect(None, None, None)
-    assert seen == calls
+def test_processes_that_differ_are_all_refused(difference, bars, tmp_path):
+    overrides, message = {
+        "config": ({"train.lr": 0.5}, r"train.lr is [\d.]+ on process 0 and 0.5 on process 1.*--independent"),
+        "data": ({"data.dir": write_bars(tmp_path / "other.npz", seed=1)}, "the data's fingerprint is"),
+        "no data": ({"data.dir": tmp_path / "none"}, "On process 1: .*none"),
+    }[difference]
+    address = free_address()
+    joining = ["--coordinator", address, "--processes", "2", "--process-id"]
+    processes = [
+        spawn([*arguments(tmp_path / "run", bars, own), *joining, str(i)], 1, env=on_loopback(address))
+        for i, own in enumerate(({}, overrides))
+    ]
+    for code, output in [finish(process) for process in processes]:
+        assert code == 2, output
+        assert re.search(message, output), output
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,66 @@
+"""How long the rest of a run will take, from trial steps spread over its schedule.
+
+A step's cost changes severalfold with p, and differently on each device, so it is measured and not modelled.
+"""
+
+import dataclasses
+import time
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from lipnets.training import hosts
+from lipnets.training.loop import Problem, TrainState
+
+FEWEST_TRIALS, MOST_TRIALS = 3, 24
+TRIAL_SECONDS, TRIAL_SHARE = 20, 0.01  # what trials beyond the fewest may take, and of the run's steps
+
+
+@dataclasses.dataclass(frozen=True)
+class Forecast:
+    """`costs` holds the seconds a step takes in each of as many equal parts of `steps`."""
+
+    steps: range
+    costs: tuple[float, ...]
+
+    def seconds(self, start: int, stop: int) -> float:
+        edges = np.linspace(self.steps.start, self.steps.stop, len(self.costs) + 1)
+        return float(np.diff(edges.clip(start, stop)) @ self.costs)
+
+    def describe(self, pause: int, steps_per_epoch: int) -> str:
+        whole = self.seconds(self.steps.start, self.steps.stop)
+        text = (
+            f"Forecast: {duration(whole)} for {'the rest of the' if self.steps.start else 'the whole'} "
+            f"schedule of {self.steps.stop:,} steps ({duration(whole / len(self.steps) * steps_per_epoch)} "
+            "an epoch), without saving and evaluating."
+        )
+        return text if pause == self.steps.stop else f"{text} This run pauses at step {pause:,}."
+
+
+def measure(problem: Problem, step: Callable, state: TrainState, steps: range) -> Forecast:
+    """Times the compiled `step` at points of `steps`. It uses up `state`, so pass a spare one."""
+    batch = problem.batch(steps.start)
+
+    def trial(number: int) -> float:
+        nonlocal state
+        counter = jax.device_put(np.full(state.step.shape, number, np.int32), state.step.sharding)
+        began = time.perf_counter()
+        state, _ = jax.block_until_ready(step(state.replace(step=counter), batch))
+        return time.perf_counter() - began
+
+    def trials(count: int) -> tuple[float, ...]:
+        return tuple(trial(steps[(2 * i + 1) * len(steps) // (2 * count)]) for i in range(count))
+
+    trial(steps.start)  # compiles
+    costs = trials(FEWEST_TRIALS)
+    affordable = min(MOST_TRIALS, TRIAL_SHARE * len(steps), TRIAL_SECONDS / np.mean(costs))
+    count = hosts.on_leader(lambda: int(affordable))  # steps are collective, so all must take as many
+    return Forecast(steps, trials(count) if count >= 2 * FEWEST_TRIALS else costs)
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.1f} {unit}"
+    return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.2g} s"
