@@ -68,6 +68,11 @@ DEFAULTS: dict[str, Any] = {
         "keep": 128,
         "attributes": False,
         "largest_component": False,
+        "edge_columns": "",
+        "label_columns": "",
+        "feature_columns": "",
+        "anchor_columns": "",
+        "missing_labels": "auto",
         "split_file": "",
         "attack": "none",
         "attack_rate": 0.1,
@@ -90,6 +95,8 @@ DEFAULTS: dict[str, Any] = {
 
 # Files may move, since a run checks their contents.
 PATHS = ("data.dir", "graph.split_file", "graph.attacked_file")
+# How a graph's files are read. Each is also an argument of `load_graph`.
+READING = tuple(f"graph.{name}" for name in DEFAULTS["graph"] if name.endswith(("_columns", "_labels")))
 
 RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "at least 0": (

@@ -1,16 +1,32 @@
 """Paths as users give them, and writing files so that a crash or a full disk never leaves half of one."""
 
 import contextlib
+import errno
 import json
 import os
+import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from lipnets.errors import UserError
 
 FORMAT_VERSION = 1
+PARTIAL = ".partial-"  # starts the name of whatever is still being written
+
+
+class WriteError(OSError, UserError):
+    """A failed write, under the name that the user gave. Handlers of either base class catch it."""
+
+    def __str__(self) -> str:
+        full = self.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        mend = "Free some space and try again" if full else "Mend that, or choose another place"
+        return f"Cannot write {self.filename}: {self.strerror}. {mend}."
+
+
+class LaterFormatError(UserError):
+    """A file that is whole, but from a later release."""
 
 
 def user_path(given: Any, what: str) -> Path:
@@ -21,16 +37,71 @@ def user_path(given: Any, what: str) -> Path:
 
 
 @contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Blames `path` for a failure of the system, which would name a scratch file or none."""
+    try:
+        yield
+    except OSError as error:
+        raise WriteError(error.errno, error.strerror or str(error), str(path)) from None
+
+
+def _scratch_name() -> str:
+    return PARTIAL + uuid.uuid4().hex[:8]
+
+
+@contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path beside `path`, and renames it into place if the block succeeds."""
-    scratch = path.with_name(f".partial-{uuid.uuid4().hex[:8]}{path.suffix}")
+    scratch = path.with_name(_scratch_name() + path.suffix)
     try:
-        yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
-        scratch.replace(path)
+        with writing(path):
+            yield scratch
+            with scratch.open("rb+") as file:
+                os.fsync(file.fileno())
+            scratch.replace(path)
     finally:
-        scratch.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            scratch.unlink()
+
+
+@contextlib.contextmanager
+def replacing_set(folder: Path, names: Sequence[str] = ()) -> Iterator[Path]:
+    """Yields a scratch folder. If the block succeeds its files replace those in `folder`, all or none.
+
+    Old files among `names` go even if they have no successor. The last of `names` leaves first and arrives
+    last, so it marks a whole set, and not even a kill leaves old files beside new ones.
+    """
+    scratch = folder / _scratch_name()
+    new, old = scratch / "new", scratch / "old"
+    try:
+        with writing(folder):
+            new.mkdir(parents=True)
+            old.mkdir()
+        try:
+            yield new
+        except WriteError as error:
+            error.filename = str(folder / Path(error.filename).name)
+            raise
+        names = [*sorted(set(os.listdir(new)).difference(names)), *names]
+        moves = [(name, folder, old) for name in reversed(names) if (folder / name).is_file()]
+        moves += [(name, new, folder) for name in names if (new / name).exists()]
+        with contextlib.ExitStack() as undo:
+            for name, source, target in moves:
+                with writing(folder / name):
+                    (source / name).replace(target / name)
+                undo.callback((target / name).replace, source / name)
+            undo.pop_all()
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def remove_partial(folder: Path) -> None:
+    """Removes what killed writers left. The caller holds the folder's lock."""
+    for leftover in folder.glob(f"{PARTIAL}*"):
+        if leftover.is_dir():
+            shutil.rmtree(leftover)
+        else:
+            leftover.unlink()
 
 
 def write_text(path: Path, text: str) -> None:
@@ -52,7 +123,7 @@ def parse_json(text: str | bytes, source: Path) -> dict[str, Any]:
     if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
         raise UserError(f"{source} has no format version, so lipnets did not write it.")
     if record["format_version"] > FORMAT_VERSION:
-        raise UserError(
+        raise LaterFormatError(
             f"{source} has format version {record['format_version']}, and this lipnets reads up to "
             f"{FORMAT_VERSION}. Upgrade lipnets."
         )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from lipnets import files
 from lipnets.cli import flags
 from lipnets.errors import UserError
 
@@ -27,8 +28,9 @@ def main(argv: Sequence[str]) -> int:
     out = args.out or Path(first_run).resolve().parent
     try:
         out.mkdir(parents=True, exist_ok=True)
-        summary.write_csv(out / TABLE, found)
-        summary.write_plot(out / PLOT, found)
+        with files.replacing_set(out) as scratch:
+            summary.write_csv(scratch / TABLE, found)
+            summary.write_plot(scratch / PLOT, found)
     except OSError as error:
         raise UserError(f"Cannot write in {out}: {error.strerror}. Choose a folder with --out.") from None
     print(tables.visible(f"Wrote {TABLE} and {PLOT} in {out}"))

@@ -3,10 +3,14 @@
 import contextlib
 import errno
 import functools
+import hashlib
+import json
 import logging
 import os
 import re
+import shutil
 import sys
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,6 +24,11 @@ from lipnets import files
 from lipnets.errors import UserError
 from lipnets.training.loop import Diverged, TrainState
 
+log = logging.getLogger(__name__)
+
+KEPT = 2
+DIGEST = "sha256"  # the key in a checkpoint's progress; the first release wrote none
+
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
@@ -27,13 +36,13 @@ def _quietly() -> Iterator[None]:
 
     It also warns that we store no JAX arrays.
     """
-    log = logging.getLogger("absl")
-    level = log.level
-    log.setLevel(logging.CRITICAL)
+    absl = logging.getLogger("absl")
+    level = absl.level
+    absl.setLevel(logging.CRITICAL)
     try:
         yield
     finally:
-        log.setLevel(level)
+        absl.setLevel(level)
 
 
 @functools.cache
@@ -48,16 +57,22 @@ def _ignore_late_writes() -> None:
 
 
 class Checkpoints:
-    """Keeps the newest checkpoint. Orbax removes an older one only once its successor is whole."""
+    """Keeps the newest checkpoint, and the one before it in case that is damaged."""
 
     @_quietly()
     def __init__(self, folder: Path) -> None:
-        self.folder = folder.absolute()  # Orbax fails late on a relative path
+        self.folder = folder.resolve()  # Orbax fails late on a relative path
+        # TensorStore would write elsewhere for a backslash, and takes only UTF-8.
+        if re.search(r"[\\\ud800-\udfff]", self.folder.as_posix()):
+            raise UserError(
+                f"Checkpoints cannot be stored under {str(self.folder)!r}, whose path has a backslash or is "
+                "not UTF-8. Choose another --workdir."
+            )
         self.folder.mkdir(exist_ok=True)
         _ignore_late_writes()
         alone = ocp.options.MultiprocessingOptions(active_processes={0}, barrier_sync_key_prefix="leader")
         options = ocp.CheckpointManagerOptions(
-            max_to_keep=1,
+            max_to_keep=KEPT,
             create=False,
             cleanup_tmp_directories=True,
             enable_async_checkpointing=False,  # the next step overwrites the state's buffers
@@ -68,11 +83,16 @@ class Checkpoints:
         registry = ocp.type_handlers.create_type_handler_registry((np.ndarray, in_place))
         handlers = {
             "state": ocp.PyTreeCheckpointHandler(
-                multiprocessing_options=alone, type_handler_registry=registry, use_compression=False
+                multiprocessing_options=alone,
+                type_handler_registry=registry,
+                use_compression=False,
+                # Orbax finds the parts of an OCDBT store by a glob, which misses them under a path with [ ].
+                use_ocdbt=False,
             ),
             "progress": ocp.JsonCheckpointHandler(multiprocessing_options=alone),
         }
         self.manager = ocp.CheckpointManager(self.folder, options=options, item_handlers=handlers)
+        self._read_back = False
 
     @property
     def step(self) -> int | None:
@@ -80,7 +100,7 @@ class Checkpoints:
 
     @_quietly()
     def save(self, state: TrainState, progress: dict[str, Any]) -> None:
-        """Stores an unreplicated state, unless it is not finite."""
+        """Stores an unreplicated state, unless it is not finite. The first one is also read back."""
         step, arrays = int(state.step), _arrays(state)
         if step == self.step:
             return
@@ -88,6 +108,7 @@ class Checkpoints:
             if not np.isfinite(array).all():
                 raise Diverged(f"{name} is no longer finite at step {step}.")
         record = {"format_version": files.FORMAT_VERSION, **progress}
+        record[DIGEST] = _digest(arrays, record)
         try:
             self.manager.save(
                 step,
@@ -101,36 +122,84 @@ class Checkpoints:
             text = code[1] if code else "EIO"  # a name or a number, by TensorStore's version
             number = int(text) if text.isdigit() else getattr(errno, text, errno.EIO)
             cause = os.strerror(number) if code else _first_line(error)
-            raise OSError(
-                number, f"The checkpoint could not be written ({cause})", str(self.folder)
-            ) from None
+            raise files.WriteError(number, cause, str(self.folder)) from None
+        if not self._read_back:
+            try:
+                self._read(step, arrays)
+            except ValueError as error:
+                cause = f"the checkpoint does not read back ({error})"
+                raise files.WriteError(errno.EIO, cause, str(self.folder)) from None
+            self._read_back = True
 
     @_quietly()
     def restore(self, template: TrainState) -> tuple[TrainState, dict[str, Any]]:
-        """The newest state, as NumPy arrays of the template's shapes, and its progress."""
-        wanted = _arrays(template)
-        try:
-            progress = files.read_json(self.folder / str(self.step) / "progress" / "metadata")
-            as_numpy = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in wanted}
-            request = ocp.args.Composite(state=ocp.args.PyTreeRestore(restore_args=as_numpy))
-            arrays = self.manager.restore(self.step, args=request)["state"]
-            if jax.tree.map(np.shape, arrays) != jax.tree.map(np.shape, wanted):
-                raise ValueError("its arrays do not fit the model")
-            if arrays["step"] != self.step:
-                raise ValueError(f"it holds step {arrays['step']}, so its folder was renamed")
-            _check_progress(progress)
-        except UserError:
-            raise
-        except Exception as error:  # Orbax and TensorStore raise many kinds, the bare one among them
+        """The newest whole state, as NumPy arrays of the template's shapes, and its progress.
+
+        Damaged ones after it are set aside, so `step` is then that of the result.
+        """
+        damaged = {}
+        for step in sorted(self.manager.all_steps(), reverse=True):
+            try:
+                arrays, progress = self._read(step, _arrays(template))
+                break
+            except files.LaterFormatError:
+                raise
+            except ValueError as error:
+                damaged[step] = f"The checkpoint {self.folder / str(step)} is damaged: {error}."
+        else:
             raise UserError(
-                f"The checkpoint {self.folder / str(self.step)} is damaged: {_first_line(error)}. "
-                "Restore it from a backup, or start again in another --workdir."
-            ) from None
+                f"{' '.join(damaged.values())} Restore a backup, or start again in another --workdir."
+            )
+        for newer, message in damaged.items():
+            aside = self.folder / f"damaged-{newer}.{uuid.uuid4().hex[:8]}"
+            (self.folder / str(newer)).rename(aside)
+            log.warning("warning: %s It is now %s, and step %d is used instead.", message, aside.name, step)
+        if damaged:
+            self.manager.reload()
         empty = traverse_util.flatten_dict(
             serialization.to_state_dict(template), keep_empty_nodes=True, sep="."
         )
         tree = traverse_util.unflatten_dict(empty | arrays, sep=".")
         return serialization.from_state_dict(template, tree), progress
+
+    def _read(self, step: int, wanted: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A checkpoint's arrays and progress. A ValueError says what is wrong with it."""
+        as_numpy = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in wanted}
+        try:
+            progress = files.read_json(self.folder / str(step) / "progress" / "metadata")
+            _complete_store(self.folder / str(step) / "state")
+            request = ocp.args.Composite(state=ocp.args.PyTreeRestore(restore_args=as_numpy))
+            arrays = self.manager.restore(step, args=request)["state"]
+        except (files.LaterFormatError, MemoryError):
+            raise
+        except Exception as error:  # Orbax and TensorStore raise many kinds, the bare one among them
+            raise ValueError(_first_line(error).rstrip(".")) from None
+        if jax.tree.map(np.shape, arrays) != jax.tree.map(np.shape, wanted):
+            raise ValueError("its arrays do not fit the model")
+        _check_progress(progress)
+        if progress.pop(DIGEST, None) not in (None, _digest(arrays, progress)):
+            raise ValueError("its contents differ from their digest")
+        if arrays["step"] != step:
+            raise ValueError(f"it holds step {arrays['step']}, so its folder was renamed")
+        return arrays, progress
+
+
+def _complete_store(state: Path) -> None:
+    """Under a path with [ ], the first release left its arrays a folder too deep."""
+    part, manifest = state / "ocdbt.process_0", "manifest.ocdbt"
+    if (part / manifest).exists() and not (state / manifest).exists():
+        shutil.copytree(part / "d", state / "d", dirs_exist_ok=True)
+        with files.replacing(state / manifest) as scratch:
+            shutil.copyfile(part / manifest, scratch)
+
+
+def _digest(arrays: dict[str, Any], progress: dict[str, Any]) -> str:
+    digest = hashlib.sha256(json.dumps(progress, sort_keys=True).encode())
+    for name in sorted(arrays):
+        array = np.ascontiguousarray(arrays[name])
+        digest.update(f"{name} {array.dtype.name}".encode())
+        digest.update(array.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
 
 
 def _check_progress(progress: dict[str, Any]) -> None:

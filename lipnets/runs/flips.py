@@ -12,7 +12,7 @@ from lipnets.data.graphs import Graph, load_graph
 from lipnets.errors import UserError
 from lipnets.reports import tables
 from lipnets.runs import folder
-from lipnets.runs.examination import EXAMPLES
+from lipnets.runs.examination import EXAMPLES, PAGE
 from lipnets.runs.subject import Subject
 from lipnets.tasks.graph.nodes import NodesTask
 
@@ -49,10 +49,10 @@ def examine(
         "certified_by_flips": {str(k): share(flips >= k) for k in LISTED},
     }
     ids = [graph.ids[node] for node in nodes]
-    tables.write_csv(
-        out / EXAMPLES, COLUMNS, zip(ids, labels.tolist(), predictions.tolist(), flips.tolist(), strict=True)
-    )
-    files.write_json(out / folder.REPORT, report)
+    rows = zip(ids, labels.tolist(), predictions.tolist(), flips.tolist(), strict=True)
+    with files.replacing_set(out, (EXAMPLES, PAGE, folder.REPORT)) as scratch:
+        tables.write_csv(scratch / EXAMPLES, COLUMNS, rows)
+        files.write_json(scratch / folder.REPORT, report)
     return report
 
 

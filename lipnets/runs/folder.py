@@ -53,7 +53,17 @@ def claimed(workdir: Path, config: ConfigDict, fingerprint: str) -> Iterator[Non
     """Holds the folder for this run, or refuses before anything in it is changed."""
     if workdir.exists() and not workdir.is_dir():
         raise UserError(f"The run folder {workdir} is a file. Choose another --workdir.")
-    workdir.mkdir(parents=True, exist_ok=True)
+    with files.writing(workdir):
+        workdir.mkdir(parents=True, exist_ok=True)
+    if not os.access(workdir, os.W_OK):
+        _check_same_run(workdir, config, fingerprint)
+        if not all((workdir / name).exists() for name in (MODEL, REPORT)):
+            raise UserError(
+                f"The run folder {workdir} is read-only. Make it writable, or copy it and name the copy "
+                "with --workdir."
+            )
+        yield  # a finished run is only read
+        return
     try:
         # The operating system releases this lock when its process dies, however it dies.
         lock = filelock.FileLock(workdir / LOCK).acquire(blocking=False)
@@ -63,8 +73,7 @@ def claimed(workdir: Path, config: ConfigDict, fingerprint: str) -> Iterator[Non
         ) from None
     with lock:
         _check_same_run(workdir, config, fingerprint)
-        for leftover in workdir.glob(".partial-*"):
-            leftover.unlink()
+        files.remove_partial(workdir)
         files.write_json(workdir / CONFIG, {"config": configs.record(config), "fingerprint": fingerprint})
         yield
 
@@ -77,6 +86,10 @@ def _check_same_run(workdir: Path, config: ConfigDict, fingerprint: str) -> None
         return
     record = read_config(workdir)
     old, new = configs.decisive(record["config"]), configs.decisive(config)
+    # The fingerprint tells whether these matter, so a run can be told how to read files that it once guessed.
+    old = {field: value for field, value in old.items() if field not in configs.READING}
+    if (old["data.name"], new["data.name"]) == ("auto", "folders"):
+        del old["data.name"]
     changes = [
         f"{field} was {old[field]!r}, now {new.get(field)!r}" for field in old if old[field] != new.get(field)
     ]

@@ -39,7 +39,7 @@ def assert_resumes(workdir, bars, unbroken, step, capsys):
     assert train(workdir, bars) == 0
     assert f"Resuming at step {step} " in capsys.readouterr().err
     assert (weights(workdir), metrics(workdir)) == (weights(unbroken), metrics(unbroken))
-    assert [path.name for path in (workdir / "checkpoints").iterdir()] == ["12"]
+    assert {path.name for path in (workdir / "checkpoints").iterdir()} == {"8", "12"}
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
@@ -72,6 +72,7 @@ def test_a_full_disk_is_named_and_loses_no_checkpoint(bars, unbroken, tmp_path, 
     code, output = finish(spawn(arguments(tmp_path, bars), prelude=FILL_DISK))
     assert code == 2, output
     assert "File too large" in output
+    assert f"Cannot write {tmp_path}" in output
     assert "Traceback" not in output
     assert_resumes(tmp_path, bars, unbroken, 4, capsys)
 

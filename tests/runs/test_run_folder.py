@@ -1,6 +1,7 @@
 """What a run leaves, how it resumes, and what it refuses."""
 
 import json
+import os
 import shutil
 import struct
 
@@ -109,15 +110,39 @@ def test_checkpoints_by_time_hold_a_partial_epoch(unbroken, bars, tmp_path, monk
         patch.setattr(ImageTask, "batch", lambda task, step: batch(task, step) if step < 3 else 1 / 0)
         with pytest.raises(ZeroDivisionError):
             train(tmp_path, bars, {"log.checkpoint_epochs": 0, "log.checkpoint_minutes": 1e-9})
-    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["3"]
+    assert {path.name for path in (tmp_path / "checkpoints").iterdir()} == {"2", "3"}
     assert train(tmp_path, bars) == 0
     assert (weights(tmp_path), metrics(tmp_path)) == (weights(unbroken), metrics(unbroken))
+
+
+def test_a_run_goes_on_from_the_checkpoint_before_a_damaged_one(unbroken, bars, tmp_path, capsys):
+    workdir = shutil.copytree(unbroken, tmp_path / "thesis [2026]" / "run")
+    (workdir / "report.json").unlink()
+    largest = max((workdir / "checkpoints/12/state").glob("*/0*"), key=lambda path: path.stat().st_size)
+    largest.write_bytes(bytes(largest.stat().st_size))
+    assert train(workdir, bars) == 0
+    output = capsys.readouterr().err
+    assert "differ from their digest" in output
+    assert "Resuming at step 8 " in output
+    assert (weights(workdir), metrics(workdir)) == (weights(unbroken), metrics(unbroken))
+
+
+def test_a_read_only_run_is_shown_if_it_is_finished(unbroken, bars, tmp_path, monkeypatch, capsys):
+    workdir, access = shutil.copytree(unbroken, tmp_path / "run"), os.access
+    (workdir / ".lock").unlink()
+    # Permissions do not bind root, who runs the tests in a container.
+    monkeypatch.setattr(os, "access", lambda path, *rest: path != workdir and access(path, *rest))
+    assert train(workdir, bars) == 0
+    assert not (workdir / ".lock").exists()
+    (workdir / "report.json").unlink()
+    assert train(workdir, bars) == 2
+    assert "is read-only" in capsys.readouterr().err
 
 
 def test_a_damaged_checkpoint_or_a_newer_format_is_named(unbroken, bars, tmp_path, capsys):
     workdir = shutil.copytree(unbroken, tmp_path / "run")
     (workdir / "report.json").unlink()
-    for path in (workdir / "checkpoints").glob("*/state/**/d/*"):
+    for path in (workdir / "checkpoints").glob("*/state/step/0"):
         path.write_bytes(b"")
     assert train(workdir, bars) == 2
     assert "is damaged" in capsys.readouterr().err

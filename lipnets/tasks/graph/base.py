@@ -15,6 +15,7 @@ from jax import Array
 from ml_collections import ConfigDict
 from scipy import sparse
 
+from lipnets import files
 from lipnets.attacks.edges import ATTACKS
 from lipnets.classifier import GraphModel
 from lipnets.config import record
@@ -192,8 +193,9 @@ class GraphTask:
         return {"examples": len(self.data)}
 
     def save(self, model: Any, path: Path) -> None:
-        model.save(path)
-        self.write_results(model, path.parent)
+        with files.replacing_set(path.parent, [path.name]) as scratch:
+            model.save(scratch / path.name)
+            self.write_results(model, scratch)
 
     def _parts(self, step: int) -> list[tuple[np.ndarray, np.ndarray]]:
         return [self.inputs(part) for part in np.split(self.draw(step), jax.device_count())]
