@@ -1,5 +1,6 @@
 """Evaluation in fixed, padded blocks, so that a result never depends on the batch around it."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -7,12 +8,23 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-CHUNK = 1024  # examples held in memory at once
+CHUNK, CHUNK_BYTES = 1024, 2**26  # the most examples, and the most of their bytes, held in memory at once
+BLOCK_BYTES = 2**24  # of the inputs of one compiled call
 
 
-def chunks(count: int) -> Iterator[slice]:
-    """Consecutive slices over `count` examples; one empty slice if there are none."""
-    return (slice(start, min(start + CHUNK, count)) for start in range(0, max(count, 1), CHUNK))
+def rows_within(budget: int, row_bytes: int, most: int) -> int:
+    """A power of two, so that blocks divide chunks: at least 1, and otherwise within `budget` and `most`."""
+    return min(most, 1 << max(1, budget // max(1, row_bytes)).bit_length() - 1)
+
+
+def bytes_per_row(array: np.ndarray) -> int:
+    return array.itemsize * math.prod(array.shape[1:])
+
+
+def chunks(count: int, row_bytes: int = 0) -> Iterator[slice]:
+    """Consecutive slices over `count` examples of `row_bytes` each; one empty slice if there are none."""
+    size = rows_within(CHUNK_BYTES, row_bytes, CHUNK)
+    return (slice(start, min(start + size, count)) for start in range(0, max(count, 1), size))
 
 
 def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
@@ -52,11 +64,12 @@ class Evaluator:
     def map(self, function: Callable[..., Any], *arrays: np.ndarray, **static: Any) -> Any:
         """Joins `function(model, variables, *block, **static)` over blocks of rows, as NumPy arrays."""
         count, results = len(arrays[0]), []
-        for index, start in enumerate(range(0, max(count, 1), self.block)):
+        size = rows_within(BLOCK_BYTES, bytes_per_row(arrays[0]), self.block)
+        for index, start in enumerate(range(0, max(count, 1), size)):
             device = self.devices[index % len(self.devices)]
             if device not in self._copies:
                 self._copies[device] = jax.device_put(self.variables, device)
-            block = [pad_rows(array[start : start + self.block], self.block) for array in arrays]
+            block = [pad_rows(array[start : start + size], size) for array in arrays]
             results.append(function(self._static, self._copies[device], *block, **static))
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
 

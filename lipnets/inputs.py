@@ -1,15 +1,22 @@
 """What a model takes as input, and the checks on inputs and on eps."""
 
 import dataclasses
+import logging
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from lipnets.errors import UserError
+
+log = logging.getLogger(__name__)
+
+UNIT_RANGE = (0.0, 1.0)
+WHITES = (0, 255, 65535)
+CHANNELS_LAST = " Channels go last: x.transpose(0, 2, 3, 1), or in PyTorch x.permute(0, 2, 3, 1)."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +25,12 @@ class InputSpec:
 
     A model computes `(x - mean) / std`, with one mean per entry of the last axis (or one for all)
     and a single std, so that a ball stays a ball. uint8 inputs stand for `x / 255` if `pixels`.
+
+    The last three fields say how a user's inputs are read, and are stored with the model:
+
+    resize: whether images of another size are stretched to this one.
+    white: the value of a white pixel in whole-number types other than uint8 and uint16; 0 if not known.
+    columns: the features' names, by which a table's columns are matched.
     """
 
     shape: tuple[int, ...]
@@ -25,6 +38,9 @@ class InputSpec:
     norm: str = "inf"
     mean: tuple[float, ...] = (0.0,)
     std: float = 1.0
+    resize: bool = dataclasses.field(default=False, kw_only=True)
+    white: int = dataclasses.field(default=0, kw_only=True)
+    columns: tuple[str, ...] = dataclasses.field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         # Tuples of Python numbers keep the spec hashable, and equal after a trip through JSON.
@@ -33,6 +49,9 @@ class InputSpec:
             "range": (lambda v: tuple(map(float, v)), "(low, high)"),
             "mean": (lambda v: tuple(map(float, np.ravel(v))), "numbers"),
             "std": (float, "one number for all channels"),
+            "resize": (bool, "True or False"),
+            "white": (lambda v: WHITES[WHITES.index(v)], "255, 65535, or 0 if it is not known"),
+            "columns": (lambda v: tuple(map(str, v)), "names"),
         }
         for name, (plain, wanted) in forms.items():
             value = getattr(self, name)
@@ -50,44 +69,57 @@ class InputSpec:
             raise UserError(f'An input\'s norm must be "inf" or "2"; got {self.norm!r:.80}.')
         if not 1e-20 <= self.std <= 1e20:
             raise UserError(f"std must lie between 1e-20 and 1e20; got {self.std}.")
+        if self.resize and (len(self.shape) != 3 or self.shape[0] != self.shape[1]):
+            raise UserError(f"Only square images are resized; the input's shape is {self.shape}.")
+        if self.columns and self.shape != (len(self.columns),):
+            raise UserError(f"{len(self.columns)} columns do not name the features of shape {self.shape}.")
 
     @property
     def pixels(self) -> bool:
         """Whether the inputs are images in [0, 1]."""
-        return len(self.shape) == 3 and self.range == (0.0, 1.0)
+        return len(self.shape) == 3 and self.range == UNIT_RANGE
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
-        if tuple(shape[1:]) == self.shape:
+        """Refuses a batch of another shape. Grey images may lack their channel axis."""
+        if tuple(shape[1:]) == self.shape or (len(shape) == 3 and (*shape[1:], 1) == self.shape):
             return
         hint = ""
-        if tuple(shape) == self.shape:
+        if self.shape in (tuple(shape), (*shape, 1)):
             hint = " For one example, pass x[None]."
-        elif (*shape[1:], 1) == self.shape:
-            hint = " Add the channel axis with x[..., None]."
         elif len(shape) == 4 and (*shape[2:], shape[1]) == self.shape:
-            hint = " Channels go last: x.transpose(0, 2, 3, 1)."
+            hint = CHANNELS_LAST
         wanted = ", ".join(map(str, self.shape))
         raise UserError(f"The model takes inputs of shape [N, {wanted}]; got {list(shape)}.{hint}")
 
     def to_float(self, batch: Any) -> np.ndarray:
-        """Returns a batch as float32, refusing the wrong shape, NaN and values out of range."""
+        """Returns an array of examples as float32, refusing the wrong shape, NaN and values out of range."""
         x = np.asarray(batch)
         self.check_shape(x.shape)
-        if x.dtype == np.uint8 and self.pixels:
-            return x.astype(np.float32) / np.float32(255)
-        if x.dtype.kind not in "biuf":
-            raise UserError(f"Inputs must be numbers; got {x.dtype}.")
-        with np.errstate(over="ignore"):
-            x = x.astype(np.float32, copy=False)
-            low, high = np.array(self.range, np.float32)
-        if not np.isfinite(x).all():
-            raise UserError("The inputs hold NaN or infinity.")
-        if x.size and (x.min() < low or x.max() > high):
-            hint = " Pass uint8, or divide by 255; the model normalises by itself." if self.pixels else ""
-            raise UserError(
-                f"Inputs must lie in [{low:g}, {high:g}]; these span [{x.min():g}, {x.max():g}].{hint}"
-            )
-        return x
+        x = as_values(x.reshape(len(x), *self.shape), self.range, "The input", self.white_of([x]))
+        return x.astype(np.float32) / np.float32(255) if x.dtype == np.uint8 else x
+
+    def white_of(self, parts: Iterable[np.ndarray]) -> int:
+        """The whole number that stands for white in the array that `parts` make up.
+
+        Only an array of nothing but 0 and 1 is in doubt: it may be dark, or black and white.
+        """
+        # Such statistics come from training on 0 and 1 out of 255.
+        dark = max(*self.mean, self.std) < 1 / 255
+        most = 0
+        for part in parts if self.pixels and not dark else ():
+            if part.dtype.kind not in "iu" or part.dtype == np.uint8:
+                break
+            most = max(most, int(part.max(initial=0)))
+            if most > 1:
+                break
+        if most != 1:
+            return self.white or 255
+        log.warning(
+            "These whole-number images hold only 0 and 1, and are read as %s. To be sure, pass uint8 for "
+            "levels of 0 to 255, or bool for black and white.",
+            "nearly black, on the scale of the training images" if self.white else "black and white",
+        )
+        return self.white or 1
 
     def check_eps(self, eps: float | str) -> float:
         """Returns eps as a number, refusing one that is negative or wider than the range."""
@@ -99,6 +131,49 @@ class InputSpec:
             hint = f" Did you mean {value:g}/255?" if self.pixels else ""
             raise UserError(f"eps is {value:g}, wider than the inputs' range [{low:g}, {high:g}].{hint}")
         return value
+
+
+def as_values(x: np.ndarray, bounds: tuple[float, float], origin: str, white: int = 255) -> np.ndarray:
+    """Examples as uint8 pixels, or as float32 within `bounds`. Training and prediction both use this."""
+    if x.dtype.kind not in "biuf" and not np.can_cast(x.dtype, np.float32):  # such as bfloat16
+        raise UserError(f"{origin} must hold numbers; got {x.dtype}.")
+    pixels = x.ndim == 4 and bounds == UNIT_RANGE
+    if pixels and x.dtype.kind in "biu":
+        return _whole_pixels(x, origin, white)
+    with np.errstate(over="ignore"):
+        x = x.astype(np.float32, copy=False)
+        low, high = np.array(bounds, np.float32)
+    if x.size:
+        least, most = x.min(), x.max()
+        if not (np.isfinite(least) and np.isfinite(most)):
+            raise UserError(f"{origin} holds NaN or infinity. Remove or fill those examples.")
+        if least < low or most > high:
+            hint = " Use uint8, or divide by 255; the model normalises by itself." if pixels else ""
+            raise UserError(
+                f"{origin} must lie in [{low:g}, {high:g}], but spans [{least!s}, {most!s}].{hint}"
+            )
+    return x
+
+
+def is_uint16(x: np.ndarray) -> bool:
+    return x.dtype.kind == "u" and x.dtype.itemsize == 2  # in either byte order
+
+
+def _whole_pixels(x: np.ndarray, origin: str, white: int) -> np.ndarray:
+    if x.dtype == np.uint8:
+        return x
+    if x.dtype.kind == "b":
+        white = 1
+    elif is_uint16(x) and white != 1:
+        white = 65535
+    if x.size and (x.min() < 0 or x.max() > white):
+        raise UserError(
+            f"{origin} holds whole numbers from {x.min()} to {x.max()}. Pixels must be 0 to {white}, uint16, "
+            "or floats in [0, 1]; for other values train with a range."
+        )
+    if white == 65535:
+        return x.astype(np.float32) / np.float32(white)
+    return x.astype(np.uint8) * np.uint8(255 // white)
 
 
 def parse_number(value: Any, name: str) -> float:

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from lipnets.blocks import Evaluator
+from lipnets.data.converter import Examples
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
 
@@ -56,9 +57,11 @@ def estimate_lipschitz(model: Any, x: Any, *, steps: int = 20, seed: int = 0) ->
     """
     if not isinstance(steps, Integral) or steps < 1:
         raise UserError(f"steps must be a whole number, at least 1; got {steps!r}.")
+    known = all(hasattr(model, name) for name in ("model", "variables", "inputs"))
+    x = Examples(x, model.inputs)[:] if known else x
     if np.ndim(x) < 2 or len(x) == 0:
         raise UserError(f"Give at least one example, as an array [N, ...]; got shape {np.shape(x)}.")
-    if all(hasattr(model, name) for name in ("model", "variables", "inputs")):
+    if known:
         evaluator, inputs = Evaluator(model.model, model.variables), model.inputs
     elif callable(model) and not hasattr(model, "apply"):
         evaluator = Evaluator(_Function(model), {})  # type: ignore[arg-type]

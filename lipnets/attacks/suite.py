@@ -13,6 +13,7 @@ from lipnets.inputs import InputSpec
 
 METHODS = ("pgd", "square", "all")
 RESTARTS, QUERIES = 3, 1000
+COPIES = 4  # how many times as much memory an example takes under attack as under a proof
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

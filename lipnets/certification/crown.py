@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from lipnets.blocks import Evaluator, chunks, pad_rows
+from lipnets.blocks import BLOCK_BYTES, Evaluator, bytes_per_row, chunks, pad_rows, rows_within
 from lipnets.layers import Dense, Tanh
 from lipnets.layers.base import Layer, flatten
 from lipnets.ops.interval import Interval
@@ -90,14 +90,15 @@ class Crown:
         self, features: Interval, labels: np.ndarray, rows: np.ndarray, rivals: np.ndarray
     ) -> np.ndarray:
         """Lower bounds on `logit[label] - logit[rival]` for each pair of an example's row and a rival."""
-        out = np.empty(len(rows))
-        for part in chunks(len(rows)):
+        out, row_bytes = np.empty(len(rows)), bytes_per_row(np.asarray(features.lower))
+        size = rows_within(BLOCK_BYTES, 2 * row_bytes, HOST_BLOCK)
+        for part in chunks(len(rows), row_bytes):
             lower, upper = (np.asarray(side)[rows[part]] for side in features)
             pairs = (lower, upper, labels[rows[part]], rivals[part].astype(np.int32))
             alpha, hidden, slack = self.evaluator.map(_search, *pairs)
-            for start in range(0, len(alpha), HOST_BLOCK):
-                block = slice(start, start + HOST_BLOCK)
-                bound = self._verify(*(pad_rows(a[block], HOST_BLOCK) for a in (*pairs, alpha, *hidden)))
+            for start in range(0, len(alpha), size):
+                block = slice(start, start + size)
+                bound = self._verify(*(pad_rows(a[block], size) for a in (*pairs, alpha, *hidden)))
                 out[part][block] = bound[: len(alpha[block])] - slack[block]
         return out
 

@@ -25,7 +25,8 @@ def write(path: Path, header: dict[str, Any], arrays: dict[str, Any]) -> None:
     if len(text) > MAX_HEADER_BYTES:
         raise UserError(f"The model's names and settings take more than {MAX_HEADER_BYTES >> 20} MiB.")
     members: dict[str, Any] = arrays | {HEADER: np.frombuffer(text, np.uint8)}
-    path.parent.mkdir(parents=True, exist_ok=True)
+    with files.writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
     with files.replacing(path) as scratch, scratch.open("wb") as file:
         np.savez(file, **members)
 

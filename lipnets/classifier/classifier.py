@@ -1,7 +1,7 @@
 """The `Classifier`: logits, certificates, radii and attacks for any number of examples."""
 
-import collections
-import functools
+import copy
+import dataclasses
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -9,23 +9,29 @@ from typing import Any
 import flax.linen as nn
 import jax
 import numpy as np
-from flax.errors import FlaxError
 
 from lipnets import certification
 from lipnets.attacks import Attacks, suite
 from lipnets.blocks import Evaluator
 from lipnets.certification import Certificates, Prover
 from lipnets.classifier import given, storage
+from lipnets.classifier.snapshot import Snapshot
+from lipnets.data.converter import Examples
 from lipnets.errors import UserError
 from lipnets.files import user_path
 from lipnets.inputs import InputSpec
 
+PARTS = ("model", "variables", "inputs", "class_names", "config")
+
 
 class Classifier:
-    """A model with its trained variables. Images are [N, H, W, C], uint8 or float in [0, 1].
+    """A model with its trained variables. It takes examples and labels in every form that `fit` does.
 
     inputs: an example's shape and range, if the model does not state them.
     config: the settings that it was trained with, kept as a record.
+
+    An edit of an attribute, even deep inside `variables`, applies to every later call. For an edited
+    copy, use `replace`.
     """
 
     def __init__(
@@ -36,45 +42,57 @@ class Classifier:
         class_names: Sequence[str] | None = None,
         config: dict[str, Any] | None = None,
     ) -> None:
-        inputs = inputs or getattr(model, "inputs", None)
-        if not isinstance(inputs, InputSpec):
-            raise UserError("Say what the model takes, such as inputs=lipnets.InputSpec((28, 28, 1)).")
-        self.model, self.inputs, self.config = model, inputs, config or {}
-        self.evaluator = Evaluator(model, _checked(variables))
-        example = jax.ShapeDtypeStruct((1, *inputs.shape), np.float32)
-        try:
-            output = jax.eval_shape(model.apply, self.variables, example)
-        except (FlaxError, TypeError) as error:
-            raise UserError(
-                f"model.apply(variables, x) fails for x of shape {list(example.shape)}: {error}\n"
-                "Pass all that model.init returns, and the inputs that it was made for."
-            ) from error
-        shape: tuple[int, ...] = getattr(output, "shape", ())
-        if len(shape) != 2 or shape[1] < 2:
-            raise UserError(f"A classifier needs logits of shape [N, at least 2]; the model gives {output}.")
-        self.class_names = tuple(map(str, range(shape[1]) if class_names is None else class_names))
-        if len(self.class_names) != shape[1]:
-            raise UserError(f"The model has {shape[1]} logits but {len(self.class_names)} class names.")
-        name, uses = collections.Counter(self.class_names).most_common(1)[0]
-        if uses > 1:
-            raise UserError(f"{uses} classes are named {name!r}. Give each its own name.")
+        self.model, self.config = model, config or {}
+        inputs = _with_resize(inputs or getattr(model, "inputs", None), self.config)
+        self._snapshot = first = Snapshot(model, variables, inputs, class_names)
+        self.inputs, self.class_names = first.inputs, first.class_names
+        self.variables = jax.tree.map(
+            lambda leaf: leaf, first.evaluator.variables
+        )  # in containers of its own
+
+    def _current(self) -> Snapshot:
+        """What a call computes with, from its start to its end."""
+        parts = (self.model, self.variables, self.inputs, self.class_names)
+        if not self._snapshot.shows(*parts):
+            self._snapshot = Snapshot(*parts)
+        return self._snapshot
 
     @property
-    def variables(self) -> Any:
-        return self.evaluator.variables
+    def evaluator(self) -> Evaluator:
+        return self._current().evaluator
 
-    @functools.cached_property
+    @property
     def prover(self) -> Prover:
-        return Prover(self.evaluator, self.inputs)
+        return self._current().prover
+
+    def replace(self, **changes: Any) -> "Classifier":
+        """An independent copy with another `model`, `variables`, `inputs`, `class_names` or `config`."""
+        for name in sorted(changes.keys() - set(PARTS)):
+            raise UserError(f"A classifier has no {name} to replace. It has {', '.join(PARTS)}.")
+        parts = {name: getattr(self, name) for name in PARTS} | changes
+        return type(self)(**parts | {"config": copy.deepcopy(parts["config"])})
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Everything but the devices and what was compiled for them."""
+        state = {name: value for name, value in vars(self).items() if name != "_snapshot"}
+        return state | {"variables": jax.device_get(self.variables)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._snapshot = Snapshot(self.model, self.variables, self.inputs, self.class_names)
+        self.variables = jax.tree.map(lambda leaf: leaf, self._snapshot.evaluator.variables)
 
     def logits(self, images: Any) -> np.ndarray:
         """[N, classes]. The largest wins."""
-        return np.concatenate([self.evaluator.logits(x) for _, x in given.batches(images, self.inputs)])
+        now = self._current()
+        return np.concatenate([now.evaluator.logits(x) for _, x in Examples(images, now.inputs)])
 
     def predict(self, images: Any) -> np.ndarray:
         """Each example's class, as an index into `class_names`."""
-        parts = given.batches(images, self.inputs)
-        return np.concatenate([self.evaluator.logits(x).argmax(axis=1) for _, x in parts])
+        now = self._current()
+        return np.concatenate(
+            [now.evaluator.logits(x).argmax(axis=1) for _, x in Examples(images, now.inputs)]
+        )
 
     def certify(self, images: Any, labels: Any, eps: float | str, method: str = "auto") -> Certificates:
         """Proves which examples keep their label under every change of up to `eps` per entry.
@@ -82,24 +100,26 @@ class Classifier:
         labels: indices or class names. With None, the predictions are what is certified.
         method: "margin", "interval", "crown", or "auto" for the tightest that applies.
         """
-        eps, method = self.inputs.check_eps(eps), self.prover.resolve(method)
-        labels = given.label_indices(labels, given.count(images, self.inputs), self.class_names)
+        now = self._current()
+        eps, method = now.inputs.check_eps(eps), now.prover.resolve(method)
+        examples = Examples(images, now.inputs)
+        labels = given.label_indices(labels, len(examples), now.class_names)
         predicted = np.zeros(len(labels), np.int32)
         correct, certified = np.zeros((2, len(labels)), bool)
-        for part, x in given.batches(images, self.inputs):
-            predicted[part] = self.evaluator.logits(x).argmax(axis=1)
+        for part, x in examples:
+            predicted[part] = now.evaluator.logits(x).argmax(axis=1)
             correct[part] = (predicted[part] == labels[part]) | (labels[part] < 0)
             rows = np.flatnonzero(correct[part])
-            room = self.prover.room(x[rows], predicted[part][rows], np.full(len(rows), eps), method)
+            room = now.prover.room(x[rows], predicted[part][rows], np.full(len(rows), eps), method)
             certified[part][rows] = room > 0
         return Certificates(predicted, correct, certified, eps, method)
 
     def radius(self, images: Any, method: str = "auto") -> np.ndarray:
         """For each example, an eps at which its prediction was proved, within 0.1% of one that failed."""
-        method = self.prover.resolve(method)
-        parts = given.batches(images, self.inputs)
+        now = self._current()
+        method, examples = now.prover.resolve(method), Examples(images, now.inputs)
         return np.concatenate(
-            [certification.radius(self.prover, x, self.evaluator.logits(x), method) for _, x in parts]
+            [certification.radius(now.prover, x, now.evaluator.logits(x), method) for _, x in examples]
         )
 
     def attack(
@@ -119,44 +139,42 @@ class Classifier:
         method: "pgd" (the paper's PGD-100, then `restarts` more runs), "square" (`queries` forward
             passes, no gradients), or "all".
         """
-        eps, plan = self.inputs.check_eps(eps), suite.Plan(method, restarts, queries, seed)
-        images = given.indexable(images)
-        labels = given.label_indices(labels, given.count(images, self.inputs), self.class_names)
-        predicted = self.predict(images)
+        now = self._current()
+        eps, plan = now.inputs.check_eps(eps), suite.Plan(method, restarts, queries, seed)
+        examples = Examples(images, now.inputs)
+        labels = given.label_indices(labels, len(examples), now.class_names)
+        predicted = np.concatenate([now.evaluator.logits(x).argmax(axis=1) for _, x in examples])
         correct = (predicted == labels) | (labels < 0)
-        adversarial = np.empty((len(labels), *self.inputs.shape), np.float32)
+        adversarial = np.empty((len(labels), *now.inputs.shape), np.float32)
         broken_by = np.full(len(labels), "", "U7")
-        for part, x in given.batches(images, self.inputs):
-            rows = np.flatnonzero(correct[part])
-            original, adversarial[part] = np.asarray(images[part])[rows], x
+        for part in examples.chunks(suite.COPIES):
+            rows, original = np.flatnonzero(correct[part]), examples.exact(part)
+            adversarial[part] = original
             adversarial[part][rows], broken_by[part][rows] = suite.search(
-                self.evaluator, self.inputs, original, predicted[part][rows], eps, plan
+                now.evaluator, now.inputs, original[rows], predicted[part][rows], eps, plan
             )
         return Attacks(predicted, correct, adversarial, broken_by, eps, method)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one portable file, which `lipnets.load` reads."""
-        stored = storage.Stored(self.model, self.variables, self.inputs, self.class_names, self.config)
+        now = self._current()
+        stored = storage.Stored(
+            now.evaluator.model, now.evaluator.variables, now.inputs, now.class_names, self.config
+        )
         storage.write(user_path(path, "The model file"), stored)
 
     def __repr__(self) -> str:
-        size = sum(leaf.size for leaf in jax.tree.leaves(self.variables.get("params", {})))
+        size = sum(np.size(leaf) for leaf in jax.tree.leaves(self.variables.get("params", {})))
         return (
             f"Classifier({type(self.model).__name__}, {size:,} parameters, "
             f"inputs {self.inputs.shape}, {len(self.class_names)} classes)"
         )
 
 
-def _checked(variables: Any) -> Any:
-    """A float32 copy that the caller cannot change or donate. The proofs assume finite weights."""
-
-    def check(path: Any, leaf: Any) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            array = np.array(leaf, np.float32)
-        if not np.isfinite(array).all():
-            raise UserError(
-                f"The model's {jax.tree_util.keystr(path, simple=True, separator='/')} is not finite."
-            )
-        return array
-
-    return jax.tree.map_with_path(check, variables)
+def _with_resize(inputs: Any, config: dict[str, Any]) -> Any:
+    """A run records its resizing in its config, and older model files have it only there."""
+    data: Any = config.get("data")
+    side = data.get("resize") if hasattr(data, "get") else None
+    if side and isinstance(inputs, InputSpec) and inputs.shape[:-1] == (side, side):
+        return dataclasses.replace(inputs, resize=True)
+    return inputs

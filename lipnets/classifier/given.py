@@ -1,16 +1,14 @@
-"""Examples and labels as users pass them, checked against a model."""
+"""Labels as users pass them, matched to a model's classes."""
 
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lipnets.blocks import chunks
-from lipnets.data.arrays import class_name, match_classes, some
+from lipnets.data import containers
+from lipnets.data.arrays import class_name, is_one_hot, match_classes, some
 from lipnets.errors import UserError
-from lipnets.inputs import InputSpec
 
 
 class Indices(NamedTuple):
@@ -19,47 +17,41 @@ class Indices(NamedTuple):
     values: np.ndarray
 
 
-def indexable(images: Any) -> Any:
-    """Anything with a shape stays as it is, since it may live on disk."""
-    if isinstance(images, str | os.PathLike):
-        raise UserError("Pass an array of examples, not a path. lipnets.data.read_examples reads files.")
-    try:
-        return images if hasattr(images, "shape") else np.asarray(images)
-    except ValueError:
-        raise UserError("The examples differ in shape. Resize them to the model's first.") from None
-
-
-def count(images: Any, inputs: InputSpec) -> int:
-    shape = indexable(images).shape
-    inputs.check_shape(shape)
-    return shape[0]
-
-
-def batches(images: Any, inputs: InputSpec) -> Iterator[tuple[slice, np.ndarray]]:
-    """Checked float32 chunks, so that memory does not grow with a memory-mapped data set."""
-    images = indexable(images)
-    return ((part, inputs.to_float(images[part])) for part in chunks(count(images, inputs)))
-
-
 def label_indices(labels: Any, examples: int, class_names: Sequence[str]) -> np.ndarray:
     """Each label's position in `class_names`, or -1 for none."""
     if labels is None or isinstance(labels, Indices):
         return np.asarray(np.full(examples, -1) if labels is None else labels.values, np.int32)
-    try:
-        labels = np.asarray(labels)
-    except ValueError:
-        raise UserError("The labels differ in shape. Give one label for each example.") from None
+    class_names, columns = tuple(map(str, class_names)), containers.column_names(labels)
+    labels = containers.to_numpy(labels, "The list of labels")
+    if labels.shape == (examples, 1):
+        labels = labels[:, 0]
+    elif is_one_hot(labels) and len(labels) == examples:
+        return _one_hot(labels, columns, class_names)
     if labels.shape != (examples,):
-        one_hot = labels.shape == (examples, len(class_names))
-        hint = " For one-hot labels, pass labels.argmax(axis=1)." if one_hot else ""
         raise UserError(
-            f"{examples} examples need labels of shape [{examples}]; got {list(labels.shape)}.{hint}"
+            f"{examples} examples need labels of shape [{examples}], or one-hot rows with a single 1 each; "
+            f"got {list(labels.shape)}."
         )
     if labels.dtype.kind in "OSTU":
         labels = np.array([class_name(v) if isinstance(v, str | bytes) else v for v in labels.tolist()])
     if labels.dtype.kind == "U":
         return match_classes(labels.tolist(), class_names, "The list of labels")
     return _numbers(labels, class_names)
+
+
+def _one_hot(rows: np.ndarray, columns: Sequence[str], class_names: Sequence[str]) -> np.ndarray:
+    """A column is the class that it names, or else the class at its position."""
+    hot, numbered = rows.argmax(axis=1), tuple(map(str, range(rows.shape[1])))
+    if columns and columns != numbered and set(columns) <= set(class_names):
+        return match_classes(columns, class_names, "The table of labels")[hot]
+    if rows.shape[1] == len(class_names):
+        return hot.astype(np.int32)
+    # `fit` names classes by their column, and leaves out some that have no example.
+    if set(map(str, np.unique(hot))) <= set(class_names):
+        return match_classes(hot.astype(str).tolist(), class_names, "The list of labels")
+    raise UserError(
+        f"The one-hot labels have {rows.shape[1]} columns, but there are {len(class_names)} classes."
+    )
 
 
 def _numbers(labels: np.ndarray, class_names: Sequence[str]) -> np.ndarray:

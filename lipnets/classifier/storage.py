@@ -31,7 +31,7 @@ class Stored(NamedTuple):
 def write(path: Path, stored: Stored) -> None:
     header: dict[str, Any] = {
         "model": _describe(stored),
-        "inputs": dataclasses.asdict(stored.inputs),
+        "inputs": _spec_fields(stored.inputs),
         "class_names": stored.class_names,
         "config": stored.config,
     }
@@ -48,6 +48,8 @@ def write(path: Path, stored: Stored) -> None:
 def read(stored: Archive) -> Stored:
     path, header, sizes = stored.path, stored.header, stored.sizes
     _check_description(path, header["model"], sizes)
+    for name in sorted(header["inputs"].keys() - set(_field_names(InputSpec))):
+        raise UserError(f"{path} sets {name!r:.80}, which this lipnets lacks. Upgrade lipnets.")
     model, inputs = _build(header["model"]), InputSpec(**header["inputs"])
     arrays = stored.arrays(_shapes(model, inputs))
     return Stored(
@@ -84,11 +86,16 @@ def _field_names(module: Any) -> list[str]:
     return [field.name for field in dataclasses.fields(module) if field.name not in ("parent", "name")]
 
 
+def _spec_fields(spec: InputSpec) -> dict[str, Any]:
+    """Without the rules for reading that are not set, which an earlier release would not know."""
+    return {k: v for k, v in dataclasses.asdict(spec).items() if v or k not in ("resize", "white", "columns")}
+
+
 def _fields(module: nn.Module) -> dict[str, Any]:
     values = {name: getattr(module, name) for name in _field_names(module)}
     if values.get("pool") == 1:  # so that a release without pooling opens the file
         del values["pool"]
-    return {k: dataclasses.asdict(v) if isinstance(v, InputSpec) else v for k, v in values.items()}
+    return {k: _spec_fields(v) if isinstance(v, InputSpec) else v for k, v in values.items()}
 
 
 def _describe(stored: Stored) -> dict[str, Any]:

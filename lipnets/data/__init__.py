@@ -3,9 +3,9 @@
 import importlib
 from types import ModuleType
 
-from lipnets.data.arrays import from_arrays
 from lipnets.data.dataset import Dataset, Split
 from lipnets.data.examples import read_examples
+from lipnets.data.in_memory import from_arrays
 from lipnets.data.loading import load
 
 __all__ = ["Dataset", "Split", "from_arrays", "load", "read_examples"]

@@ -1,13 +1,16 @@
 """New examples for a trained model, labelled or not."""
 
+import dataclasses
 import functools
+import itertools
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from lipnets.data import cache, folders, npz, pixels, store
+from lipnets.data import cache, converter, folders, npz, pixels, store
 from lipnets.data.arrays import class_name, unknown_class
 from lipnets.data.dataset import Split
 from lipnets.data.formats import DISTINCTIVE, recognise
@@ -16,6 +19,7 @@ from lipnets.data.tree import Tree, existing, list_files
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
 
+WORDNET_ID = re.compile(r"n\d{8}")
 _UNKNOWN = -2
 
 
@@ -26,11 +30,22 @@ def read_examples(
 
     `path` is an image, a folder or archive with or without class folders, an `.npz` file with or without
     labels, or a whole data set, whose test split is read. Labels are matched by class name, and are -1
-    where there is none. `resize` is the side length that the training images were stretched to, or 0.
+    where there is none. Images are stretched if `spec.resize` says so, or if `resize` is the model's side.
     """
+    return read(path, spec, class_names, resize)
+
+
+def read(
+    path: str | os.PathLike, spec: InputSpec, class_names: Sequence[str], resize: int, numbered: bool = False
+) -> Split:
+    """`numbered`: the model's classes are those of a complete Tiny ImageNet, numbered in sorted order."""
     if not isinstance(spec, InputSpec):
         raise UserError(f"spec must be an InputSpec, such as classifier.inputs; got {spec!r:.80}.")
     pixels.check_resize(resize)
+    if resize:
+        if spec.shape[:-1] != (resize, resize):
+            raise UserError(f"resize is {resize}, but the model takes inputs of shape {list(spec.shape)}.")
+        spec = dataclasses.replace(spec, resize=True)
     place = existing(path, "The data path")
     known = tuple(map(class_name, class_names))
     own = [functools.partial(folders.read_examples, known=known), functools.partial(npz.read, spec=spec)]
@@ -51,7 +66,9 @@ def read_examples(
             part = next(
                 source.parts[role] for role in ("test", "validation", "train") if role in source.parts
             )
-            fitted = Part(_fitted(source, part, spec, known, resize), part.names)
+            ids = sorted(source.class_names)
+            complete = numbered and len(ids) == len(known) and all(map(WORDNET_ID.fullmatch, ids))
+            fitted = Part(_fitted(source, part, spec, tuple(ids) if complete else known), part.names)
             store.write(Source({"test": fitted}, known, range=spec.range), folder, 0, str(place))
 
     return cache.uncached(decode).splits["test"]
@@ -68,25 +85,17 @@ def _label_table(source: Source, known: tuple[str, ...]) -> np.ndarray:
     return np.array([*(position.get(name, _UNKNOWN) for name in source.class_names), UNLABELLED], np.int32)
 
 
-def _fitted(
-    source: Source, part: Part, spec: InputSpec, known: tuple[str, ...], resize: int
-) -> Iterator[Chunk]:
-    table = _label_table(source, known)
-    for chunk in pixels.pieces(part.chunks, resize):
+def _fitted(source: Source, part: Part, spec: InputSpec, known: tuple[str, ...]) -> Iterator[Chunk]:
+    table, rest, seen = _label_table(source, known), iter(part.chunks), []
+
+    def peek() -> Iterator[np.ndarray]:
+        for chunk in rest:
+            seen.append(chunk)
+            yield chunk.images
+
+    white = spec.white_of(peek())
+    for chunk in pixels.pieces(itertools.chain(seen, rest), spec.shape[0] * spec.resize):
         labels = table[chunk.labels]
         if (labels == _UNKNOWN).any():
             raise unknown_class(source.class_names[chunk.labels[labels.argmin()]], known, chunk.origin)
-        images = pixels.resized(chunk, resize, spec.range)
-        shape = images.shape[1:]
-        if len(shape) == 3 and {shape, spec.shape} == {(*shape[:2], 1), (*shape[:2], 3)}:
-            if not pixels.is_grey(images):
-                raise UserError(
-                    f"{chunk.origin} is in colour, but the model takes greyscale. Convert it first."
-                )
-            images = pixels.widened(images[..., :1], spec.shape[-1], images.dtype)
-        elif shape != spec.shape:
-            raise UserError(
-                f"{chunk.origin} has shape {list(shape)}, but the model takes {list(spec.shape)}. Resize or "
-                "reshape it first."
-            )
-        yield Chunk(images, labels, chunk.origin)
+        yield Chunk(converter.fitted(chunk.images, spec, chunk.origin, white), labels, chunk.origin)

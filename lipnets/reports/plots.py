@@ -12,6 +12,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import PercentFormatter
 
 from lipnets.classifier import Classifier, given
+from lipnets.data.converter import Examples
 from lipnets.errors import UserError
 from lipnets.reports.tables import radius_text, visible
 
@@ -48,7 +49,7 @@ def plot(
         raise UserError("plot takes a Classifier, or a dict of them by name.")
     if kind not in KINDS:
         raise UserError(f"kind must be one of {', '.join(KINDS)}; got {kind!r}.")
-    if min(given.count(x, model.inputs) for model in named.values()) == 0:
+    if min(len(Examples(x, model.inputs)) for model in named.values()) == 0:
         raise UserError("There are no examples to plot.")
     if kind == "examples":
         if len(named) > 1:
@@ -92,8 +93,9 @@ def _examples(classifier: Classifier, x: Any, y: Any, method: str) -> Figure:
     shape = classifier.inputs.shape
     if len(shape) != 3:
         raise UserError(f'kind="examples" shows images, but the model takes inputs of shape {shape}.')
-    known = given.label_indices(y, given.count(x, classifier.inputs), classifier.class_names)[:MOST_EXAMPLES]
-    images = classifier.inputs.to_float(x[:MOST_EXAMPLES])
+    examples = Examples(x, classifier.inputs)
+    known = given.label_indices(y, len(examples), classifier.class_names)[:MOST_EXAMPLES]
+    images = examples[:MOST_EXAMPLES]
     labels, predicted, radius = _judged(classifier, images, given.Indices(known), method)
     low, high = classifier.inputs.range
     if not np.isfinite(high - low):
@@ -114,7 +116,7 @@ def _examples(classifier: Classifier, x: Any, y: Any, method: str) -> Figure:
 def _regions(axes: Axes, classifier: Classifier, x: Any, y: Any, method: str) -> None:
     if classifier.inputs.shape != (2,):
         raise UserError(f'kind="regions" needs two features; the model takes {classifier.inputs.shape}.')
-    points = classifier.inputs.to_float(x)
+    points = Examples(x, classifier.inputs)[:]
     labels, predicted, radius = _judged(classifier, points, y, method)
     margin = 0.15 * np.ptp(points, axis=0).max() or classifier.inputs.std
     low, high = np.clip([points.min(axis=0) - margin, points.max(axis=0) + margin], *classifier.inputs.range)
@@ -130,6 +132,8 @@ def _regions(axes: Axes, classifier: Classifier, x: Any, y: Any, method: str) ->
         points[:, 0], points[:, 1], c=colours[labels], s=12, edgecolors="black", linewidths=0.4, zorder=3
     )
     axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
+    for axis, name in zip((axes.xaxis, axes.yaxis), classifier.inputs.columns, strict=False):
+        axis.set_label_text(_text(name))
 
 
 def _text(name: Any) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 import sys
 import time
 from collections.abc import Iterator
@@ -12,8 +13,8 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from lipnets import files, ops
-from lipnets.attacks.suite import Plan
-from lipnets.blocks import CHUNK
+from lipnets.attacks.suite import COPIES, Plan
+from lipnets.blocks import CHUNK, CHUNK_BYTES, rows_within
 from lipnets.certification.prover import LADDER
 from lipnets.classifier import Classifier
 from lipnets.classifier.given import Indices
@@ -67,9 +68,10 @@ def examine(
         "seconds": round(time.monotonic() - began, 3),
         **findings.totals(request.paper_protocol),
     }
-    tables.write_csv(out / EXAMPLES, tables.EXAMPLE_COLUMNS, tables.example_rows(findings))
-    files.write_json(out / folder.REPORT, report)
-    page.write(out / PAGE, report, findings, classifier.inputs)
+    with files.replacing_set(out, (EXAMPLES, PAGE, folder.REPORT)) as scratch:
+        tables.write_csv(scratch / EXAMPLES, tables.EXAMPLE_COLUMNS, tables.example_rows(findings))
+        files.write_json(scratch / folder.REPORT, report)
+        page.write(scratch / PAGE, report, findings, classifier.inputs)
     return report, findings
 
 
@@ -79,7 +81,7 @@ def _certify(classifier: Classifier, split: Split, request: Request) -> Findings
     proved = {name: np.zeros(len(split), bool) for name in LADDER[: last + 1]}
     labels = np.asarray(split.labels, np.int32)
     predicted = np.zeros(len(split), np.int32)
-    for chunk in _progress("certifying", np.arange(len(split)), CHUNK):
+    for chunk in _progress("certifying", np.arange(len(split)), _rows(classifier, CHUNK)):
         rows = chunk
         for rung, name in enumerate(proved):
             if len(rows):
@@ -94,7 +96,7 @@ def _certify(classifier: Classifier, split: Split, request: Request) -> Findings
 def _weakest(classifier: Classifier, split: Split, findings: Findings, radii: bool) -> list[int]:
     """The correct examples of least radius, which this adds to `findings`, or else of least logit margin."""
     strength = np.zeros(len(split))
-    for rows in _progress("radii" if radii else "margins", np.arange(len(split)), CHUNK):
+    for rows in _progress("radii" if radii else "margins", np.arange(len(split)), _rows(classifier, CHUNK)):
         if radii:
             strength[rows] = classifier.radius(split.images[rows], findings.method)
         else:
@@ -114,7 +116,7 @@ def _attack(
     findings.broken_by = np.full(len(split), "", "U7")
     targets = np.flatnonzero(findings.correct & (audit | ~claimed))
     shown = {exhibit.index: place for place, exhibit in enumerate(findings.exhibits)}
-    for rows in _progress("attacking", targets, ATTACK_CHUNK):
+    for rows in _progress("attacking", targets, _rows(classifier, ATTACK_CHUNK, COPIES)):
         images = split.images[rows]
         result = classifier.attack(images, None, findings.eps, **dataclasses.asdict(plan))
         findings.broken_by[rows] = result.broken_by
@@ -144,6 +146,10 @@ def _save_counterexample(
             eps=findings.eps,
         )
     log.error("BROKEN CERTIFICATE: example %d, saved as %s", index, path)
+
+
+def _rows(classifier: Classifier, most: int, copies: int = 1) -> int:
+    return rows_within(CHUNK_BYTES, 4 * copies * math.prod(classifier.inputs.shape), most)
 
 
 def _progress(activity: str, rows: np.ndarray, size: int) -> Iterator[np.ndarray]:

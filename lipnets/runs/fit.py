@@ -3,9 +3,11 @@
 import contextlib
 import dataclasses
 import difflib
+import logging
 import math
 import os
 import signal
+import sys
 import tempfile
 from typing import Any
 
@@ -25,12 +27,14 @@ from lipnets.layers.sequence import Chain
 from lipnets.runs import driver, folder
 from lipnets.tasks.images import ImageTask
 
+log = logging.getLogger(__name__)
+
 STEPS, LEAST_EPOCHS = 1500, 10  # the default length of a run
 # Config fields by their last name. The other fields describe files, or have arguments of their own.
 SETTINGS = {
     field.rpartition(".")[2]: field
     for field in configs.flatten(configs.DEFAULTS)
-    if field in ("seed", "data.crop", "data.flip")
+    if field in ("seed", "data.crop", "data.flip", "data.resize")
     or (field.startswith(("model.", "train.", "log.")) and field != "model.name")
 }
 
@@ -49,18 +53,21 @@ def fit(
     """Trains a classifier to be certified at `eps`.
 
     Args:
-        x: images, [N, H, W] or [N, H, W, C], uint8 or float in [0, 1]; or features, [N, D].
-        y: a class number or name per example.
+        x: images, [N, H, W] or [N, H, W, C], uint8 or float in [0, 1]; or features, [N, D]. Arrays,
+            tensors, tables and lists of PIL images will do.
+        y: a class number or name per example, or one-hot rows.
         eps: the largest change of any one entry, in the units of `x` (for images, of [0, 1]).
         model: a name such as "sortnet" or "maxmin", or a `layers.Sequential` or another model of ours.
         range: the values that an input can take. Features are unbounded by default.
         class_names: the name of each class number.
         workdir: a run folder, which keeps the metrics and lets the same call resume.
-        settings: config fields by their last name, such as width, depth, epochs, lr, theta or seed.
+        settings: config fields by their last name, such as width, depth, epochs, lr, theta, resize or seed.
     """
-    dataset = data.from_arrays(x, y, range=range, class_names=class_names)
+    dataset = data.from_arrays(x, y, range=range, class_names=class_names, resize=settings.get("resize", 0))
     config = _config(dataset, eps, model, settings)
     task = ImageTask(config, dataset, None if isinstance(model, str) else model)
+    if not log.isEnabledFor(logging.INFO):  # otherwise the run logs this itself
+        print(dataset.describe(), file=sys.stderr)
     with contextlib.ExitStack() as stack:
         if workdir is None:
             workdir = stack.enter_context(tempfile.TemporaryDirectory(prefix="lipnets-"))

@@ -1,5 +1,6 @@
 """`certify` for a node classifier: the flips of its own edges that each node's prediction survives."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +9,16 @@ import numpy as np
 from lipnets import files
 from lipnets.classifier.graph import check_certifiable
 from lipnets.data.arrays import match_classes
-from lipnets.data.graphs import Graph, load_graph
+from lipnets.data.graphs import Graph, loading
+from lipnets.data.graphs.columns import Choices
 from lipnets.errors import UserError
 from lipnets.reports import tables
 from lipnets.runs import folder
 from lipnets.runs.examination import EXAMPLES, PAGE
 from lipnets.runs.subject import Subject
 from lipnets.tasks.graph.nodes import NodesTask
+
+log = logging.getLogger(__name__)
 
 COLUMNS = ("node", "label", "prediction", "flips")
 LISTED = (1, 2, 3, 5, 10)
@@ -27,6 +31,7 @@ def examine(
     model = subject.classifier
     check_certifiable(model)
     graph, nodes, facts = _other_graph(subject, other) if other else _own_graph(subject, moved_to, role)
+    log.info(graph.describe())
     nodes = nodes[:limit]
     predicted, flips = model.outputs(graph).argmax(axis=1)[nodes], model.flips(graph)[nodes]
     # A node without a label has class -1, and so the empty name.
@@ -81,7 +86,8 @@ def _own_graph(subject: Subject, moved_to: str | None, role: str) -> tuple[Graph
 
 def _other_graph(subject: Subject, place: Path) -> tuple[Graph, np.ndarray, dict[str, Any]]:
     """The graph as it is in the file: no attack or split of the training run applies to it."""
-    graph = load_graph(place)
+    settings = {field.removeprefix("graph."): value for field, value in subject.settings.items()}
+    graph = loading.load_chosen(place, "auto", Choices.of(settings, strict=False))
     if graph.ids != subject.classifier.node_ids and subject.settings.get("graph.largest_component"):
         graph = graph.largest_component()
     if graph.ids == subject.classifier.node_ids:  # or else the model names the odd nodes

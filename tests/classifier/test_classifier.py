@@ -13,7 +13,8 @@ IMAGES, LABELS = examples()
     ("images", "message"),
     [
         (IMAGES[0], r"x\[None\]"),
-        (IMAGES[..., 0], "channel axis"),
+        (IMAGES[:, :3], r"shape \[N, 4, 4, 1\]"),
+        (IMAGES * np.uint8([1, 1, 0]), "in colour"),
         (IMAGES.transpose(0, 3, 1, 2), "Channels go last"),
         (IMAGES.astype(float), "divide by 255"),
         (np.full((1, 4, 4, 1), np.nan), "NaN"),
@@ -69,7 +70,8 @@ def test_numbers_that_may_be_names_or_positions_are_refused():
 @pytest.mark.parametrize(
     ("labels", "message"),
     [
-        (np.eye(3)[LABELS], "one-hot"),
+        (1 - np.eye(3)[LABELS], "one-hot"),
+        (np.eye(4)[LABELS], "4 columns, but there are 3 classes"),
         (LABELS + 1, "from 0 to 2"),
         (LABELS + 0.5, "whole numbers"),
         (["Ant"] * 90, "unknown class 'Ant'. The classes are ant, bee, cow"),

@@ -146,3 +146,8 @@ def test_a_pool_is_stored_only_if_there_is_one(pool, tmp_path):
     fields = json.loads(np.load(tmp_path / "m.npz")["header"].tobytes())["model"]["fields"]
     assert ("pool" in fields) == (pool > 1)
     assert np.array_equal(lipnets.load(tmp_path / "m.npz").logits(x), saved.logits(x))
+
+
+def test_a_failed_save_names_the_file(path):
+    with pytest.raises(UserError, match=r"Cannot write .*inside\.npz"):
+        classifier().save(path / "inside.npz")
