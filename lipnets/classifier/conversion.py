@@ -4,14 +4,15 @@ import logging
 import math
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
 from lipnets import models
+from lipnets.classifier import torch_file
 from lipnets.classifier.classifier import Classifier
+from lipnets.data.arrays import some
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
 from lipnets.layers import Bias, Dense, MeanShift, SortConv
@@ -19,38 +20,18 @@ from lipnets.layers.sort import SortLayer
 
 log = logging.getLogger(__name__)
 
-SAFE_TORCH = (2, 10)  # before it, a crafted file could run code despite weights_only (CVE-2026-24747)
 HEAD = ("fc_linear.0", "fc_final")
+OPTIMIZER = "optimizer"  # of the authors' programs, only that of their distance nets saves this entry
 
-
-def read_checkpoint(path: Path) -> dict[str, np.ndarray]:
-    """The tensors of a checkpoint's `state_dict`, or of a bare one, as float32 arrays."""
-    if not path.is_file():
-        raise UserError(f"There is no checkpoint file {path}.")
-    try:
-        import torch
-    except ImportError:
-        raise UserError("Reading a checkpoint needs PyTorch: pip install 'torch>=2.10'.") from None
-    if tuple(map(int, torch.__version__.split(".")[:2])) < SAFE_TORCH:
-        raise UserError(f"PyTorch {torch.__version__} cannot load files safely: pip install 'torch>=2.10'.")
-    with path.open("rb") as file:
-        try:
-            record = torch.load(file, map_location="cpu", weights_only=True)
-            tensors = record.get("state_dict", record).items()
-            return {str(k): v.detach().float().numpy() for k, v in tensors if isinstance(v, torch.Tensor)}
-        except Exception as error:  # PyTorch's own message advises loading it unsafely
-            raise UserError(
-                f"{path} is damaged, is no PyTorch checkpoint, or holds objects other than tensors, which "
-                f"are never loaded ({type(error).__name__}). Save the model's state_dict() by itself."
-            ) from None
+read_checkpoint = torch_file.read
 
 
 def convert(
     state: Mapping[str, np.ndarray], config: dict[str, Any], inputs: InputSpec, class_names: Sequence[str]
 ) -> Classifier:
-    """The model of `config` with the weights of `state`, and its logits in the order of `class_names`."""
+    """The model of `config` with the weights of `state`. `class_names` names its outputs as they are."""
     model = models.create(num_classes=len(class_names), inputs=inputs, **config["model"])
-    if not isinstance(model, models.SortNet) or len(inputs.shape) != 3:
+    if not isinstance(model, models.SortNet | models.DistanceNet) or len(inputs.shape) != 3:
         raise UserError(
             "The authors' checkpoints hold SortNets for images. Choose one of the paper's configs."
         )
@@ -58,10 +39,10 @@ def convert(
     layers = model.bind(shapes).layers
     source = _State(state)
     stems, head = iter(source.sort_layers(model.depth)), iter(HEAD)
-    classes = _class_order(class_names)
-    last = [layer for layer in layers if isinstance(layer, SortLayer | Dense)][-1]
 
-    variables: dict[str, Any] = {"params": {"scale": source.take("scalar", ())}}
+    # The authors' default is to train without this factor.
+    scale = source.take("scalar", ()) if "scalar" in source.left else 1.0
+    variables: dict[str, Any] = {"params": {"scale": scale}}
     channels, stem = inputs.shape[-1], ""
     for layer in layers:
         own = {}
@@ -77,16 +58,9 @@ def convert(
             mean = source.take(f"{stem}.mean_shift.running_mean", (outputs,))
             variables.setdefault("batch_stats", {})[layer.name] = {"mean": mean}
         if own:
-            per_class = layer is last or isinstance(layer, Bias)
-            variables["params"][layer.name] = {k: v[classes] if per_class else v for k, v in own.items()}
+            variables["params"][layer.name] = own
     source.check_used()
     return Classifier(model, variables, inputs, class_names, config)
-
-
-def _class_order(names: Sequence[str]) -> np.ndarray:
-    """The checkpoint's output for each class. On ImageNet it follows the sorted WordNet ids."""
-    wordnet = all(re.fullmatch(r"n\d{8}", name) for name in names)
-    return np.argsort(np.argsort(names)) if wordnet else np.arange(len(names))
 
 
 class _State:
@@ -124,4 +98,6 @@ class _State:
             if name.endswith((".weight", ".bias", ".running_mean")):
                 raise UserError(f"The config's model has no place for the checkpoint's {name}. {self.MEND}")
         if self.left:
-            log.warning("These entries of the checkpoint are not used: %s.", ", ".join(map(repr, self.left)))
+            log.warning(
+                "Skipping %d key(s) of the checkpoint: %s.", len(self.left), some([*map(repr, self.left)])
+            )

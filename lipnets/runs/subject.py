@@ -10,7 +10,10 @@ from ml_collections import ConfigDict
 
 from lipnets import config as configs
 from lipnets import data
-from lipnets.data.arrays import match_classes
+from lipnets.classifier.class_order import UNKNOWN
+from lipnets.data import examples
+from lipnets.data.arrays import UnknownClassError, match_classes
+from lipnets.data.dataset import describe_classes
 from lipnets.errors import UserError
 from lipnets.runs import folder
 from lipnets.tasks.images import load_data
@@ -50,9 +53,33 @@ class Subject:
 
     def new_examples(self, path: Path) -> data.Split:
         model = self.classifier
-        return data.read_examples(
-            path, model.inputs, model.class_names, resize=self.settings.get("data.resize", 0)
+        try:
+            split = examples.read(path, model.inputs, model.class_names, 0, numbered=self._is_numbered_tiny())
+        except UnknownClassError as error:
+            raise UserError(f"{error}{self._naming_hint()}") from None
+        labelled = split.labels[split.labels >= 0]
+        present, counts = np.unique(labelled, return_counts=True)
+        classes = describe_classes([model.class_names[i] for i in present], counts, "examples")
+        log.info(
+            "Read %s: %s examples of shape %s, %s of them labelled.%s",
+            *(path, f"{len(split):,}", list(model.inputs.shape), f"{len(labelled):,}"),
+            f" {classes}" if len(present) else "",
         )
+        return split
+
+    def _is_numbered_tiny(self) -> bool:
+        """Whether this is a Tiny ImageNet model that was imported without its class names."""
+        numbered = self.classifier.class_names == tuple(map(str, range(200)))
+        return numbered and self.settings.get("data.name") == "tinyimagenet"
+
+    def _naming_hint(self) -> str:
+        if self.classifier.class_names[0] == UNKNOWN.format(0):
+            return (
+                " Its class order is unknown: import it again with --config.data.dir=PATH or --class-order."
+            )
+        if self._is_numbered_tiny():
+            return " Give data with all 200 classes, or import it again with --config.data.dir=PATH."
+        return ""
 
     def own_examples(self, role: str, moved_to: str | None) -> tuple[data.Split, dict[str, Any]]:
         """A split of the data set in the model's config, and what the report says about it."""
@@ -65,6 +92,7 @@ class Subject:
             raise UserError(
                 f"{error}\nIf the data has moved, add --config.data.dir=PATH. For other data, give --data."
             ) from None
+        log.info("%s", dataset.describe())
         split = getattr(dataset, role)
         if not split:
             raise UserError(f"The data of {self.source} has no {role} split. Give --data PATH.")
@@ -87,4 +115,7 @@ class Subject:
         if names == tuple(map(str, range(len(theirs)))) and self.fingerprint is None:
             return np.arange(len(theirs), dtype=np.int32)
         unknown = min(set(theirs) - set(names))
-        raise UserError(f"The data has the class {unknown!r}, which the model in {self.source} lacks.")
+        raise UserError(
+            f"The data has the class {unknown!r}, which the model in {self.source} lacks."
+            f"{self._naming_hint()}"
+        )

@@ -1,18 +1,20 @@
-"""Synthetic checkpoints in the authors' layout, against a channel-first forward pass in NumPy."""
+"""The authors' own checkpoint, and synthetic ones against a channel-first forward pass in NumPy."""
 
-import fractions
-import importlib.util
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+from datasets import write_image
 
 import lipnets
 from lipnets import InputSpec, UserError, cli
-from lipnets.classifier import conversion
+from lipnets.classifier import class_order, conversion
+from lipnets.data import imagenet
 
 SPEC = InputSpec((5, 7, 3), mean=(0.4, 0.5, 0.6), std=0.25)
 MODEL = {"width": 6, "depth": 2, "rho": 0.3, "k": 10, "head_width": 5, "kernel": 3, "stride": 2}
+AUTHORS = Path(__file__).with_name("authors")
 NAMES = ("a", "b", "c")
 
 
@@ -65,8 +67,7 @@ def test_logits_match_a_channel_first_forward_pass(kind):
     model = convert({f"module.{name}": array for name, array in state.items()}, kind)
     np.testing.assert_allclose(model.logits(images), expected, atol=1e-5)
     assert model.variables["params"]["scale"] == state["scalar"][0]
-    # The authors sort ImageNet's classes, and ImageNet64's own labels do not.
-    shuffled = convert(state, kind, ("n00000003", "n00000001", "n00000002"))
+    shuffled = class_order.applied(model.replace(class_names="cab"), "names")
     np.testing.assert_allclose(shuffled.logits(images), expected[:, [2, 0, 1]], atol=1e-5)
 
 
@@ -109,30 +110,96 @@ def test_the_papers_configs_import_without_their_data(
 
 
 def test_import_says_what_it_needs(tmp_path, monkeypatch, capsys):
-    (tmp_path / "model.pth").touch()
-    monkeypatch.setitem(sys.modules, "torch", None)
-    assert run_import(tmp_path / "model.pth", "mnist") == 2
-    assert "needs PyTorch" in capsys.readouterr().err
     monkeypatch.setattr(conversion, "read_checkpoint", lambda _: checkpoint("sortnet"))
     assert run_import(tmp_path / "model.pth", "custom") == 2
     assert "the data is needed" in capsys.readouterr().err
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is an extra")
-def test_a_real_torch_file_imports_and_other_objects_are_never_loaded(tmp_path, capsys):
-    import torch
+def import_authors(tmp_path, *more):
+    flags = ["--config=mnist", "--config.model.width=16", f"--out={tmp_path / 'model.npz'}", "--force", *more]
+    assert cli.main(["import", str(AUTHORS / "model.pth"), *flags]) == 0
+    return lipnets.load(tmp_path / "model.npz")
 
-    state, path = checkpoint("sortnet", (784,), 10), tmp_path / "model.pth"
-    tensors = {f"module.{name}": torch.nn.Parameter(torch.tensor(array)) for name, array in state.items()}
-    torch.save({"state_dict": tensors, "optimizer": {"state": {}}, "epoch": 3}, path)
-    assert run_import(path, "mnist") == 0
-    model, image = lipnets.load(tmp_path / "model.npz"), np.random.default_rng(0).random((28, 28, 1))
-    expected = channel_first_logits(state, image, model.inputs)
-    np.testing.assert_allclose(model.logits(image[None])[0], expected, atol=1e-5)
 
-    truncated = path.read_bytes()[:2000]
-    torch.save({"state_dict": tensors, "note": fractions.Fraction(1, 3)}, path)
-    assert run_import(path, "mnist", "--force") == 2
-    path.write_bytes(truncated)
-    assert run_import(path, "mnist", "--force") == 2
-    assert capsys.readouterr().err.count("objects other than tensors") == 2
+def test_the_authors_checkpoint_gives_their_logits_and_certificates(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    model = import_authors(tmp_path)
+    with np.load(AUTHORS / "expected.npz") as theirs:
+        images = theirs["images"]
+        assert model.variables["params"]["scale"] == theirs["scalar"]
+        np.testing.assert_allclose(model.logits(images) * theirs["scalar"], theirs["logits"], atol=1e-5)
+        for eps, certified in zip(theirs["eps"], theirs["prediction_certified"], strict=True):
+            # Ours pay for rounding, so they need a slightly smaller eps.
+            assert (model.certify(images, None, eps).certified <= certified).all()
+            assert (model.certify(images, None, eps - 5e-5).certified >= certified).all()
+
+
+def test_a_distance_net_is_recognised_and_the_scalar_may_be_absent(tmp_path, monkeypatch, capsys):
+    state = conversion.read_checkpoint(AUTHORS / "model.pth") | dict.fromkeys(
+        ("optimizer", "epoch"), np.empty(0)
+    )
+    del state["scalar"]
+    monkeypatch.setattr(conversion, "read_checkpoint", lambda _: state)
+    model = import_authors(tmp_path)
+    assert (model.model.rho, model.config["model"]["rho"], model.variables["params"]["scale"]) == (0, 0, 1)
+    said = capsys.readouterr().err
+    assert "add --config.model.rho=0.3" in said
+    assert "Skipping 2 key(s) of the checkpoint: 'optimizer', 'epoch'" in said
+    assert import_authors(tmp_path, "--config.model.rho=0.3").model.rho == 0.3
+
+
+def nearest_prototype(monkeypatch, classes):
+    """A checkpoint whose output k wins on an image of the grey `k / classes`, and the flags to import it."""
+
+    def read(_):
+        greys = np.arange(classes)[:, None, None] / classes
+        weight = (greys - np.reshape(inputs.mean, (3, 1))) / inputs.std
+        return {"fc_dist.0.weight": weight.repeat(64 * 64, axis=2), "fc_dist.0.bias": np.zeros(classes)}
+
+    name = "tinyimagenet" if classes == 200 else "imagenet64"
+    mean, std = lipnets.data.catalog.PUBLISHED[name].statistics
+    inputs = InputSpec((64, 64, 3), mean=mean, std=std)
+    monkeypatch.setattr(conversion, "read_checkpoint", read)
+    return [f"--config={name}", "--config.model.name=sortnet", "--config.model.depth=1", "--force"]
+
+
+def test_imagenets_class_order_is_given_measured_or_called_unknown(tmp_path, monkeypatch, capsys):
+    command = ["import", str(tmp_path / "model.pth"), *nearest_prototype(monkeypatch, 1000)]
+    names, outputs = imagenet.downsampled_classes(), np.arange(200, 1000, 100)
+    images = np.ones((8, 64, 64, 3), np.float32) * np.float32(outputs / 1000).reshape(-1, 1, 1, 1)
+    # The label of each output, had the classes' folders been named 0 to 999.
+    labels = np.array(sorted(range(1000), key=str))[outputs]
+    np.savez(tmp_path / "data.npz", x=images, y=np.array(names)[labels])
+
+    def imported(*flags):
+        assert cli.main([*command, *flags]) == 0
+        model = lipnets.load(tmp_path / "model.npz")
+        return [model.class_names[i] for i in model.predict(images)]
+
+    assert imported("--class-order=names") == [sorted(names)[i] for i in outputs]
+    assert imported(f"--config.data.dir={tmp_path / 'data.npz'}") == [names[i] for i in labels]
+    assert "class order is 'from0'" in capsys.readouterr().err
+    assert imported() == [f"unknown {i}" for i in outputs]
+    assert cli.main(["certify", str(tmp_path / "model.npz"), f"--data={tmp_path / 'data.npz'}"]) == 2
+    assert capsys.readouterr().err.count("class order is unknown") == 2
+
+
+def test_no_order_is_chosen_without_evidence():
+    model = convert(checkpoint("sortnet"), "sortnet", "cab")
+    images = np.random.default_rng(0).random((30, *SPEC.shape), np.float32)
+    assert class_order.by_accuracy(model, lipnets.data.Split(images, model.predict(images))) == "labels"
+    assert class_order.by_accuracy(model, lipnets.data.Split(images[:3], model.predict(images[:3]))) is None
+
+
+def test_tiny_imagenet_imported_without_data_certifies_it(tmp_path, monkeypatch, capsys):
+    assert cli.main(["import", str(tmp_path / "model.pth"), *nearest_prototype(monkeypatch, 200)]) == 0
+    greys = np.rint(np.arange(200) / 200 * 255).astype(np.uint8)
+    for k, grey in enumerate(greys):
+        write_image(tmp_path / f"val/n{7 * k:08}/a.png", np.full((64, 64, 3), grey))
+    command = ["certify", str(tmp_path / "model.npz"), f"--data={tmp_path / 'val'}", "--eps=0", "--no-radii"]
+    assert cli.main([*command, "--method=margin", f"--out={tmp_path / 'out'}"]) == 0
+    assert lipnets.files.read_json(tmp_path / "out" / "report.json")["clean_accuracy"] == 1
+    assert "200 examples of shape [64, 64, 3], 200 of them labelled. 200 classes" in capsys.readouterr().err
+    (tmp_path / "val/n00000000/a.png").unlink()
+    assert cli.main(command) == 2
+    assert "import it again with --config.data.dir" in capsys.readouterr().err
