@@ -5,6 +5,7 @@ import errno
 import json
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -34,6 +35,14 @@ def user_path(given: Any, what: str) -> Path:
     if not isinstance(given, str | os.PathLike) or not os.fspath(given):
         raise UserError(f"{what} must be a path; got {given!r:.80}.")
     return Path(os.path.expanduser(given))
+
+
+def cache_folder() -> Path:
+    """LIPNETS_CACHE, or `lipnets` in the user's cache directory."""
+    if chosen := os.environ.get("LIPNETS_CACHE"):
+        return Path(os.path.expanduser(chosen)).absolute()
+    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    return Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or usual)).absolute() / "lipnets"
 
 
 @contextlib.contextmanager

@@ -1,17 +1,10 @@
 """Where downloads and decoded data are kept."""
 
 import os
-import sys
 import tempfile
 from pathlib import Path
 
-
-def cache_folder() -> Path:
-    """LIPNETS_CACHE, or `lipnets` in the user's cache directory."""
-    if chosen := os.environ.get("LIPNETS_CACHE"):
-        return Path(os.path.expanduser(chosen)).absolute()
-    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    return Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or usual)).absolute() / "lipnets"
+from lipnets.files import cache_folder as cache_folder
 
 
 def is_writable(folder: Path) -> bool:
