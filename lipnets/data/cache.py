@@ -18,8 +18,9 @@ from lipnets.errors import UserError
 
 log = logging.getLogger(__name__)
 
-# Raise this when a reader's output changes, so that older entries are decoded again.
-DECODER_VERSION = 1
+# Raise these when a reader's output changes, so that older entries are decoded again. The published sets
+# have their own, since they take long to decode and their readers rarely change.
+DECODER_VERSION, PUBLISHED_VERSION = 2, 1
 
 
 def _key(*values: object) -> str:
@@ -68,13 +69,17 @@ def _intact(entry: Path) -> Decoded | None:
 
 
 def cached(
-    path: Path, files: dict[str, os.stat_result], options: tuple, decode: Callable[[Path], None]
+    path: Path,
+    files: dict[str, os.stat_result],
+    options: tuple,
+    decode: Callable[[Path], None],
+    published: bool = False,
 ) -> Decoded:
     """The entry for `path` and `options`. `decode(folder)` makes it anew once any of `files` has changed."""
     # ctime notices an edit even where a copying tool has put the old mtime back.
     state = sorted((name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in files.items())
     home = cache_folder() / "decoded" / _key(str(path.resolve()), options)
-    entry = home / _key(DECODER_VERSION, state)
+    entry = home / _key(PUBLISHED_VERSION if published else DECODER_VERSION, state)
     if decoded := _intact(entry):
         return decoded
     if not is_writable(home):

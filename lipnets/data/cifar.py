@@ -14,6 +14,7 @@ from lipnets.errors import UserError
 SIDE = 32
 IMAGE_BYTES = 3 * SIDE * SIDE
 CIFAR10_CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+_SPARE = r"(batches\.meta(\.txt)?|coarse_label_names\.txt|file\.txt~|cifar-100?-\w+\.tar\.gz)$"
 
 
 def _binary(tree: Tree, name: str, classes: int) -> Iterator[Chunk]:
@@ -73,7 +74,7 @@ def _parts(tree: Tree, stems: dict[str, list[str]], suffix: str, classes: int) -
 def read_10(tree: Tree) -> Source | None:
     stems = {"train": [f"data_batch_{i}" for i in range(1, 6)], "test": ["test_batch"]}
     parts = _parts(tree, stems, ".bin", 10) or _parts(tree, stems, "", 10)
-    return Source(parts, CIFAR10_CLASSES, "cifar10") if parts else None
+    return Source(parts, CIFAR10_CLASSES, "cifar10", spare=_SPARE) if parts else None
 
 
 def read_100(tree: Tree) -> Source | None:
@@ -87,4 +88,5 @@ def read_100(tree: Tree) -> Source | None:
         return None
     if len(names) != 100:
         raise UserError(f"{tree.origin(meta)} must name 100 classes, one a line; it has {len(names)}.")
-    return Source(parts, check_class_names(names, tree.origin(meta)), "cifar100") if parts else None
+    classes = check_class_names(names, tree.origin(meta))
+    return Source(parts, classes, "cifar100", spare=_SPARE) if parts else None

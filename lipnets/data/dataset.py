@@ -114,6 +114,7 @@ class Decoded:
     class_names: tuple[str, ...]
     range: tuple[float, float]
     digest: str
+    warnings: tuple[str, ...] = ()  # of what the reader left out
 
 
 def digest_of(splits: dict[str, Split]) -> str:

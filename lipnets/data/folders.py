@@ -1,8 +1,7 @@
 """Image files in a folder per class, with or without a folder per split around them."""
 
-import logging
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -12,11 +11,9 @@ from lipnets.data.source import ROLES, UNLABELLED, Chunk, Part, Source
 from lipnets.data.tree import Tree
 from lipnets.errors import UserError
 
-log = logging.getLogger(__name__)
-
 # A lone folder with such a name holds unlabelled images; it is not a misspelt class.
 _NOT_CLASSES = ("images", "imgs", "photos", "pictures", "unknown", "unlabeled", "unlabelled")
-_OTHER_IMAGES = (".heic", ".heif", ".avif", ".jp2", ".jxl", ".svg", ".psd", ".dcm", ".dng", ".tga", ".exr")
+_MOST_SPLITS = len(set(ROLES.values()))
 
 # Each file's name in the tree, and the folders that lead to it from the level being looked at.
 Files = dict[str, list[str]]
@@ -64,9 +61,35 @@ def _unwrapped(files: Files, classes: Collection[str]) -> Files:
     return files
 
 
-def _skip(names: Iterable[str], reason: str) -> None:
-    if skipped := sorted(names):
-        log.warning("Skipping %d file(s) %s: %s.", len(skipped), reason, some(skipped, 3))
+def _below(files: Files) -> dict[str, set[str]]:
+    """The folders in each top folder, past those that only wrap others."""
+    groups: dict[str, Files] = {}
+    for name, folders in files.items():
+        if folders:
+            groups.setdefault(folders[0], {})[name] = folders[1:]
+    return {top: _tops(_unwrapped(inner, ())) for top, inner in groups.items()}
+
+
+def _alike(below: dict[str, set[str]]) -> tuple[list[str], list[str]]:
+    """The top folders that hold two or more of the same folders, as splits do, and some of those."""
+    fullest = max(sorted(below.values(), key=sorted), key=len, default=set())
+    tops = [top for top in sorted(below) if len(below[top] & fullest) > 1]
+    return (tops, sorted(fullest)) if len(tops) > 1 else ([], [])
+
+
+def _spelt_roles(files: Files, classes: Collection[str]) -> dict[str, list[str]]:
+    """The splits among folders such as `training_set` and `seg_test`, whose names hold a split's name."""
+    roles, rests = dict[str, list[str]](), set()
+    for top in sorted(_tops(files).difference(classes)):
+        words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", top)]
+        words = [re.sub(r"(?<=.)(set|data)$", "", word) for word in words]
+        if len(found := {ROLES[word] for word in words if word in ROLES}) == 1:
+            roles.setdefault(found.pop(), []).append(top)
+            rests.add(tuple(word for word in words if word not in ROLES))
+    if len(roles) < 2 or "train" not in roles:
+        return {}
+    # "train_station" and "test_tube" are classes: they differ in more than that word, and hold no classes.
+    return roles if len(rests) == 1 or len(_below(files)[roles["train"][0]]) > 1 else {}
 
 
 def _splits(tree: Tree, files: Files, classes: Collection[str]) -> dict[str, Files]:
@@ -80,13 +103,32 @@ def _splits(tree: Tree, files: Files, classes: Collection[str]) -> dict[str, Fil
     # Beside "bus" and "car", a "train" without class folders of its own is a vehicle.
     others = roles.pop("", [])
     if not roles or (others and all(len(_subfolders(files, top)) < 2 for top in roles.get("train", ()))):
+        roles = _spelt_roles(files, classes)
+    if not roles:
         return {"train": files}
     for tops in roles.values():
         if len(tops) > 1:
             raise UserError(f"{tree.path} has both {tops[0]} and {tops[1]} as one split. Keep one of them.")
     splits = {role: _inside(files, tops[0]) for role, tops in roles.items()}
-    _skip(set(files).difference(*splits.values()), "outside the folders of the splits")
+    tree.skip(set(files).difference(*splits.values()), "outside the folders train, val and test")
     return splits
+
+
+def _check_not_splits(tree: Tree, files: Files) -> None:
+    """Folders that hold the same folders may be splits of classes, or classes with parts."""
+    below = _below(files)
+    tops, inner = _alike(below)
+    found = f"In {tree.path}, {some(tops, 4)} hold folders of the same names: {some(inner, 4)}."
+    if all(name.lower() in ROLES for name in inner):
+        if tops:
+            tree.warn(f"{found} Those are merged. To keep them apart, put the classes inside the splits.")
+    elif len(below) <= _MOST_SPLITS or len({re.sub(r"\d+", "", top) for top in tops}) == 1:
+        raise UserError(
+            f"{found} If {some(tops, 4)} are splits, name them train, val and test, or set data.dir to one "
+            "of them. If they are the classes, set data.name=folders."
+        )
+    else:
+        tree.warn(f"{found} The outer folders are read as the classes; data.name=folders confirms that.")
 
 
 def _classes(files: Files, known: Collection[str]) -> dict[str, str | None]:
@@ -104,24 +146,27 @@ def _images(tree: Tree) -> Files:
     return {name: name.split("/")[:-1] for name in tree.sizes if is_image(name)}
 
 
-def _warn_of_other_formats(tree: Tree) -> None:
-    _skip(
-        (name for name in tree.sizes if name.lower().endswith(_OTHER_IMAGES)), "in formats that are not read"
+def _skip_other_files(tree: Tree) -> None:
+    tree.skip(
+        (name for name in tree.sizes if not is_image(name)), "without the suffix of a known image format"
     )
 
 
-def read(tree: Tree) -> Source | None:
-    """Labelled images to train on. The classes are the training split's folders."""
-    splits = _splits(tree, _unwrapped(_images(tree), ()), ())
+def read(tree: Tree, confirmed: bool = False) -> Source | None:
+    """Labelled images to train on. The classes are the training split's folders, if `confirmed` for sure."""
+    files = _unwrapped(_images(tree), ())
+    splits = _splits(tree, files, ())
     names = in_class_order(filter(None, _classes(splits.get("train", {}), ()).values()))
     if not names:
         return None
-    _warn_of_other_formats(tree)
+    if splits["train"] is files and not confirmed:
+        _check_not_splits(tree, files)
+    _skip_other_files(tree)
     limits.check(len(names), limits.CLASSES, "classes", str(tree.path))
     parts = {}
     for role, files in splits.items():
         classes = _classes(files, names)
-        _skip((name for name, label in classes.items() if label is None), "that no class folder holds")
+        tree.skip((name for name, label in classes.items() if label is None), "that no class folder holds")
         if labelled := {name: label for name, label in classes.items() if label is not None}:
             labels = match_classes(list(labelled.values()), names, f"The {role} split of {tree.path}")
             parts[role] = part(tree, dict(zip(labelled, labels.tolist(), strict=True)))
@@ -133,7 +178,7 @@ def read_examples(tree: Tree, known: Sequence[str]) -> Source | None:
     files = _unwrapped(_images(tree), known)
     if not files:
         return None
-    _warn_of_other_formats(tree)
+    _skip_other_files(tree)
     if not tree.is_folder and len(tops := _tops(files)) == 1 and tops.isdisjoint(known):
         files = {name: folders[1:] for name, folders in files.items()}  # the folder that was packed
     splits = {role: _classes(inner, known) for role, inner in _splits(tree, files, known).items()}

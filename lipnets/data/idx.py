@@ -95,4 +95,6 @@ def read(tree: Tree, name: str = "") -> Source | None:
         role: Part(_chunks(tree, images, check_labels(values, 0, len(class_names) - 1, origin)))
         for role, (images, origin, values) in found.items()
     }
-    return Source(parts, class_names, name, numbered=not name)
+    # torchvision keeps each file both plain and gzipped.
+    spare = r"(train|t10k|test)-(images|labels)[-.]idx.-ubyte\.gz$"
+    return Source(parts, class_names, name, numbered=not name, spare=spare)

@@ -3,7 +3,6 @@
 import functools
 import importlib.util
 import itertools
-import logging
 import math
 import re
 from collections.abc import Iterator
@@ -17,9 +16,10 @@ from lipnets.data.source import Chunk, Part, Source, check_labels, from_planes
 from lipnets.data.tree import Tree
 from lipnets.errors import UserError
 
-log = logging.getLogger(__name__)
-
 _TINY_IMAGE = re.compile(r"(.*/)?(train|val)/(?:(?!images/)([^/]+)/)?(?:images/)?([^/]+)")
+_TINY_SPARE = (
+    r"test/images/test_\d+\.JPEG$|(_boxes|wnids|words|val_annotations)\.txt$|tiny-imagenet-200\.zip$"
+)
 _WNID = re.compile(r"n\d{8}")
 
 
@@ -57,7 +57,7 @@ def read_tiny(tree: Tree, certain: bool = False) -> Source | None:
         flat = {m[4] for m in matches if not m[3]}
         matches = [m for m in matches if not (m[2] == "val" and m[3] and m[4] in flat)]
         if absent := sorted(annotated.keys() - {m[4].lower() for m in matches}):
-            log.warning("%d images in val_annotations.txt are missing, such as %s.", len(absent), absent[0])
+            tree.warn(f"{len(absent)} images in val_annotations.txt are missing, such as {absent[0]}.")
     classes: dict[str, dict[str, str]] = {}
     for m in matches:
         name = m[0].removeprefix(above)
@@ -69,7 +69,7 @@ def read_tiny(tree: Tree, certain: bool = False) -> Source | None:
     for role, files in classes.items():
         labels = match_classes(list(files.values()), names, f"The val folder of {tree.path}").tolist()
         parts[role] = folders.part(tree, dict(zip(files, labels, strict=True)), channels=3)
-    return Source(parts, names, "tinyimagenet")
+    return Source(parts, names, "tinyimagenet", spare=_TINY_SPARE)
 
 
 @functools.cache
@@ -109,7 +109,7 @@ def read_64(tree: Tree) -> Source | None:
             if not {"data", "labels"} <= set(arrays.keys) or arrays.shape("data")[1:] != (3 * 64 * 64,):
                 return None
     elif len(train) < 10:
-        log.warning("%s holds only %d of the 10 training batches.", tree.path, len(train))
+        tree.warn(f"{tree.path} holds only {len(train)} of the 10 training batches.")
     batches = {"train": train, "test": [test] if test else []}
     parts = {role: Part(_batches(tree, names)) for role, names in batches.items() if names}
     return Source(parts, downsampled_classes(), "imagenet64")

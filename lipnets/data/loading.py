@@ -1,8 +1,10 @@
 """From a name and a path to a data set."""
 
 import dataclasses
+import functools
 import logging
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,12 +14,13 @@ from lipnets.data.dataset import Dataset, assemble, check_fractions
 from lipnets.data.formats import DISTINCTIVE, Reader, recognise
 from lipnets.data.pixels import check_resize
 from lipnets.data.places import cache_folder
+from lipnets.data.source import Source
 from lipnets.data.tree import Tree, existing, list_files
 from lipnets.errors import UserError
 
 log = logging.getLogger(__name__)
 
-NAMES = ("mnist_sample", *PUBLISHED, "tfds:NAME", "auto")
+NAMES = ("mnist_sample", *PUBLISHED, "tfds:NAME", "auto", "folders")
 
 
 def load(
@@ -27,7 +30,7 @@ def load(
 
     Args:
         name: `mnist_sample`, `mnist`, `fashion_mnist`, `cifar10`, `cifar100`, `tinyimagenet`, `imagenet64`,
-            `tfds:NAME`, or `auto` to recognise the format.
+            `tfds:NAME`, `auto` to recognise the format, or `folders` for a folder of images per class.
         dir: the folder, archive or file that holds the data. If empty: the cache folder, then a download.
         resize: the side length to stretch every image to, or 0.
         validation: the fraction of the training data to hold out for validation.
@@ -40,6 +43,7 @@ def load(
         name = "mnist"
     path, readers, wanted = _locate(name, given)
     files = list_files(path)
+    said: list[str] = []
 
     def decode(folder: Path) -> None:
         with Tree(path, files) as tree:
@@ -51,23 +55,36 @@ def load(
                 )
                 raise UserError(f"{path} holds {found} for data.name={name}, which needs {wanted}.")
             log.info("Decoding %s. Later runs read the result from the cache.", path)
-            store.write(source, folder, int(resize), str(path))
+            store.write(source, folder, int(resize), str(path), lambda: _warnings(tree, source))
+            said.extend(tree.warnings)
 
-    decoded = cache.cached(path, files, (name, int(resize)), decode)
+    decoded = cache.cached(path, files, (name, int(resize)), decode, name in PUBLISHED)
+    for warning in () if said else decoded.warnings:
+        log.warning("warning: %s", warning)
     if decoded.name == "imagenet64" and not resize and decoded.splits["train"].images.shape[1] != 64:
         decoded = dataclasses.replace(decoded, name="imagenet_resized")
     statistics = PUBLISHED[decoded.name].statistics if decoded.name in PUBLISHED else None
-    title = decoded.name or "custom" if name == "auto" else name
+    title = decoded.name or "custom" if name in ("auto", "folders") else name
     return assemble(title, decoded, validation, holdout, statistics)
+
+
+def _warnings(tree: Tree, source: Source) -> list[str]:
+    """Those of the reader, and one for the files that it never opened."""
+    if source.spare:
+        tree.excuse(filter(re.compile(source.spare).search, tree.sizes))
+    tree.skip(tree.sizes, "that are not read as part of the data set")
+    return tree.warnings
 
 
 def _locate(name: str, given: Path | None) -> tuple[Path, Sequence[Reader], str]:
     """Where the data is, the readers to try there, and what they look for."""
     if name == "mnist_sample":
         return Path(__file__).with_name("mnist_sample"), [PUBLISHED["mnist"].read], "an intact installation"
-    if name == "auto":
+    if name in ("auto", "folders"):
         if given is None:
-            raise UserError("data.name=auto needs data.dir: the folder, archive or file that holds the data.")
+            raise UserError(f"data.name={name} needs data.dir: the folder, archive or file with the data.")
+        if name == "folders":
+            return given, [functools.partial(folders.read, confirmed=True)], "a folder of images per class"
         wanted = "a folder of images per class, an .npz file of examples and labels, or a publisher's files"
         return given, [*DISTINCTIVE, folders.read, npz.read], wanted
     if isinstance(name, str) and name.startswith("tfds:"):

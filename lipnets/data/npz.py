@@ -10,7 +10,7 @@ from typing import IO
 import numpy as np
 
 from lipnets.data import limits
-from lipnets.data.arrays import as_examples, check_count, encode_labels, input_range
+from lipnets.data.arrays import as_examples, check_count, encode_labels, input_range, some
 from lipnets.data.source import ROLES, UNLABELLED, Chunk, Part, Source, blocks, read_rows
 from lipnets.data.tree import Tree
 from lipnets.errors import UserError
@@ -130,8 +130,18 @@ def read(tree: Tree, spec: InputSpec | None = None) -> Source | None:
                 examples[role] = (name, key, arrays.shape(key), arrays.name(key))
                 if role in y_keys:
                     labels[role] = (arrays.name(y_keys[role]), np.atleast_1d(arrays.whole(y_keys[role])))
+            used = {"range", *x_keys.values(), *(y_keys[role] for role in x_keys if role in y_keys)}
             for key in _keys(arrays, _CLASS_KEYS, unmarked).values():
-                class_names = arrays.whole(key).ravel().tolist()
+                listed = arrays.whole(key).ravel().tolist()
+                if class_names not in (None, listed):
+                    raise UserError(f"{arrays.name(key)} lists other classes than the rest of the data.")
+                class_names = listed
+                used.add(key)
+            if unused := [repr(key[:40]) for key in arrays.keys if key not in used]:
+                tree.warn(
+                    f"Skipping {len(unused):,} key(s) of {arrays.origin}: {some(unused, 8)}. Those that are "
+                    "read have names such as x, y, x_test, y_test and class_names."
+                )
             if spec is None and "range" in arrays.keys:
                 bounds = input_range(arrays.whole("range").tolist(), 0)
     if not examples:

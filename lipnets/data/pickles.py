@@ -5,7 +5,8 @@ import io
 import pickle
 import pickletools
 import re
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import IO, Any
 
 import numpy as np
 
@@ -25,12 +26,12 @@ class _Recorded:
         self.state = state
 
 
-def _text(value: str | bytes) -> str:
+def text_of(value: str | bytes) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else value
 
 
 def _dtype(recorded: _Recorded) -> np.dtype:
-    code, order = _text(recorded.args[0]), _text(recorded.state[1])
+    code, order = text_of(recorded.args[0]), text_of(recorded.state[1])
     if not re.fullmatch(r"[<>|=][biuf][1248]", order + code):
         raise ValueError(f"an array has the type {code}")
     return np.dtype(order + code)
@@ -51,7 +52,7 @@ class Sparse:
 
     def parts(self) -> list[Any]:
         """Its data, indices, index pointers and shape, all unchecked."""
-        state = {_text(key): _built(value) for key, value in vars(self).items()}
+        state = {text_of(key): _built(value) for key, value in vars(self).items()}
         return [state[name] for name in ("data", "indices", "indptr", "_shape")]
 
 
@@ -64,7 +65,7 @@ _NUMPY = {
     ("numeric", "_frombuffer"): _Array,
     ("multiarray", "scalar"): lambda dtype, data: np.frombuffer(data, _dtype(dtype)).item(),
 }
-_ALLOWED = {
+ALLOWED = {
     ("numpy", "ndarray"): _Recorded,
     ("numpy", "dtype"): _Recorded,
     ("collections", "defaultdict"): lambda _: collections.defaultdict(list),
@@ -77,25 +78,46 @@ _ALLOWED = {
 
 def load_dict(data: bytes, origin: str) -> dict[str, Any]:
     """The dictionary that `data` holds, with its keys as text."""
-    return {_text(key): _built(value) for key, value in load(data, origin).items()}
+    return {text_of(key): _built(value) for key, value in load(data, origin).items()}
 
 
 def load(data: bytes, origin: str) -> Any:
     """What `data` holds, pickled by Python 2 or 3."""
+    return _built(load_next(io.BytesIO(data), origin, ALLOWED))
+
+
+def load_next(
+    file: IO[bytes],
+    origin: str,
+    table: Mapping[tuple[str, str], Any],
+    fetch: Callable[[Any], Any] | None = None,
+) -> Any:
+    """The next pickle in `file`. It may name only what `table` stands in for, and `fetch` outside data."""
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
-            if (module, name) not in _ALLOWED:
+            if (module, name) not in table:
                 raise UserError(
                     f"{origin} is a pickle that calls {module}.{name}, which a data file has no need of. "
                     "It was not run. Download the file again from its publisher."
                 )
-            allowed: Any = _ALLOWED[module, name]
+            allowed: Any = table[module, name]
+            if not callable(allowed):
+                return allowed
             # A fresh class or function, so that the pickle cannot set attributes of our classes.
             return type("Sparse", (Sparse,), {}) if allowed is Sparse else lambda *args: allowed(*args)
 
+        def persistent_load(self, reference: Any) -> Any:
+            if fetch is None:
+                raise ValueError("it refers to data outside itself")
+            return fetch(reference)
+
     # The unpickler allocates whatever a length or memo index asks for, so hold those to the file's size.
-    for opcode, argument, _ in pickletools.genops(data):
-        if opcode.name in ("PUT", "LONG_BINPUT", "FRAME") and (argument or 0) > len(data):
+    start, size = file.tell(), file.seek(0, io.SEEK_END)
+    file.seek(start)
+    for opcode, argument, _ in pickletools.genops(file):
+        if opcode.name in ("PUT", "LONG_BINPUT", "FRAME") and (argument or 0) > size:
             raise ValueError(f"{opcode.name} points past the end")
-    return _built(Unpickler(io.BytesIO(data), encoding="bytes").load())
+    length = file.tell() - start
+    file.seek(start)
+    return Unpickler(io.BytesIO(file.read(length)), encoding="bytes").load()

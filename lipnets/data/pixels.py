@@ -1,16 +1,19 @@
 """Decoding one image file, and the conversions that make images alike."""
 
+import logging
 import warnings
-from collections.abc import Iterable, Iterator
-from typing import IO
+from collections.abc import Iterable, Iterator, Mapping
+from typing import IO, Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from lipnets.data import limits
 from lipnets.data.arrays import as_examples
 from lipnets.data.source import UNIT, Chunk, blocks
 from lipnets.errors import UserError
+
+log = logging.getLogger(__name__)
 
 SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
@@ -18,6 +21,16 @@ SUFFIXES = (
 )
 # The content decides among these, whatever the suffix. Pillow's other decoders may start programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+# What puts an image upright, by its EXIF orientation.
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def decode(file: IO[bytes], origin: str, channels: int = 1) -> np.ndarray:
@@ -37,20 +50,44 @@ def decode(file: IO[bytes], origin: str, channels: int = 1) -> np.ndarray:
         # A phone's JPEG (MPO) carries previews and depth maps after the photograph.
         if image.format != "MPO" and getattr(image, "is_animated", False):
             raise UserError(f"{origin} holds several frames. Save the one that you mean as its own file.")
-        ImageOps.exif_transpose(image, in_place=True)
-        deep = image.mode == "F" or image.mode.startswith("I")
-        values = _deep_grey(np.asarray(image), origin) if deep else _eight_bits(image)
+        return from_image(image, origin, channels)
+
+
+def from_image(image: Image.Image, origin: str, channels: int = 1) -> np.ndarray:
+    """Like `decode`, for an image that is already open. It is left unchanged."""
+    image.load()  # which turns a TIFF upright, and drops its orientation
+    deep = image.mode == "F" or image.mode.startswith("I")
+    turn = _turn(image, origin)
+    upright = image if turn is None else image.transpose(turn)
+    values = _deep_grey(upright, getattr(image, "tag_v2", {}), origin) if deep else _eight_bits(upright)
     return widened(values, max(channels, values.shape[-1]), values.dtype)
 
 
-def _deep_grey(values: np.ndarray, origin: str) -> np.ndarray:
-    if values.dtype.kind != "f":
-        if values.min() < 0 or values.max() > 65535:
-            raise UserError(f"{origin} has values outside 0 to 65535. Save it with 8 or 16 bits.")
-        values = values.astype(np.uint16)
-        if not (values % 257).any():
-            values = (values // 257).astype(np.uint8)
-    return as_examples(values[None], UNIT, origin)[0]
+def _turn(image: Image.Image, origin: str) -> Image.Transpose | None:
+    """`ImageOps.exif_transpose` also writes every other tag again, and fails on any that is mistyped."""
+    try:
+        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # Pillow raises many kinds on damaged metadata
+        log.warning("warning: %s has damaged EXIF data, so it is read without turning it.", origin)
+        return None
+
+
+def _deep_grey(image: Image.Image, tiff_tags: Mapping[int, Any], origin: str) -> np.ndarray:
+    """Pillow scales and inverts TIFFs of up to 8 bits as their tags ask, and leaves deeper ones raw."""
+    values = np.asarray(image)
+    inverted = tiff_tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+    if values.dtype.kind == "f":
+        values = as_examples(values[None], UNIT, origin)[0]
+        return 1 - values if inverted else values
+    white = 4095 if tiff_tags.get(ExifTags.Base.BitsPerSample) == (12,) else 65535
+    if values.min() < 0 or values.max() > white:
+        raise UserError(f"{origin} has values outside 0 to {white}. Save it with 8 or 16 bits.")
+    values = np.atleast_3d(white - values.astype(np.int32) if inverted else values.astype(np.int32))
+    if isinstance(clear := image.info.get("transparency"), int):
+        values[values == clear] = white
+    if not (values * 255 % white).any():
+        return (values * 255 // white).astype(np.uint8)
+    return values.astype(np.float32) / np.float32(white)
 
 
 def _eight_bits(image: Image.Image) -> np.ndarray:

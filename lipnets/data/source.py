@@ -45,6 +45,7 @@ class Source:
     name: str = ""
     range: tuple[float, float] = UNIT
     numbered: bool = False  # the files hold bare label numbers, which stand in as class names
+    spare: str = ""  # a pattern that finds the format's own files that hold nothing to read
 
 
 @contextlib.contextmanager

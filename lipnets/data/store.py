@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -85,8 +86,10 @@ class _Writer:
                     wide.write(widened(images.reshape(-1, *run.shape), self.shape[-1], self.dtype).data)
 
 
-def write(source: Source, folder: Path, resize: int, origin: str) -> None:
-    """Decodes every part of `source` into `folder`, which must exist."""
+def write(
+    source: Source, folder: Path, resize: int, origin: str, warnings: Callable[[], list[str]] = list
+) -> None:
+    """Decodes every part of `source` into `folder`, which must exist. `warnings()` is asked afterwards."""
     writer = _Writer(folder, resize, source.range)
     for role, part in source.parts.items():
         writer.write(role, part)
@@ -102,6 +105,7 @@ def write(source: Source, folder: Path, resize: int, origin: str) -> None:
         "dtype": writer.dtype.name,
         "counts": {role: sum(run.count for run in runs) for role, runs in writer.runs.items()},
         "names": {role: part.names for role, part in source.parts.items()},
+        "warnings": warnings(),
     }
     for path in folder.iterdir():
         with path.open("rb+") as file:
@@ -121,6 +125,5 @@ def _splits(folder: Path, record: dict) -> dict[str, Split]:
 def read(folder: Path) -> Decoded:
     record = files.read_json(folder / "index.json")
     low, high = map(float, record["range"])
-    return Decoded(
-        record["name"], _splits(folder, record), tuple(record["class_names"]), (low, high), record["digest"]
-    )
+    names, warnings = tuple(record["class_names"]), tuple(record.get("warnings", ()))
+    return Decoded(record["name"], _splits(folder, record), names, (low, high), record["digest"], warnings)

@@ -3,7 +3,6 @@
 import importlib.util
 import io
 import json
-import logging
 import os
 import re
 import struct
@@ -19,8 +18,6 @@ from lipnets.data.places import cache_folder
 from lipnets.data.source import ROLES, Chunk, Part, Source, check_labels, reading
 from lipnets.data.tree import Tree
 from lipnets.errors import UserError
-
-log = logging.getLogger(__name__)
 
 _NAME = re.compile(r"([a-zA-Z]\w*)(?:/(\w[\w.+-]*))?(?::(\d+\.\d+\.\d+))?", re.ASCII)
 _INFO = "dataset_info.json"
@@ -93,9 +90,11 @@ def prepare(name: str, given: Path | None) -> Path:
             download.check_reachable(url)
         with cache.writing(root):
             root.mkdir(parents=True, exist_ok=True)
+        # TFDS installs array_record on Linux only. TensorFlow, which is here, writes the other format.
+        file_format = "array_record" if importlib.util.find_spec("array_record") else "tfrecord"
         with cache.locked(root / ".lock"):
             builder = builder_class(
-                data_dir=root, config=config or None, version=version or None, file_format="array_record"
+                data_dir=root, config=config or None, version=version or None, file_format=file_format
             )
             _supervised_keys(builder.info)
             builder.download_and_prepare()
@@ -151,6 +150,11 @@ def _examples(builder: Any, split: str, origin: str) -> Iterator[tuple[bytes, in
     with reading(origin):
         if builder.info.file_format in (None, tfds.core.FileFormat.TFRECORD):
             records: Any = _tfrecords(builder.info.splits[split].filepaths)
+        elif importlib.util.find_spec("array_record") is None:
+            raise UserError(
+                f"{origin} is in the ArrayRecord format, whose reader is not installed. Try pip install "
+                "array-record; where that fails, delete the set's folder to have it prepared as TFRecord."
+            )
         else:
             raw = builder.as_data_source(split, deserialize_method=tfds.decode.DeserializeMethod.RAW_BYTES)
             batches = (range(start, min(start + 256, declared)) for start in range(0, declared, 256))
@@ -192,6 +196,9 @@ def read(tree: Tree) -> Source | None:
             channels = 3 if image.shape[-1] == 3 else 1
             parts[ROLES[split]] = Part(_chunks(builder, split, origin, channels, len(names)))
         else:
-            log.info("Skipping %s: only labelled train, validation and test splits are read.", origin)
+            count = builder.info.splits[split].num_examples
+            read = "only labelled train, validation and test splits are read"
+            tree.warn(f"Skipping the {count:,} examples of {origin}: {read}.")
     name = builder.info.full_name.rpartition("/")[0]
-    return Source(parts, names, "imagenet64" if name == "imagenet_resized/64x64" else name)
+    # TFDS opens the files itself.
+    return Source(parts, names, "imagenet64" if name == "imagenet_resized/64x64" else name, spare=".")

@@ -4,6 +4,7 @@ import bz2
 import contextlib
 import functools
 import gzip
+import logging
 import lzma
 import os
 import re
@@ -12,7 +13,7 @@ import tarfile
 import tempfile
 import unicodedata
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -22,6 +23,9 @@ from lipnets.data.source import CHUNK_BYTES, reading
 from lipnets.errors import UserError
 from lipnets.files import user_path
 
+log = logging.getLogger(__name__)
+
+_NOTES = re.compile(r"(^|/)(read_?me|licen[cs]e|citation)(\.(txt|md|rst|html|pdf|cff))?$", re.IGNORECASE)
 ARCHIVE = re.compile(r"\.(zip|tar|tgz|tbz2|txz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -80,7 +84,9 @@ class Tree(contextlib.ExitStack):
         self.path = path
         self.is_folder = path.is_dir()
         self.sizes: dict[str, int] = {}
+        self.warnings: list[str] = []
         self._openers: dict[str, Callable[[], Any]] = {}
+        self._accounted: set[str] = set()  # opened, or skipped for a reason
         root = str(path if self.is_folder else path.parent)
         for name, info in files.items():
             self._add(name, info.st_size, functools.partial(open, f"{root}/{name}", "rb"))
@@ -97,9 +103,27 @@ class Tree(contextlib.ExitStack):
         alone = not self.is_folder and name == unicodedata.normalize("NFC", self.path.name)
         return str(self.path) if alone else f"{self.path}/{name}"
 
+    def warn(self, message: str) -> None:
+        """Logs a warning and keeps it, so that a cache can repeat it."""
+        log.warning("warning: %s", message)
+        self.warnings.append(message)
+
+    def excuse(self, names: Iterable[str]) -> None:
+        """Marks files that belong to a format, but that its reader has no need of."""
+        self._accounted.update(names)
+
+    def skip(self, names: Iterable[str], reason: str) -> None:
+        """Counts files in a warning, each only once. A README or a licence holds no data."""
+        skipped = sorted(name for name in names if name not in self._accounted and not _NOTES.search(name))
+        self._accounted.update(skipped)
+        if skipped:
+            first = ", ".join(map(repr, skipped[:3])) + ", ..." * (len(skipped) > 3)
+            self.warn(f"Skipping {len(skipped):,} file(s) of {self.path} {reason}: {first}.")
+
     @contextlib.contextmanager
     def open(self, name: str) -> Iterator[IO[bytes]]:
         """Opens a file. Any failure inside the block is reported as damage to it."""
+        self._accounted.add(name)
         with reading(self.origin(name)), self._openers[name]() as file:
             yield file
 

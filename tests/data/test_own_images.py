@@ -1,6 +1,7 @@
 """Users' folders and archives of image files."""
 
 import io
+import itertools
 import logging
 import os
 import shutil
@@ -246,6 +247,68 @@ def test_skipped_images_are_announced(tmp_path, caplog):
     assert len(whole(tmp_path).train) == 6
     assert "IMG_1.HEIC" in caplog.text
     assert "loose.png" in caplog.text
+
+
+def test_every_skipped_file_and_key_is_counted_on_every_load(tmp_path, caplog):
+    folder = datasets.write_class_folders(tmp_path / "set", TEST)
+    for name in ("cat/download", "cat/2.jpg_large", "labels.csv", "README.md"):
+        (folder / name).write_bytes(b"")
+    (tmp_path / "arrays").mkdir()
+    (tmp_path / "arrays/more.npy").write_bytes(b"")
+    np.savez(tmp_path / "arrays/a.npz", x=TRAIN[0], y=TRAIN[1], xtest=TEST[0], y_test=TEST[1])
+    for _ in ("decoded", "cached"):
+        caplog.clear()
+        whole(folder), whole(tmp_path / "arrays")
+        images, keys, files = caplog.messages
+        assert "Skipping 3 file(s)" in images
+        assert "a.npz: 'xtest', 'y_test'." in keys
+        assert files.endswith(": 'more.npy'.")
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("training_set", "test_set"),
+        ("seg_train/seg_train", "seg_test/seg_test"),
+        ("train_data", "test"),
+        ("TrainImages", "Testing Data"),
+        ("trainset", "valset"),
+        ("train2017", "val2017"),
+    ],
+)
+def test_a_splits_name_may_be_part_of_its_folders(train, test, tmp_path):
+    usual = data.load("auto", datasets.write_class_folders(tmp_path / "usual", TRAIN, TEST))
+    datasets.write_class_folders(tmp_path / "set" / train, TRAIN)
+    datasets.write_class_folders(tmp_path / "set" / test, TEST)
+    assert data.load("auto", tmp_path / "set").fingerprint == usual.fingerprint
+    examples = data.read_examples(tmp_path / "set", usual.spec, usual.class_names)
+    np.testing.assert_array_equal(examples.labels, usual.test.labels)
+
+
+@pytest.mark.parametrize("tops", [("entrenamiento", "prueba"), ("a", "test"), [f"fold{i}" for i in range(5)]])
+def test_folders_that_may_be_splits_are_classes_only_if_the_user_says_so(tops, tmp_path):
+    for top in tops:
+        datasets.write_class_folders(tmp_path / top, TEST)
+    with pytest.raises(UserError, match=r"same names: cat, dog, fox.*data\.name=folders"):
+        whole(tmp_path)
+    assert data.load("folders", tmp_path).class_names == tuple(tops)
+
+
+@pytest.mark.parametrize(
+    ("tops", "inner", "warning"),
+    [
+        (("test_tube", "train_station"), ("",), ""),
+        (("cat", "dog"), ("images",), ""),
+        (("cat", "dog"), ("test", "train"), "Those are merged"),
+        (("bee", "cat", "dog", "fox"), ("day", "night"), "read as the classes"),
+    ],
+)
+def test_classes_stay_classes(tops, inner, warning, tmp_path, caplog):
+    for top, part in itertools.product(tops, inner):
+        datasets.write_image(tmp_path / top / part / "0.png", COLOUR)
+    assert whole(tmp_path).class_names == tops
+    assert warning in caplog.text
+    assert bool(warning) == bool(caplog.text)
 
 
 def test_links_are_followed_but_not_in_circles(tmp_path):

@@ -128,6 +128,30 @@ def test_what_is_missing_is_named(monkeypatch, name, message):
         data.load(name)
 
 
+def test_without_array_record_a_set_is_prepared_as_tfrecord(tmp_path, monkeypatch):
+    import tensorflow_datasets as tfds
+
+    def builder(file_format, **_):
+        raise RuntimeError(f"asked for {file_format}")
+
+    builder.url_infos, real = None, importlib.util.find_spec
+    prepared = datasets.write_tfds(tmp_path / "from linux", {"train": TRAIN})
+    monkeypatch.setattr(tfds.core.registered, "imported_builder_cls", lambda name: builder)
+    found = {"tensorflow": True, "array_record": None}
+    monkeypatch.setattr(
+        importlib.util, "find_spec", lambda name: found[name] if name in found else real(name)
+    )
+    with pytest.raises(UserError, match="asked for tfrecord"):
+        data.load("tfds:toy")
+    with pytest.raises(UserError, match="whose reader is not installed"):
+        data.load("tfds:toy", prepared)
+
+
+def test_a_path_with_brackets_will_do(tmp_path):
+    datasets.write_tfds(tmp_path / "plain", {"train": TRAIN, "test": TEST})
+    assert_holds(data.load("tfds:toy", (tmp_path / "plain").rename(tmp_path / "sets [2026]")).test, TEST)
+
+
 def test_preparing_checks_the_server_first(tmp_path, monkeypatch):
     import tensorflow_datasets as tfds
 
