@@ -1,7 +1,7 @@
 """Edge lists, with the text files of labels, attributes and anchor links that go with them."""
 
 import array
-import itertools
+import logging
 import re
 from collections.abc import Collection
 from typing import NamedTuple
@@ -10,10 +10,14 @@ import numpy as np
 from scipy import sparse
 
 from lipnets.data import limits
-from lipnets.data.graphs import tables
-from lipnets.data.graphs.graph import Graph, GraphPair, checked_attributes, encode, in_order, undirected
+from lipnets.data.graphs import attribute_tables, columns, labels, tables
+from lipnets.data.graphs.columns import ANCHORS, EDGES, LABELS, Choices, Role
+from lipnets.data.graphs.graph import Graph, GraphPair, checked_attributes, in_order, undirected
+from lipnets.data.graphs.tables import Table
 from lipnets.data.tree import Tree
 from lipnets.errors import UserError
+
+log = logging.getLogger(__name__)
 
 # What a file's name says that it holds. The first that fits counts, and any other text file holds edges.
 ROLES = {
@@ -25,11 +29,6 @@ ROLES = {
     "edges": r"edge|cites|link",
     "other": "",
 }
-_NODE = r"(node|vertex|user|paper)?[ _]?(id|name)?"
-_NUMBERED = r"(node|vertex|user|paper|id)[ _]?(id)?[ _]?"
-SOURCE = rf"(source|src|from|start|head|citing|first|left|u|i)[ _]?{_NODE}|{_NUMBERED}[1a]"
-TARGET = rf"(target|dst|dest|destination|to|end|tail|cited|second|right|v|j)[ _]?{_NODE}|{_NUMBERED}[2b]"
-NODE, LABEL = _NODE, r"(label|class|category|group|community|target|y)s?[ _]?(id|name)?"
 
 
 class Pairs(NamedTuple):
@@ -50,104 +49,101 @@ def files(tree: Tree) -> dict[str, list[str]]:
     return {role: names if role == "edges" or len(tree.sizes) > 1 else [] for role, names in found.items()}
 
 
-def _named(fields: list[str], patterns: tuple[str, str]) -> tuple[int, int] | None:
-    left, right = ([i for i, f in enumerate(fields) if f and re.fullmatch(p, f.lower())] for p in patterns)
-    return (left[0], right[0]) if left and right and left[0] != right[0] else None
-
-
-def _pairs(tree: Tree, name: str, patterns: tuple[str, str], known: Collection[str] = ()) -> Pairs:
-    """Two columns, by their names or the first two. An absent right field is ""."""
-    origin, rows = tree.origin(name), tables.rows(tree, name)
-    number, first = next(rows, (0, []))
-    if not first:
-        raise UserError(f"{origin} holds no data.")
-    named = _named(first, patterns)
-    left, right = named or (0, 1)
-    width = len(first) if len(first) > 1 and tables.is_number(first[0]) else 0
+def _pairs(tree: Tree, name: str, role: Role, choices: Choices, known: Collection[str] = ()) -> Pairs:
+    """Two columns: those that the user or the header names, or the first two. An absent right field is ""."""
+    table = Table(tree, name)
+    origin, first, rows = table.origin, table.first, iter(table)
+    number, _ = next(rows)
+    chosen, by_name = columns.chosen(table, role, choices) or (None, False)
+    named = None if chosen else columns.named(table, role, known)
+    left, right = chosen or named or (0, 1)
+    extras = None if chosen or named else columns.Extras()
+    _check_layout(table, role, extras is not None)
     names: tuple[dict[str, int], dict[str, int]] = ({}, {})
     codes = array.array("i")
 
     def add(number: int, fields: list[str]) -> None:
+        if len(fields) > len(first) and (named or by_name):
+            raise columns.unclear(table, role, "has more columns than the header", number)
+        if len(fields) > 2 and extras and role is LABELS:
+            raise columns.unclear(table, role, f"has {len(fields)} columns", number)
         if left >= len(fields) or not fields[left]:
             raise UserError(f"{origin}, line {number}, lacks its first node.")
+        other = fields[right] if right < len(fields) else ""
+        if not other and role is EDGES:
+            table.note("name one node, and so no edge", number, fields[left])
         codes.append(names[0].setdefault(fields[left], len(names[0])))
-        codes.append(names[1].setdefault(fields[right] if right < len(fields) else "", len(names[1])))
+        codes.append(names[1].setdefault(other, len(names[1])))
+        if extras:
+            extras.add(fields)
 
     for line, fields in rows:
-        if not named and len(fields) > 2 and (patterns[1] == LABEL or len(fields) != (width or len(fields))):
-            raise UserError(
-                f"{origin}, line {line}, has {len(fields)} columns, so it is unclear which two count. "
-                "Give one pair a line, or a header such as source,target or node,label."
-            )
-        width = width or (len(fields) if len(fields) > 1 else 0)
         add(line, fields)
-    if not _is_header(first, (left, right), bool(named), names, known, origin):
-        if (left, right) != (0, 1):
-            raise UserError(
-                f"{origin} has nodes named like its header, {', '.join(first)[:80]}. Rename them."
-            )
+    # R's write.table leaves the row names out of its header, which shifts the header's words.
+    words = first if len(first) < table.width else [first[i] for i in (left, right) if i < len(first)]
+    if extras and table.width > 2 and not all(map(tables.is_number, names[0])):
+        _check_extras(table, role, extras, names, codes)
+    # Above row numbers that the user left out, anything but a number starts a header, such as pandas' `,0,1`.
+    below = [row[0] for _, row in table.head[1:]]
+    above_numbers = min(left, right) > 0 and not tables.is_number(first[0]) and all(map(str.isdigit, below))
+    header = by_name or above_numbers or _is_header(table, words, bool(named), names, known)
+    if named and not header and (left, right) != (0, 1):
+        raise UserError(f"{origin} has nodes named like its header, {tables.shown(first)}. Rename them.")
+    if not header:
+        columns.warn_of_numbered_header(table, names)
         add(number, first)
+    for word in sorted(table.commented & {*names[0], *names[1], *known})[:1]:
+        raise UserError(
+            f"{origin} has lines that start with the name {word!r:.80}, which would start a comment. "
+            "Put such names in double quotes."
+        )
+    if extras:
+        _check_extras(table, role, extras, names, codes)
+    if not chosen:
+        columns.warn_of_unused(table, (left, right), max(extras.widths) if extras else len(first), header)
     limits.check(len(codes) // 2, limits.EDGES, "lines", origin)
-    table = np.array(codes, np.int32).reshape(-1, 2)
-    return Pairs(table[:, 0], table[:, 1], list(names[0]), list(names[1]))
+    pairs = np.array(codes, np.int32).reshape(-1, 2)
+    return Pairs(pairs[:, 0], pairs[:, 1], list(names[0]), list(names[1]))
+
+
+def _check_layout(table: Table, role: Role, unsettled: bool) -> None:
+    """Refuses, by its first lines, a table that is no list of pairs."""
+    width, lines = table.width, len(table.head)
+    if role is LABELS and width < 2:
+        raise UserError(f"{table.origin} has one column. Give a node and its label in each line.")
+    if not unsettled or width <= 2:
+        return
+    if role is LABELS or not table.first[0]:
+        raise columns.unclear(table, role, f"has {width} columns, and no header that names the two")
+    headed = table.first[:3] == ["0", "1", "2"] or not tables.is_number(table.first[0])
+    if lines - headed <= width and lines > 1:
+        why = f"has {width:,} columns, like an adjacency matrix or a 2 x E array (give one pair a line)"
+        raise columns.unclear(table, role, why, next(n for n, row in table.head if len(row) == width))
+
+
+def _check_extras(
+    table: Table, role: Role, extras: columns.Extras, names: tuple[Collection[str], ...], codes: array.array
+) -> None:
+    # Tables that were joined count their rows again and again.
+    counting = np.count_nonzero(np.diff(codes[::2]) == 1) > 0.8 * extras.lines
+    if max(extras.widths, default=0) > 2 and (why := extras.doubt(names[0], names[1], bool(counting))):
+        raise columns.unclear(table, role, why)
 
 
 def _is_header(
-    first: list[str],
-    columns: tuple[int, int],
-    named: bool,
-    names: tuple[dict[str, int], dict[str, int]],
-    known: Collection[str],
-    origin: str,
+    table: Table, words: list[str], named: bool, names: tuple[Collection[str], ...], known: Collection[str]
 ) -> bool:
     """A header's words are no numbers and occur nowhere else."""
-    words = [first[column] for column in columns if column < len(first)]
-    if tables.is_number(words[0]) or any(w in names[0] or w in names[1] or w in known for w in words):
-        return False
-    if named or (names[0] and all(map(tables.is_number, names[0]))):
+    if words == ["", "0"]:  # a pandas Series without a name
         return True
+    if tables.is_number(words[0]) or any(w in names[0] or w in names[1] or w in known for w in words if w):
+        return False
+    if named or not words[0] or (names[0] and all(map(tables.is_number, names[0]))):
+        return not tables.is_missing(words[0]) or not any(map(tables.is_number, words))
     raise UserError(
-        f"{origin} starts with {', '.join(first)[:80]}, which could be a header or data. "
+        f"{table.origin} starts with {tables.shown(table.first)}, which could be a header or data. "
         "Start it with a header such as source,target or node,label, and with no title above that."
     )
-
-
-def _plain(names: list[str], origin: str) -> list[str]:
-    plain = tables.plain_names(set(names) - {""}, origin)
-    return [plain.get(name, "") for name in names]
-
-
-def _numbers(tree: Tree, name: str, labelled: bool) -> tuple[list[str], np.ndarray, list[str]]:
-    """Lines of a node, its attributes and, if `labelled`, its class."""
-    origin, rows = tree.origin(name), tables.rows(tree, name, limits.NODES)
-    first = list(itertools.islice(rows, 1))
-    header = first[0][1] if first else []
-    named = [i for i, field in enumerate(header) if re.fullmatch(NODE, field.lower()) and (field or not i)]
-    if named or not any(map(tables.is_number, header[1:])):
-        first = []
-    ids, values, labels, commas = [], list[np.ndarray](), [], list[str]()
-    for number, fields in itertools.chain(first, rows):
-        ids.append(fields.pop(min(named[-1], len(fields) - 1) if named else 0))
-        if not ids[-1]:
-            raise UserError(f"{origin}, line {number}, names no node.")
-        labels.append(fields.pop() if labelled and fields else "")
-        try:
-            with np.errstate(over="ignore"):
-                values.append(np.array([cell.replace(",", ".") for cell in fields], np.float32))
-        except ValueError:
-            odd = next((cell for cell in fields if not tables.is_number(cell)), "")
-            raise UserError(
-                f"{origin}, line {number}, has {odd!r:.80} where a plain number belongs."
-            ) from None
-        if len(fields) != len(values[0]):
-            raise UserError(f"{origin}, line {number}, has {len(fields)} attributes, not {len(values[0])}.")
-        commas += [cell for cell in fields if "," in cell]
-    if commas and all(map(tables.THOUSANDS.fullmatch, commas)):
-        raise UserError(f"In {origin}, the comma in {commas[0]} may mark decimals or thousands. Use points.")
-    ids = _plain(ids, origin)
-    if len(set(ids)) < len(ids) or not ids:
-        raise UserError(f"{origin} needs exactly one line for each node that it describes.")
-    return ids, np.array(values), labels
 
 
 def _single(tree: Tree, names: list[str], what: str) -> str | None:
@@ -159,7 +155,7 @@ def _single(tree: Tree, names: list[str], what: str) -> str | None:
     return names[0] if names else None
 
 
-def read_graph(tree: Tree, found: dict[str, list[str]] | None = None) -> Graph:
+def read_graph(tree: Tree, choices: Choices, found: dict[str, list[str]] | None = None) -> Graph:
     found = found or files(tree)
     edge_file, label_file, table_file = (
         _single(tree, names, what)
@@ -171,18 +167,19 @@ def read_graph(tree: Tree, found: dict[str, list[str]] | None = None) -> Graph:
     )
     if edge_file is None:
         raise UserError(f"{tree.path} holds no graph. See docs/graphs.md for the formats.")
-    described, values, classes = (
-        _numbers(tree, table_file, bool(found["content"])) if table_file else ([], None, [])
-    )
-    labelled, classes = (described, classes) if found["content"] else ([], [])
-    origin = tree.origin(edge_file)
-    edges = _pairs(tree, edge_file, (SOURCE, TARGET), set(described))
-    ends = _plain(edges.left_names + edges.right_names, origin)
+    given = attribute_tables.read(tree, table_file, bool(found["content"]), choices) if table_file else None
+    described, origin = given.ids if given else [], tree.origin(edge_file)
+    labelled, classes = (described, given.labels) if given and found["content"] else ([], [])
+    edges = _pairs(tree, edge_file, EDGES, choices, set(described))
+    ends = tables.plain_ids(edges.left_names + edges.right_names, origin)
+    if given:
+        attribute_tables.check_nodes(given, set(ends))
     if label_file:
-        pairs = _pairs(tree, label_file, (NODE, LABEL), set(ends))
-        who = _plain(pairs.left_names, tree.origin(label_file))
-        what = _plain(["" if n in tables.MISSING else n for n in pairs.right_names], tree.origin(label_file))
-        labelled, classes = [who[i] for i in pairs.left], [what[i] for i in pairs.right]
+        if labelled:
+            log.warning("warning: The labels in %s replace those in %s.", tree.origin(label_file), table_file)
+        pairs = _pairs(tree, label_file, LABELS, choices, set(ends))
+        who = tables.plain_ids(pairs.left_names, tree.origin(label_file))
+        labelled, classes = [who[i] for i in pairs.left], [pairs.right_names[i] for i in pairs.right]
     for name, mentioned in ((label_file, labelled), (table_file, described)):
         if name and set(ends).isdisjoint(mentioned):
             raise UserError(
@@ -194,18 +191,21 @@ def read_graph(tree: Tree, found: dict[str, list[str]] | None = None) -> Graph:
     place = np.array([index.get(name, -1) for name in ends], np.int32)
     sources, targets = place[edges.left], place[len(edges.left_names) + edges.right]
     adjacency = undirected(sources[targets >= 0], targets[targets >= 0], len(ids), origin)
-    labels, class_names, attributes = None, tuple[str, ...](), None
-    if any(classes):
-        nodes = [index[name] for name in itertools.compress(labelled, classes)]
-        labels, class_names = encode(nodes, list(filter(None, classes)), len(ids), origin)
-    if table_file and values is not None:
-        given, rows = sparse.coo_array(values), np.array([index[name] for name in described], np.int32)
-        full = sparse.coo_array((given.data, (rows[given.row], given.col)), (len(ids), values.shape[1]))
+    nodes, source = [index[name] for name in labelled], tree.origin(label_file or table_file or edge_file)
+    marks, class_names = labels.from_names(nodes, classes, len(ids), choices.missing_labels, source)
+    attributes = None
+    if table_file and given:
+        if bare := len(ids) - len(described):
+            log.warning(
+                "warning: %s lacks %d node(s), whose attributes are 0.", tree.origin(table_file), bare
+            )
+        some, rows = sparse.coo_array(given.values), np.array([index[name] for name in described], np.int32)
+        full = sparse.coo_array((some.data, (rows[some.row], some.col)), (len(ids), given.values.shape[1]))
         attributes = checked_attributes(full, len(ids), tree.origin(table_file))
-    return Graph(adjacency, ids, labels, class_names, attributes)
+    return Graph(adjacency, ids, marks, class_names, attributes)
 
 
-def read_pair(tree: Tree) -> GraphPair:
+def read_pair(tree: Tree, choices: Choices) -> GraphPair:
     """The first graph is the one whose file sorts first; its nodes stand first in each link."""
     found = files(tree)
     link_file = _single(tree, found["anchors"], "anchor links")
@@ -215,12 +215,12 @@ def read_pair(tree: Tree) -> GraphPair:
             "and anchors.csv, with attributes for both graphs or neither; or one .mat file."
         )
     own = [{"edges": found["edges"][i : i + 1], "attributes": found["attributes"][i : i + 1]} for i in (0, 1)]
-    graphs = [read_graph(tree, {"labels": [], "content": [], **names}) for names in own]
+    graphs = [read_graph(tree, choices, {"labels": [], "content": [], **names}) for names in own]
     origin, links = tree.origin(link_file), []
-    pairs = _pairs(tree, link_file, (SOURCE, TARGET), set(graphs[0].ids))
+    pairs = _pairs(tree, link_file, ANCHORS, choices, set(graphs[0].ids))
     sides = ((pairs.left, pairs.left_names), (pairs.right, pairs.right_names))
     for graph, edge_file, (codes, names) in zip(graphs, found["edges"], sides, strict=True):
-        index, names = {name: i for i, name in enumerate(graph.ids)}, _plain(names, origin)
+        index, names = {name: i for i, name in enumerate(graph.ids)}, tables.plain_ids(names, origin)
         for unknown in sorted(set(names) - set(index)):
             raise UserError(f"{origin} links the node {unknown!r:.80}, which {edge_file} lacks.")
         links.append(np.array([index[name] for name in names], int)[codes])

@@ -11,6 +11,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from lipnets.data import limits
+from lipnets.data.dataset import describe_classes
 from lipnets.errors import UserError
 
 
@@ -32,6 +33,23 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"{len(self):,} nodes and {self.adjacency.nnz // 2:,} edges"
+
+    def describe(self) -> str:
+        """What was read, so that a misreading shows before a run trains on it."""
+        read = f"Read a graph of {self._size()}."
+        if self.labels is None:
+            return f"{read} No node has a label."
+        classes = describe_classes(self.class_names, self.labels.sum(axis=0).astype(int), "nodes")
+        odd = {"no label": self.label_counts == 0, "several labels": self.label_counts > 1}
+        notes = [f"Nodes with {what}: {nodes.sum():,}." for what, nodes in odd.items() if nodes.any()]
+        return " ".join([read, classes, *notes])
+
+    def _size(self) -> str:
+        alone = np.count_nonzero(np.diff(self.adjacency.indptr) == 0)
+        attributes = (
+            "" if self.attributes is None else f", with {self.attributes.shape[1]:,} attributes a node"
+        )
+        return f"{self!r}{attributes}" + f" (nodes without an edge: {alone:,})" * bool(alone)
 
     @property
     def label_counts(self) -> np.ndarray:
@@ -67,6 +85,10 @@ class GraphPair:
     def __repr__(self) -> str:
         return f"graphs of {len(self.first):,} and {len(self.second):,} nodes with {len(self.links):,} links"
 
+    def describe(self) -> str:
+        sizes = f"a graph of {self.first._size()}, and one of {self.second._size()}"
+        return f"Read {sizes}. They have {len(self.links):,} links."
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class GraphSet:
@@ -80,6 +102,10 @@ class GraphSet:
 
     def __repr__(self) -> str:
         return f"{len(self.classes):,} graphs with {self.union!r}"
+
+    def describe(self) -> str:
+        classes = describe_classes(self.class_names, np.bincount(self.classes), "graphs")
+        return f"Read {len(self.classes):,} graphs with {self.union._size()}. {classes}"
 
 
 def largest_component(adjacency: sparse.csr_array) -> np.ndarray:

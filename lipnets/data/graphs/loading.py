@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from lipnets.data.graphs import edge_lists, matrices, planetoid, tu
+from lipnets.data.graphs.columns import Choices
 from lipnets.data.graphs.graph import Graph, GraphPair, GraphSet, undirected
 from lipnets.data.source import ROLES, reading
 from lipnets.data.tree import Tree, existing, list_files
@@ -19,6 +20,7 @@ from lipnets.errors import UserError
 log = logging.getLogger(__name__)
 
 MATRICES = r".+\.(npz|mat)"
+NO_CHOICES = Choices()
 Place = str | os.PathLike[str]
 
 
@@ -38,6 +40,7 @@ def _opened(place: Place, name: str = "auto", what: str = "data.dir") -> Iterato
                 raise UserError(f"{path} holds no file with {name!r} in its name. Set data.name=auto.")
             tree.sizes = {key: tree.sizes[key] for key in kept}
         yield tree
+        tree.skip(tree.sizes, "that are not read as part of the graph")
 
 
 def _only(tree: Tree, pattern: str) -> str | None:
@@ -56,26 +59,42 @@ def _checked(graph: Graph, tree: Tree) -> Graph:
     return graph
 
 
-def _graph(tree: Tree) -> Graph:
+def _graph(tree: Tree, choices: Choices) -> Graph:
     if file := _only(tree, planetoid.MARK):
         return _checked(planetoid.read_graph(tree, file), tree)
     if file := _only(tree, MATRICES):
-        return _checked(matrices.read_graph(tree, file), tree)
+        return _checked(matrices.read_graph(tree, file, choices.missing_labels), tree)
     if _only(tree, tu.MARK) and _only(tree, r".+_graph_indicator\..+"):
         raise UserError(f"{tree.path} holds a set of graphs. Classify them with configs/ernn_graphs.py.")
-    return _checked(edge_lists.read_graph(tree), tree)
+    return _checked(edge_lists.read_graph(tree, choices), tree)
 
 
-def load_graph(place: Place, name: str = "auto") -> Graph:
-    """An edge list with its labels, Planetoid files, an `.npz` or a `.mat`. `name` chooses among several."""
+def load_graph(
+    place: Place,
+    name: str = "auto",
+    *,
+    edge_columns: str = "",
+    label_columns: str = "",
+    feature_columns: str = "",
+    missing_labels: str = "auto",
+) -> Graph:
+    """An edge list with its labels, Planetoid files, an `.npz` or a `.mat`. `name` chooses among several.
+
+    The keywords are the config's fields of those names, as in `edge_columns="follower,followee"`.
+    """
+    choices = Choices(edge_columns, label_columns, feature_columns, missing_labels=missing_labels)
+    return load_chosen(place, name, choices)
+
+
+def load_chosen(place: Place, name: str, choices: Choices) -> Graph:
     with _opened(place, name) as tree:
-        return _graph(tree)
+        return _graph(tree, choices)
 
 
-def load_pair(place: Place, name: str = "auto") -> GraphPair:
+def load_pair(place: Place, name: str = "auto", choices: Choices = NO_CHOICES) -> GraphPair:
     with _opened(place, name) as tree:
         file = _only(tree, r".+\.mat")
-        pair = matrices.read_pair(tree, file) if file else edge_lists.read_pair(tree)
+        pair = matrices.read_pair(tree, file) if file else edge_lists.read_pair(tree, choices)
         for graph, nodes in zip((pair.first, pair.second), pair.links.T, strict=True):
             for node in np.flatnonzero(np.bincount(nodes) > 1)[:1]:
                 raise UserError(f"{tree.path} links the node {graph.ids[node]} to several. Keep one link.")
@@ -90,10 +109,10 @@ def load_set(place: Place, name: str = "auto") -> GraphSet:
         raise UserError(f"{tree.path} holds no NAME_A.txt. Graph classification reads the TU format.")
 
 
-def load_rewiring(place: Place, graph: Graph) -> sparse.csr_array:
+def load_rewiring(place: Place, graph: Graph, choices: Choices = NO_CHOICES) -> sparse.csr_array:
     """Other edges for the nodes of `graph`: a matrix goes by position, and an edge list by id."""
     with _opened(place, what="graph.attacked_file") as tree:
-        other, by_position = _graph(tree), _only(tree, MATRICES)
+        other, by_position = _graph(tree, choices), _only(tree, MATRICES)
     if by_position:
         if len(other) != len(graph):
             hint = " Does it need graph.largest_component=true?" if len(other) < len(graph) else ""

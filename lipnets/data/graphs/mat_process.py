@@ -9,6 +9,7 @@ import sys
 from typing import Any
 
 MEMORY = 8 * 2**30
+SKIPPED = " (skipped)"  # ends the name of an empty array that stands for text, a cell array or a struct
 
 
 def main() -> None:
@@ -28,6 +29,8 @@ def main() -> None:
             entries = sparse.coo_array(value.astype(float) if value.dtype.itemsize > 1 else value)
             parts = {"row": entries.row, "col": entries.col, "data": entries.data, "shape": entries.shape}
             arrays |= {f"{key}_{part}": array for part, array in parts.items()}
+        elif not key.startswith("__"):
+            arrays[key + SKIPPED] = np.zeros(0)
     out = io.BytesIO()
     np.savez(out, **arrays)
     sys.stdout.buffer.write(out.getvalue())

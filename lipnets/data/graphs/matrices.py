@@ -4,18 +4,19 @@ import io
 import re
 import subprocess
 import sys
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from lipnets.data import limits, npz
-from lipnets.data.graphs import mat_process
+from lipnets.data.arrays import class_name
+from lipnets.data.graphs import labels, mat_process, tables
 from lipnets.data.graphs.graph import (
     Graph,
     GraphPair,
     checked_attributes,
-    encode,
     indicator,
     numbered,
     undirected,
@@ -28,6 +29,7 @@ ADJACENCY = ("", "adj", "adj_matrix", "adjacency", "network", "net", "graph", "a
 LABELS = ("labels", "label", "group", "y", "gnd")
 ATTRIBUTES = ("attr", "attr_matrix", "attributes", "features", "fea", "x")
 MAT_SECONDS = 300
+_PIECES = ("data", "shape", "row", "col", "indices", "indptr", "format", "_is_array")
 
 
 def compressed(data: Any, indices: Any, indptr: Any, shape: Any, origin: str) -> sparse.coo_array:
@@ -44,8 +46,9 @@ def compressed(data: Any, indices: Any, indptr: Any, shape: Any, origin: str) ->
 
 
 def _matrices(arrays: npz.Arrays) -> dict[str, Any]:
-    """The sparse matrices by their names, and the plain arrays that can be part of a graph."""
-    found = {}
+    """By name: the sparse matrices, the plain arrays that can be part of a graph, and None for others."""
+    found: dict[str, Any] = {}
+    pieces = set[str]()
     for key in arrays.keys:
         stem = re.fullmatch(r"(|.*[._])data", key)
         if stem and f"{stem[1]}shape" in arrays.keys:
@@ -61,9 +64,16 @@ def _matrices(arrays: npz.Arrays) -> dict[str, Any]:
                 matrix = matrix.T if flipped else matrix
             limits.check(max(matrix.shape), limits.NODES, "rows or columns", arrays.origin)
             found[stem[1][:-1]] = matrix
+            pieces |= {stem[1] + piece for piece in _PIECES}
         elif key.lower() in (*ADJACENCY, *LABELS, *ATTRIBUTES):
             found[key] = arrays.whole(key)
-    return found
+    others = [key.removesuffix(mat_process.SKIPPED) for key in arrays.keys if key not in pieces]
+    return dict.fromkeys(others) | found
+
+
+def _warn_of_unused(tree: Tree, name: str, keys: Collection[str], used: Collection[str | None]) -> None:
+    if unused := sorted(set(keys).difference(used)):
+        tree.warn(f"Skipping {len(unused):,} key(s) of {tree.origin(name)}: {tables.shown(unused)}.")
 
 
 def _read(tree: Tree, name: str) -> dict[str, Any]:
@@ -99,43 +109,51 @@ def _adjacency(matrix: Any, origin: str) -> sparse.csr_array:
     return undirected(sources, targets, matrix.shape[0], origin)
 
 
-def _labels(matrix: Any, nodes: int, first: int, origin: str) -> tuple[sparse.csr_array, tuple[str, ...]]:
-    """From a class for each node (negative or NaN: none), or from a column for each class."""
+def _labels(
+    matrix: Any, nodes: int, first: int, missing_labels: str, origin: str
+) -> tuple[sparse.csr_array | None, tuple[str, ...]]:
+    """From a class for each node, or from a column for each class."""
     if matrix.shape in ((nodes,), (nodes, 1), (1, nodes)):
         values = _dense(matrix).ravel()
         if values.dtype.kind in "SU":
-            return encode(np.arange(nodes), values.astype(str).tolist(), nodes, origin)
-        binary = set(np.unique(values)) == {-1, 1}
-        known = np.flatnonzero((values >= 0) | binary)
-        if (values[known] % 1 != 0).any():
+            names = [class_name(value).strip() for value in values]
+        elif (values[~np.isnan(values)] % 1 != 0).any():
             raise UserError(f"{origin} has labels that are not whole numbers.")
-        return encode(known, [str(int(v)) for v in values[known]], nodes, origin)
+        else:
+            names = ["NaN" if np.isnan(value) else str(int(value)) for value in values]
+        return labels.from_names(np.arange(nodes), names, nodes, missing_labels, origin)
     if matrix.ndim != 2 or matrix.shape[0] != nodes:
         raise UserError(f"{origin} has labels of shape {list(matrix.shape)} for {nodes:,} nodes.")
     limits.check(matrix.shape[1], limits.CLASSES, "classes", origin)
+    if matrix.max() > 1:
+        raise UserError(
+            f"{origin} has {matrix.shape[1]:,} columns of labels, with values up to {matrix.max():g}. Save "
+            "one label for each node, or a column of 0 and 1 for each class."
+        )
     rows, columns = (matrix > 0).nonzero()
     return indicator(rows, columns, matrix.shape), numbered(matrix.shape[1], first)
 
 
-def read_graph(tree: Tree, name: str) -> Graph:
-    origin, first = tree.origin(name), int(name.lower().endswith(".mat"))
-    found = {key.lower(): matrix for key, matrix in _read(tree, name).items()}
-    adjacency, labels, attributes = (
-        next((found[key] for key in keys if key in found), None) for keys in (ADJACENCY, LABELS, ATTRIBUTES)
-    )
+def read_graph(tree: Tree, name: str, missing_labels: str) -> Graph:
+    origin, first, found = tree.origin(name), int(name.lower().endswith(".mat")), _read(tree, name)
+    spelt = {key.lower(): key for key, matrix in found.items() if matrix is not None}
+    used = [next((spelt[k] for k in keys if k in spelt), None) for keys in (ADJACENCY, LABELS, ATTRIBUTES)]
+    adjacency, given, attributes = (None if key is None else found[key] for key in used)
     if adjacency is None:
         raise UserError(f"{origin} holds no matrix named {', '.join(ADJACENCY[1:])}; it has {sorted(found)}.")
     with reading(origin):
         adjacency = _adjacency(adjacency, origin)
         nodes = adjacency.shape[0]
-        labels, names = (None, ()) if labels is None else _labels(labels, nodes, first, origin)
+        marks, names = (None, ()) if given is None else _labels(given, nodes, first, missing_labels, origin)
         attributes = None if attributes is None else checked_attributes(attributes, nodes, origin)
-    return Graph(adjacency, numbered(nodes, first), labels, names, attributes)
+    _warn_of_unused(tree, name, found, used)
+    return Graph(adjacency, numbered(nodes, first), marks, names, attributes)
 
 
 def read_pair(tree: Tree, name: str) -> GraphPair:
     """Two adjacency matrices, the links `gnd` from 1, and optionally the anchors `H`, [second, first]."""
-    origin, found = tree.origin(name), _read(tree, name)
+    origin, held = tree.origin(name), _read(tree, name)
+    found = {key: matrix for key, matrix in held.items() if matrix is not None}
     keys = [
         k for k, m in found.items() if m.ndim == 2 and m.shape[0] == m.shape[1] > 1 and k not in ("H", "gnd")
     ]
@@ -156,7 +174,10 @@ def read_pair(tree: Tree, name: str) -> GraphPair:
             attributes = None if extra is None else checked_attributes(extra, nodes, origin)
             graphs.append(Graph(_adjacency(found[key], origin), numbered(nodes, 1), attributes=attributes))
         # Some files hold similarities in H. Only a 0/1 matrix lists anchors.
-        if prior is None or not prior.nnz or not np.isin(prior.data, (0, 1)).all():
+        anchored = prior is not None and prior.nnz and np.isin(prior.data, (0, 1)).all()
+        used = [*keys, *(f"{key}_node_feat" for key in keys), "gnd", "H" if anchored else None]
+        _warn_of_unused(tree, name, held, used)
+        if prior is None or not anchored:
             return GraphPair(graphs[0], graphs[1], np.unique(links, axis=0))
         if prior.shape != (len(graphs[1]), len(graphs[0])):
             raise UserError(f"H in {origin} has the shape {list(prior.shape)}, which fits neither graph.")

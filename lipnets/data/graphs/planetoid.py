@@ -22,6 +22,7 @@ def read_graph(tree: Tree, name: str) -> Graph:
     for part in PARTS:
         if stem + part not in tree.sizes:
             raise UserError(f"{tree.origin(stem + part)} is missing. Name the folder with all of its files.")
+    tree.excuse([stem + "x", stem + "y"])  # they repeat the first rows of allx and ally
 
     def load(part: str) -> Any:
         with reading(tree.origin(stem + part)):
@@ -32,7 +33,10 @@ def read_graph(tree: Tree, name: str) -> Graph:
             return value if part == "graph" else sparse.coo_array(value)
 
     with reading(tree.origin(stem + "test.index")):
-        tested = np.array([int(fields[0]) for _, fields in tables.rows(tree, stem + "test.index")])
+        rows = [fields for _, fields in tables.Table(tree, stem + "test.index")]
+        if any(len(fields) > 1 for fields in rows):
+            raise UserError(f"{tree.origin(stem + 'test.index')} needs one node a line, and nothing else.")
+        tested = np.array([int(fields[0]) for fields in rows])
     with reading(origin):
         neighbours = load("graph")
         limits.check(sum(map(len, neighbours.values())), limits.EDGES, "edges", origin)

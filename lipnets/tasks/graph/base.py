@@ -21,7 +21,8 @@ from lipnets.classifier import GraphModel
 from lipnets.config import record
 from lipnets.data import batches
 from lipnets.data.graphs import generated, loading
-from lipnets.data.graphs.graph import fingerprint
+from lipnets.data.graphs.columns import Choices
+from lipnets.data.graphs.graph import Graph, fingerprint
 from lipnets.data.graphs.rows import node_rows
 from lipnets.errors import UserError
 from lipnets.inputs import parse_number
@@ -89,13 +90,22 @@ class GraphTask:
 
     def load(self) -> Any:
         source = self.config.data
-        graph = loading.load_graph(source.dir, source.name) if source.dir else generated.communities()
+        if source.dir:
+            graph = loading.load_chosen(source.dir, source.name, Choices.of(self.config.graph))
+        else:
+            graph = generated.communities()
         return graph.largest_component() if self.config.graph.largest_component else graph
+
+    def rewired_by_file(self, graph: Graph) -> Graph:
+        settings = self.config.graph
+        return graph.rewired(
+            loading.load_rewiring(settings.attacked_file, graph, Choices.of(settings, strict=False))
+        )
 
     def attack(self, name: str) -> Any:
         """The data under one of `ATTACKS`, or under the user's own."""
         if self.config.graph.attacked_file:
-            return self.data.rewired(loading.load_rewiring(self.config.graph.attacked_file, self.data))
+            return self.rewired_by_file(self.data)
         adjacency = ATTACKS[name](self.data.adjacency, self.config.graph.attack_rate, self.random(ATTACK))
         return self.data.rewired(adjacency)
 

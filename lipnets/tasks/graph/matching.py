@@ -13,6 +13,7 @@ from scipy import sparse
 from lipnets.attacks.edges import ATTACKS
 from lipnets.classifier import GraphModel
 from lipnets.data.graphs import generated, loading
+from lipnets.data.graphs.columns import Choices
 from lipnets.data.graphs.graph import GraphPair, indicator
 from lipnets.data.graphs.rows import structure, unit_length, with_attributes
 from lipnets.errors import UserError
@@ -37,14 +38,15 @@ class MatchingTask(GraphTask):
         source = self.config.data
         if self.config.graph.largest_component:
             raise UserError("graph.largest_component is for the tasks nodes and embedding.")
-        return loading.load_pair(source.dir, source.name) if source.dir else generated.noisy_copies()
+        if not source.dir:
+            return generated.noisy_copies()
+        return loading.load_pair(source.dir, source.name, Choices.of(self.config.graph))
 
     def attack(self, name: str) -> GraphPair:
         """Both graphs are attacked; a supplied graph replaces the second."""
         pair, settings = self.data, self.config.graph
         if settings.attacked_file:
-            second = pair.second.rewired(loading.load_rewiring(settings.attacked_file, pair.second))
-            return dataclasses.replace(pair, second=second)
+            return dataclasses.replace(pair, second=self.rewired_by_file(pair.second))
         first, second = (
             graph.rewired(ATTACKS[name](graph.adjacency, settings.attack_rate, self.random(ATTACK, side)))
             for side, graph in enumerate((pair.first, pair.second))

@@ -1,5 +1,6 @@
 """Node classification, with one label a node or several."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from lipnets.ops.sparse import SparseRows
 from lipnets.reports import tables
 from lipnets.tasks.graph.base import GraphTask
 from lipnets.training import losses
+
+log = logging.getLogger(__name__)
 
 PREDICTIONS = "predictions.csv"
 
@@ -55,6 +58,8 @@ class NodesTask(GraphTask):
         if self.config.graph.split_file:
             listed = loading.load_split(self.config.graph.split_file, graph)
             self.split = {role: np.intersect1d(nodes, labelled) for role, nodes in listed.items()}
+            if bare := sum(map(len, listed.values())) - sum(map(len, self.split.values())):
+                log.warning("warning: Skipping %d node(s) of graph.split_file that have no label.", bare)
             if not len(self.split["train"]):
                 raise UserError(f"No training node in {self.config.graph.split_file} has a label.")
         else:
