@@ -104,12 +104,19 @@ def _files(tree: Tree) -> dict[str, str]:
 
 
 def _chunks(
-    tree: Tree, name: str, key: str, shape: tuple[int, ...], labels: np.ndarray, bounds: tuple[float, float]
+    tree: Tree,
+    name: str,
+    key: str,
+    shape: tuple[int, ...],
+    labels: np.ndarray,
+    bounds: tuple[float, float] | None,
 ) -> Iterator[Chunk]:
+    """Without `bounds` the values stay as they are stored, for a model's own rule to convert."""
     with open_arrays(tree, name) as arrays:
         single = shape != arrays.shape(key)
         for rows, block in [(slice(1), arrays.whole(key)[None])] if single else arrays.rows(key):
-            yield Chunk(as_examples(block, bounds, arrays.name(key)), labels[rows], arrays.name(key))
+            values = as_examples(block, bounds, arrays.name(key)) if bounds else block
+            yield Chunk(values, labels[rows], arrays.name(key))
 
 
 def read(tree: Tree, spec: InputSpec | None = None) -> Source | None:
@@ -146,6 +153,7 @@ def read(tree: Tree, spec: InputSpec | None = None) -> Source | None:
                 bounds = input_range(arrays.whole("range").tolist(), 0)
     if not examples:
         return None
+    tree.skip(tree.sizes, "that are not read as part of the data set")
     encoded, names = encode_labels(dict(labels.values()), class_names) if labels else ({}, ())
     parts = {}
     for role, (name, key, shape, origin) in examples.items():
@@ -156,7 +164,7 @@ def read(tree: Tree, spec: InputSpec | None = None) -> Source | None:
         limits.check(shape[0], limits.EXAMPLES, "examples", origin)
         bounds = input_range(bounds, len(shape))
         given = np.full(shape[0], UNLABELLED, np.int32) if given is None else given
-        parts[role] = Part(_chunks(tree, name, key, shape, given, bounds))
+        parts[role] = Part(_chunks(tree, name, key, shape, given, None if spec else bounds))
     assert bounds is not None
     numbered = class_names is None and all(y.dtype.kind not in "SU" for _, y in labels.values())
     return Source(parts, names, range=bounds, numbered=numbered)
