@@ -17,7 +17,7 @@ from ml_collections import ConfigDict
 from lipnets import config as configs
 from lipnets import files, ops, tasks
 from lipnets.errors import UserError
-from lipnets.runs import folder, forecast, size
+from lipnets.runs import folder, forecast, preamble, size
 from lipnets.runs.checkpoints import Checkpoints
 from lipnets.runs.metrics import Metrics
 from lipnets.runs.progress import Progress
@@ -41,7 +41,7 @@ class Outcome:
 def train(config: ConfigDict, workdir: Path, task: Task | None = None) -> Outcome:
     """Starts or resumes the run in `workdir`, until its end, `train.max_steps` or a signal."""
     # This loads the kernels on every device. One that loaded them between two collectives could hang.
-    backend = ops.default_backend()
+    backend = hosts.on_all(ops.default_backend)
     hosts.check_same({k: v for k, v in configs.flatten(config).items() if k not in configs.PATHS})
     task = task or hosts.on_all(lambda: tasks.create(config))
     hosts.check_same({"the data's fingerprint": task.fingerprint})
@@ -86,16 +86,7 @@ class _Run:
     def advance(self, backend: str) -> Outcome:
         start, first = self._resume(), self.saved or 0
         last = max(first, min(self.total_steps, self.config.train.max_steps or self.total_steps))
-        if hosts.is_leader():
-            if describe := getattr(getattr(self.task, "data", None), "describe", None):
-                log.info(describe())
-            place = f"{jax.device_count()} x {jax.devices()[0].device_kind} ({backend} kernels)"
-            log.info("Training %s on %s.", self.task.summary, place)
-            log.info(
-                "%s %s.",
-                f"Resuming at step {first:,} of {self.total_steps:,} in" if first else "Writing to",
-                self.workdir,
-            )
+        preamble.introduce(self.task, backend, self.workdir, first, self.total_steps)
         with _deferred_signals() as received:
             compiled, steps = loop.compiled_step(self.task), range(first, last)
             # The trials use up a state before the real one is made, so the two never share the memory.
@@ -146,8 +137,7 @@ class _Run:
 
     def _forecast(self, step: Callable, start: Callable[[], TrainState], steps: range) -> forecast.Forecast:
         expected = forecast.measure(self.task, step, start(), range(steps.start, self.total_steps))
-        if hosts.is_leader():
-            log.info(expected.describe(steps.stop, self.task.steps_per_epoch))
+        preamble.say(expected.describe(steps.stop, self.task.steps_per_epoch))
         return expected
 
     def _steps(

@@ -14,7 +14,9 @@ def own_devices() -> list[int] | None:
     JAX would give a task the one GPU of its rank on the node, whatever SLURM gave it.
     """
     env = os.environ
-    if not tasks() or env.get("JAX_LOCAL_DEVICE_IDS"):
+    if chosen := env.get("JAX_LOCAL_DEVICE_IDS"):  # JAX itself reads this only when processes join
+        return [int(number) for number in chosen.split(",")]
+    if not tasks():
         return None
     rank = int(env.get("SLURM_LOCALID", "0"))
     here = len(env["SLURM_GTIDS"].split(",")) if "SLURM_GTIDS" in env else _tasks_per_node()

@@ -1,5 +1,6 @@
 """What a run says before its first step. The forecast is checked on a mock clock."""
 
+import logging
 import re
 from types import SimpleNamespace
 
@@ -8,7 +9,7 @@ import pytest
 from flax import struct
 from training_runs import train
 
-from lipnets.runs import forecast
+from lipnets.runs import forecast, preamble
 
 
 @struct.dataclass
@@ -42,10 +43,18 @@ def test_the_forecast_in_words():
     )
 
 
-def test_a_run_names_its_data_its_device_and_the_whole_schedule(bars, tmp_path, capsys):
+def test_a_run_names_its_data_its_device_and_the_whole_schedule(bars, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(preamble, "WIDE", 16)
     assert train(tmp_path, bars, {"train.max_steps": 2}) == 0
     expected = (
         r"Read custom: 200 training, 67 test images of 6 x 6.*on 2 x cpu \(\w+ kernels\)"
+        r".*accuracy stays at chance, 33%.*an even guess, 1\.10"
         r".*Forecast: .* for the whole schedule of 12 steps.*pauses at step 2\."
     )
     assert re.search(expected, capsys.readouterr().err, re.DOTALL)
+
+
+def test_a_run_from_python_says_it_without_a_log(capsys, caplog):
+    with caplog.at_level(logging.WARNING, "lipnets"):
+        preamble.say("Training on 100% of it.")
+    assert capsys.readouterr().err == "Training on 100% of it.\n"

@@ -21,11 +21,12 @@ def srun(monkeypatch):
     monkeypatch.setattr(jax.config, "update", chosen.__setitem__)
     monkeypatch.setattr(jax.distributed, "initialize", state.initialize)
 
-    def connect(here, nodes=1, visible=None, flags=NO_FLAGS, independent=False, **more):
+    def connect(here, nodes=1, visible=None, flags=NO_FLAGS, independent=False, ids=None, **more):
         variables = {"JOB_ID": 1, "STEP_NODELIST": "node[1-2]", "STEP_NUM_NODES": nodes}
         variables |= dict.fromkeys(("NTASKS", "STEP_NUM_TASKS"), here * nodes)
         variables |= dict.fromkeys(("PROCID", "LOCALID"), here - 1) | more
         env = {f"SLURM_{name}": str(value) for name, value in variables.items()}
+        env |= {"JAX_LOCAL_DEVICE_IDS": ids} if ids else {}
         with mock.patch.dict(
             "os.environ", env | ({"CUDA_VISIBLE_DEVICES": visible} if visible else {}), True
         ):
@@ -49,6 +50,8 @@ LAYOUTS = {
     "--gpus-per-task=2 --gpu-bind=none": ({"here": 2, "visible": FOUR, "GPUS_PER_TASK": 2}, 2, "2,3"),
     "--gpu-bind=per_task:2": ({"here": 2, "visible": "2,3", "GPUS_ON_NODE": 4}, 2, "0,1"),
     "uneven nodes": ({"here": 2, "nodes": 2, "visible": "0,1,2", "GTIDS": "0,1,2", "LOCALID": 2}, 4, "2"),
+    "chosen by hand": ({"here": 2, "visible": FOUR, "ids": "0,2"}, 2, "0,2"),
+    "independent, chosen by hand": ({"here": 2, "visible": FOUR, "ids": "1", "independent": True}, 1, "1"),
     "independent": ({"here": 2, "visible": FOUR, "independent": True}, 1, "2,3"),
     "independent, bound": ({"here": 4, "visible": "3", "GPUS_PER_TASK": 1, "independent": True}, 1, "0"),
 }
