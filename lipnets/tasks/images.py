@@ -1,6 +1,7 @@
 """Certified classification of images or feature vectors: the recipe of the SortNet paper."""
 
 import functools
+import math
 from pathlib import Path
 from typing import Any
 
@@ -173,7 +174,7 @@ class ImageTask:
         if not split:
             return {}
         mine, correct, certified = np.arange(len(split))[hosts.share(len(split))], 0, 0
-        for part in chunks(len(mine)):
+        for part in chunks(len(mine), 4 * math.prod(self.data.spec.shape)):
             rows = mine[part]
             result = model.certify(split.images[rows], Indices(split.labels[rows]), self.config.eps)
             correct, certified = correct + int(result.correct.sum()), certified + int(result.certified.sum())
