@@ -41,19 +41,23 @@ class _ByIdentity:
         self.apply, self.bind = model.apply, model.bind
 
 
-def _hashable(model: nn.Module) -> Any:
+def is_hashable(model: nn.Module) -> bool:
     try:
         hash(model)
     except TypeError:
-        return _ByIdentity(model)
-    return model
+        return False
+    return True
 
 
 class Evaluator:
-    """A model with its variables on each local device, which take blocks in turn."""
+    """A model with its variables on each local device, which take blocks in turn.
 
-    def __init__(self, model: nn.Module, variables: Any) -> None:
-        self.model, self._static = model, _hashable(model)
+    recompile: use nothing that was compiled for an equal model, which may have computed something else.
+    """
+
+    def __init__(self, model: nn.Module, variables: Any, recompile: bool = False) -> None:
+        self.model = model
+        self._static = model if is_hashable(model) and not recompile else _ByIdentity(model)
         # The rounding analysis covers CPUs and GPUs, so other accelerators leave this to the host.
         platform = jax.default_backend() if jax.default_backend() in ("cpu", "gpu") else "cpu"
         self.devices = jax.local_devices(backend=platform)

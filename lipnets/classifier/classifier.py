@@ -44,11 +44,12 @@ class Classifier:
     ) -> None:
         self.model, self.config = model, config or {}
         inputs = _with_resize(inputs or getattr(model, "inputs", None), self.config)
-        self._snapshot = first = Snapshot(model, variables, inputs, class_names)
-        self.inputs, self.class_names = first.inputs, first.class_names
-        self.variables = jax.tree.map(
-            lambda leaf: leaf, first.evaluator.variables
-        )  # in containers of its own
+        self._adopt(Snapshot(model, variables, inputs, class_names))
+
+    def _adopt(self, snapshot: Snapshot) -> None:
+        self._snapshot, self.inputs, self.class_names = snapshot, snapshot.inputs, snapshot.class_names
+        # The same immutable arrays, in dicts that the user may edit.
+        self.variables = jax.tree.map(lambda leaf: leaf, snapshot.evaluator.variables)
 
     def _current(self) -> Snapshot:
         """What a call computes with, from its start to its end."""
@@ -70,7 +71,7 @@ class Classifier:
         for name in sorted(changes.keys() - set(PARTS)):
             raise UserError(f"A classifier has no {name} to replace. It has {', '.join(PARTS)}.")
         parts = {name: getattr(self, name) for name in PARTS} | changes
-        return type(self)(**parts | {"config": copy.deepcopy(parts["config"])})
+        return type(self)(**parts | copy.deepcopy({name: parts[name] for name in ("model", "config")}))
 
     def __getstate__(self) -> dict[str, Any]:
         """Everything but the devices and what was compiled for them."""
@@ -79,8 +80,7 @@ class Classifier:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._snapshot = Snapshot(self.model, self.variables, self.inputs, self.class_names)
-        self.variables = jax.tree.map(lambda leaf: leaf, self._snapshot.evaluator.variables)
+        self._adopt(Snapshot(self.model, self.variables, self.inputs, self.class_names))
 
     def logits(self, images: Any) -> np.ndarray:
         """[N, classes]. The largest wins."""

@@ -1,7 +1,6 @@
 """A checked, private copy of a classifier's parts. Predictions and proofs share it, and so agree."""
 
 import collections
-import copy
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -11,11 +10,14 @@ import jax
 import numpy as np
 from flax.errors import FlaxError
 
-from lipnets.blocks import Evaluator
+from lipnets.blocks import Evaluator, is_hashable
 from lipnets.certification import Prover
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
+from lipnets.layers import LAYERS, Sequential
+from lipnets.layers.base import settings_of
 from lipnets.layers.sequence import Chain
+from lipnets.models import MODELS
 
 
 class Snapshot:
@@ -24,11 +26,10 @@ class Snapshot:
     ) -> None:
         if not isinstance(inputs, InputSpec):
             raise UserError("Say what the model takes, such as inputs=lipnets.InputSpec((28, 28, 1)).")
-        self._model, self.inputs = model, inputs
-        self.evaluator = Evaluator(_private(model), _checked(variables))
+        self.inputs, variables = inputs, _checked(variables)
         example = jax.ShapeDtypeStruct((1, *inputs.shape), np.float32)
         try:
-            output = jax.eval_shape(self.evaluator.model.apply, self.evaluator.variables, example)
+            output = jax.eval_shape(lambda *args: model.apply(*args), variables, example)
         except (FlaxError, TypeError) as error:
             raise UserError(
                 f"model.apply(variables, x) fails for x of shape {list(example.shape)}: {error}\n"
@@ -43,6 +44,8 @@ class Snapshot:
         name, uses = collections.Counter(self.class_names).most_common(1)[0]
         if uses > 1:
             raise UserError(f"{uses} classes are named {name!r}. Give each its own name.")
+        self._blueprint = _blueprint(model, variables)
+        self.evaluator = Evaluator(model, variables, recompile=self._blueprint is not None)
 
     @functools.cached_property
     def prover(self) -> Prover:
@@ -50,7 +53,9 @@ class Snapshot:
 
     def shows(self, model: nn.Module, variables: Any, inputs: Any, class_names: Sequence[str] | None) -> bool:
         """Whether these are still the parts that were copied. A NumPy array can change in place."""
-        if model is not self._model or inputs != self.inputs:
+        if model is not self.evaluator.model or inputs != self.inputs:
+            return False
+        if _blueprint(model, self.evaluator.variables) != self._blueprint:
             return False
         if class_names is None or tuple(map(str, class_names)) != self.class_names:
             return False
@@ -62,13 +67,19 @@ class Snapshot:
         )
 
 
-def _private(model: nn.Module) -> nn.Module:
-    """A list or an array among a model's fields could change between compiling a prediction and a proof."""
-    try:
-        hash(model)
-    except TypeError:
-        return copy.deepcopy(model) if isinstance(model, Chain) else model
-    return model
+def _blueprint(model: nn.Module, variables: Any) -> list[Any] | None:
+    """The layers and their settings as of now, or None if the model is a value that cannot change.
+
+    A field may be a list, and a user's `build` may read a global. JAX's caches notice neither.
+    """
+    if not isinstance(model, Chain) or (type(model) in (Sequential, *MODELS.values()) and is_hashable(model)):
+        return None
+    return [
+        (type(layer), layer.name, [np.asarray(value).tolist() for value in settings_of(layer).values()])
+        if type(layer) in LAYERS.values()
+        else type(layer).__name__
+        for layer in getattr(model.bind(variables), "layers", ())
+    ]
 
 
 def _float32(leaf: Any) -> np.ndarray:

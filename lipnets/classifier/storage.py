@@ -15,6 +15,7 @@ from lipnets.classifier.archive import Archive
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
 from lipnets.layers import LAYERS, Sequential
+from lipnets.layers.base import settings_of
 from lipnets.models import MODELS
 
 MAX_LAYERS = 1000
@@ -92,7 +93,7 @@ def _spec_fields(spec: InputSpec) -> dict[str, Any]:
 
 
 def _fields(module: nn.Module) -> dict[str, Any]:
-    values = {name: getattr(module, name) for name in _field_names(module)}
+    values = settings_of(module)
     if values.get("pool") == 1:  # so that a release without pooling opens the file
         del values["pool"]
     return {k: _spec_fields(v) if isinstance(v, InputSpec) else v for k, v in values.items()}

@@ -1,7 +1,7 @@
 """What every layer provides: a forward pass, and bounds on it."""
 
 import dataclasses
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -48,6 +48,12 @@ def per_channel(values: Array, like: Array) -> Array:
 
 def flatten(x: Array) -> Array:
     return x.reshape(len(x), -1)
+
+
+def settings_of(module: nn.Module) -> dict[str, Any]:
+    """A module's own fields, without those that Flax adds."""
+    names = (field.name for field in dataclasses.fields(module))
+    return {name: getattr(module, name) for name in names if name not in ("parent", "name")}
 
 
 class Layer(nn.Module):

@@ -25,14 +25,8 @@ class Normalize(Increasing):
     norm: ClassVar[str] = "any"
 
     def __post_init__(self) -> None:
-        # A list or an array could change between compiling a prediction and compiling its proof.
-        try:
-            object.__setattr__(self, "mean", tuple(map(float, np.ravel(self.mean))))
-            object.__setattr__(self, "std", float(self.std))
-        except (TypeError, ValueError):
-            raise UserError(
-                f"Normalize takes a mean per channel and one std; got {self.mean!r:.80} and {self.std!r:.80}."
-            ) from None
+        if np.size(self.std) != 1:
+            raise UserError(f"Normalize takes a mean per channel, but only one std; got {self.std!r:.80}.")
         super().__post_init__()
 
     def forward(self, x: Array, mode: Mode) -> Array:

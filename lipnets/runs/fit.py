@@ -3,11 +3,9 @@
 import contextlib
 import dataclasses
 import difflib
-import logging
 import math
 import os
 import signal
-import sys
 import tempfile
 from typing import Any
 
@@ -23,11 +21,10 @@ from lipnets.classifier import Classifier
 from lipnets.data import batches
 from lipnets.errors import UserError
 from lipnets.files import user_path
+from lipnets.layers.base import settings_of
 from lipnets.layers.sequence import Chain
 from lipnets.runs import driver, folder
 from lipnets.tasks.images import ImageTask
-
-log = logging.getLogger(__name__)
 
 STEPS, LEAST_EPOCHS = 1500, 10  # the default length of a run
 # Config fields by their last name. The other fields describe files, or have arguments of their own.
@@ -66,8 +63,6 @@ def fit(
     dataset = data.from_arrays(x, y, range=range, class_names=class_names, resize=settings.get("resize", 0))
     config = _config(dataset, eps, model, settings)
     task = ImageTask(config, dataset, None if isinstance(model, str) else model)
-    if not log.isEnabledFor(logging.INFO):  # otherwise the run logs this itself
-        print(dataset.describe(), file=sys.stderr)
     with contextlib.ExitStack() as stack:
         if workdir is None:
             workdir = stack.enter_context(tempfile.TemporaryDirectory(prefix="lipnets-"))
@@ -130,7 +125,6 @@ def _describe(model: Any, dataset: data.Dataset) -> str:
         raise UserError(f"The data has {classes} classes, but the model's output is {logits.shape[1:]}.")
 
     def text(layer: nn.Module) -> str:
-        names = [field.name for field in dataclasses.fields(layer) if field.name not in ("parent", "name")]
-        return f"{type(layer).__name__}({', '.join(f'{name}={getattr(layer, name)}' for name in names)})"
+        return f"{type(layer).__name__}({', '.join(f'{k}={v}' for k, v in settings_of(layer).items())})"
 
     return " ".join(map(text, layers))

@@ -194,11 +194,9 @@ def test_factors_that_could_be_folded_out_of_float32_are_refused(stds):
         classifier.radius([[1, 0]])
 
 
-def test_a_layer_keeps_no_list_that_could_change():
-    mean = [0.0, 0.5]
-    layer = layers.Normalize(mean, np.float32(2))
-    mean[0] = 9
-    assert {layer} == {layers.Normalize((0.0, 0.5), 2.0)}
+def test_a_std_per_channel_is_refused():
+    with pytest.raises(UserError, match="only one std"):
+        layers.Normalize((0.4, 0.5), (0.2, 0.3))
 
 
 @pytest.mark.parametrize("field", [{"kernel": (1, 9)}, {"stride": 1.5}, {"padding": "same"}, {"kernel": 0}])
@@ -217,7 +215,7 @@ def test_a_convolution_names_a_bad_size(field):
         (grey(0.5), [0, 1], 0.1, "shape"),
         (grey(128), [0], 0.1, "divide by 255"),
         (grey(np.nan), [0], 0.1, "NaN"),
-        (np.zeros((1, 1, 1)), [0], 0.1, "shape"),
+        (np.zeros((1, 1)), [0], 0.1, "shape"),
     ],
 )
 def test_bad_arguments_are_named(x, labels, eps, message):

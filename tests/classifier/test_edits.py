@@ -1,7 +1,6 @@
 """However a model is edited or copied, its certificates are about the function that predicts."""
 
 import copy
-import dataclasses
 import pickle
 
 import jax
@@ -82,19 +81,24 @@ def test_a_bad_edit_is_refused_until_it_is_undone(used):
     assert_threshold(used, 0)
 
 
-class Shifted(models.base.Model):
-    shift: list = dataclasses.field(default_factory=list)
+@pytest.mark.parametrize("holder", ["list", "array", "global"])
+def test_an_edit_of_what_a_model_is_built_from_takes_full_effect(holder, tmp_path):
+    """The prediction is compiled before the edit, and the proof after it."""
+    shift = np.zeros(2) if holder == "array" else [0.0, 0.0]
 
-    def build(self):
-        return [layers.Normalize(self.shift)]
+    class Own(models.base.Model):
+        def build(self):
+            return [layers.Normalize(tuple(shift))]
 
-
-def test_a_list_among_a_models_fields_cannot_part_proof_from_prediction():
-    shift = [0.0, 0.0]
-    model = Classifier(Shifted(2, shift), {"params": {"scale": 1.0}}, InputSpec((2,)))
-    assert model.predict([[0.6, 0.4]]) == 0
-    shift[1] = 9.0
-    assert not model.certify([[0.6, 0.4]], None, 0.2, "margin").certified[0]
+    net = Own(2) if holder == "global" else layers.Sequential([layers.Normalize(shift)])
+    model, x = Classifier(net, {"params": {"scale": 1.0}}, InputSpec((2,))), [[0.6, 0.4]]
+    assert model.predict(x) == 0
+    for value, winner, exact in ((0.4, 0, 0.3), (-0.4, 1, 0.1)):
+        shift[1] = value
+        model.save(tmp_path / "model.npz")
+        for edited in (model, model.replace(), lipnets.load(tmp_path / "model.npz")):
+            assert edited.predict(x) == winner
+            assert 0.99 * exact < edited.radius(x, "margin")[0] < exact
 
 
 @pytest.mark.parametrize(
