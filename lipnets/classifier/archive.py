@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import os
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +20,7 @@ MAX_COMPRESSION = 20  # trained weights hardly compress at all
 
 
 def write(path: Path, header: dict[str, Any], arrays: dict[str, Any]) -> None:
-    if path.is_dir():
+    if os.path.isdir(path):
         raise UserError(f"{path} is a folder. Name a file, such as {path / 'model.npz'}.")
     text = json.dumps({"format_version": files.FORMAT_VERSION, **header}, default=_plain).encode()
     if len(text) > MAX_HEADER_BYTES:

@@ -21,12 +21,12 @@ def label_indices(labels: Any, examples: int, class_names: Sequence[str]) -> np.
     """Each label's position in `class_names`, or -1 for none."""
     if labels is None or isinstance(labels, Indices):
         return np.asarray(np.full(examples, -1) if labels is None else labels.values, np.int32)
-    class_names, columns = tuple(map(str, class_names)), containers.column_names(labels)
-    labels = containers.to_numpy(labels, "The list of labels")
+    class_names = tuple(map(str, class_names))
+    labels = containers.labels(labels, "The list of labels", class_names)
     if labels.shape == (examples, 1):
         labels = labels[:, 0]
     elif is_one_hot(labels) and len(labels) == examples:
-        return _one_hot(labels, columns, class_names)
+        return _one_hot(labels, class_names)
     if labels.shape != (examples,):
         raise UserError(
             f"{examples} examples need labels of shape [{examples}], or one-hot rows with a single 1 each; "
@@ -39,11 +39,8 @@ def label_indices(labels: Any, examples: int, class_names: Sequence[str]) -> np.
     return _numbers(labels, class_names)
 
 
-def _one_hot(rows: np.ndarray, columns: Sequence[str], class_names: Sequence[str]) -> np.ndarray:
-    """A column is the class that it names, or else the class at its position."""
-    hot, numbered = rows.argmax(axis=1), tuple(map(str, range(rows.shape[1])))
-    if columns and columns != numbered and set(columns) <= set(class_names):
-        return match_classes(columns, class_names, "The table of labels")[hot]
+def _one_hot(rows: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
+    hot = rows.argmax(axis=1)
     if rows.shape[1] == len(class_names):
         return hot.astype(np.int32)
     # `fit` names classes by their column, and leaves out some that have no example.

@@ -3,17 +3,20 @@
 None of pandas, Polars and PyTorch is imported: each is known by the methods that it has.
 """
 
+import logging
 import numbers
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from lipnets.data import pixels
-from lipnets.data.arrays import some
+from lipnets.data.arrays import class_name, is_one_hot, match_classes, some
 from lipnets.errors import UserError
+
+log = logging.getLogger(__name__)
 
 
 def opened(x: Any, origin: str, columns: Sequence[str] = (), decode: bool = True) -> Any:
@@ -30,16 +33,42 @@ def opened(x: Any, origin: str, columns: Sequence[str] = (), decode: bool = True
         return _table(x, names, columns or names, origin)
     if hasattr(x, "tocsr"):
         return x.tocsr()
+    if hasattr(x, "to_dense"):
+        x = x.to_dense()
     if isinstance(getattr(x, "dtype", None), np.dtypes.ObjectDType) and x.ndim == 1:
         x = list(x)
     if isinstance(x, list | tuple) and x and not isinstance(x[0], numbers.Number):
+        if isinstance(x[0], str | os.PathLike):
+            raise UserError(f"{origin} lists text, not examples. lipnets.data.read_examples reads files.")
+        if columns and _record(x[0]):
+            raise UserError(f"{origin} has rows that differ in their columns. Give each {some(columns)}.")
         if any(isinstance(item, Image.Image) for item in x):
             return [_image(item, f"{origin}[{i}]", decode)[None] for i, item in enumerate(x)]
         items = [to_numpy(item, origin) for item in x]
         # A narrow type states its pixels' scale, which stacking it with another would lose.
         alike = len({(item.shape, item.dtype if item.itemsize <= 2 else "") for item in items}) == 1
         return np.stack(items) if alike else [item[None] for item in items]
-    return x if hasattr(x, "shape") else to_numpy(x, origin)  # it may live on disk
+    array = x if hasattr(x, "shape") else to_numpy(x, origin)  # it may live on disk
+    if not array.shape:
+        raise UserError(f"{origin} must be an array, a table or a list of examples; got {type(x).__name__}.")
+    return array
+
+
+def labels(y: Any, origin: str, classes: Sequence[str] = ()) -> np.ndarray:
+    """Labels as an array. One-hot columns that name some of `classes` are put in their places."""
+    if isinstance(y, list | tuple) and any(isinstance(label, float) and np.isnan(label) for label in y):
+        raise UserError(f"{origin} holds NaN. Remove or label those examples.")  # among text it becomes "nan"
+    array, names = to_numpy(y, origin), tuple(map(class_name, column_names(y)))
+    if not is_one_hot(array) or names == _numbered(len(names)):
+        return array
+    if set(names) <= set(map(class_name, classes)):
+        return match_classes(names, classes, origin)[array.argmax(axis=1), None] == np.arange(len(classes))
+    log.warning(
+        "%s has the one-hot columns %s, which are read by position. To match them by name, make them the "
+        "class_names.",
+        *(origin, some([*map(repr, names)], 5)),
+    )
+    return array
 
 
 def to_numpy(x: Any, origin: str) -> np.ndarray:
@@ -62,10 +91,27 @@ def to_numpy(x: Any, origin: str) -> np.ndarray:
 
 
 def column_names(x: Any) -> tuple[str, ...]:
-    """The names of the columns of a data frame, an Arrow table or a structured array."""
+    """The names of the columns of a data frame, an Arrow table, a structured array, a dict or named rows."""
+    if isinstance(x, Mapping):
+        return tuple(map(str, x))
+    if isinstance(x, list | tuple):
+        first = _record(x[0]).keys() if x else ()
+        return tuple(first) if first and all(_record(row).keys() == first for row in x) else ()
     if isinstance(x, np.ndarray):
         return (x.dtype.names or ()) if x.ndim == 1 else ()
     return tuple(map(str, getattr(x, "column_names", x.columns))) if hasattr(x, "columns") else ()
+
+
+def _record(row: Any) -> dict[str, Any]:
+    """The values of a row that names them with text: a dict, a named tuple or a row of a table."""
+    if isinstance(row, np.void):
+        return {name: row[name] for name in row.dtype.names or ()}
+    values = row._asdict() if hasattr(row, "_asdict") else dict(row.items()) if hasattr(row, "items") else {}
+    return values if all(isinstance(name, str) for name in values) else {}
+
+
+def _numbered(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(count)))
 
 
 def _image(item: Any, origin: str, decode: bool) -> np.ndarray:
@@ -82,27 +128,35 @@ def _is_number(value: Any) -> bool:
     )
 
 
-def _table(x: Any, names: Sequence[str], wanted: Sequence[str], origin: str) -> np.ndarray:
-    order = _column_order(names, wanted, origin)
+def _columns(x: Any, names: Sequence[str]) -> list[Any]:
     if isinstance(x, np.ndarray):
-        columns = [x[name] for name in names]
-    else:
-        columns = list(map(np.asarray, x.columns) if hasattr(x, "column_names") else np.asarray(x).T)
-    table = np.empty((len(columns[0]), len(order)))
-    for place, index in enumerate(order):
-        name, column = names[index], columns[index]
-        if column.ndim != 1 or not (column.dtype.kind in "biuf" or all(map(_is_number, column))):
-            odd = next((value for value in column if not _is_number(value)), column)
+        return [x[name] for name in names]
+    if isinstance(x, Mapping):
+        return list(x.values())
+    if isinstance(x, list | tuple):
+        rows = list(map(_record, x))
+        return [[row[name] for row in rows] for name in names]
+    return list(x.columns if hasattr(x, "column_names") else np.asarray(x).T)
+
+
+def _table(x: Any, names: Sequence[str], wanted: Sequence[str], origin: str) -> np.ndarray:
+    order, columns = _column_order(names, wanted, origin), _columns(x, names)
+    read: list[np.ndarray] = []
+    for index in order:
+        column, its = to_numpy(columns[index], origin), f"its column {names[index]!r}"
+        if column.ndim != 1 or (read and len(column) != len(read[0])):
             raise UserError(
-                f"The column {name!r} of {origin} must hold numbers; it holds {odd!r:.40}. Encode it, fill "
-                "it or drop it."
+                f"{origin} needs one number per example, but {its} has shape {list(column.shape)}."
             )
-        table[:, place] = column
-        if not np.isfinite(table[:, place]).all():
-            raise UserError(
-                f"The column {name!r} of {origin} holds NaN or infinity. Remove or fill those examples."
-            )
-    return table
+        if column.dtype.kind not in "biuf":
+            for odd in (value for value in column if not _is_number(value)):
+                raise UserError(
+                    f"{origin} must hold numbers, but {its} holds {odd!r:.40}. Encode it, fill it or drop it."
+                )
+        read.append(column.astype(float))
+        if not np.isfinite(read[-1]).all():
+            raise UserError(f"{origin} holds NaN or infinity in {its}. Remove or fill those examples.")
+    return np.stack(read, axis=1)
 
 
 def _column_order(names: Sequence[str], wanted: Sequence[str], origin: str) -> Sequence[int]:
@@ -110,8 +164,7 @@ def _column_order(names: Sequence[str], wanted: Sequence[str], origin: str) -> S
     if len(set(names)) == len(wanted) and sorted(names) == sorted(wanted):
         place = {name: index for index, name in enumerate(names)}
         return [place[name] for name in wanted]
-    numbered = tuple(map(str, range(len(names))))
-    if names == wanted or numbered in (names, wanted):
+    if names == wanted or _numbered(len(names)) in (names, wanted):
         return range(len(names))
     lacking, extra = (sorted(set(a) - set(b)) for a, b in ((wanted, names), (names, wanted)))
     found = [

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from lipnets import blocks
 from lipnets.data import containers, pixels
 from lipnets.data.source import Chunk
 from lipnets.errors import UserError
@@ -37,6 +36,8 @@ class Examples:
 
     def chunks(self, copies: int = 1) -> Iterator[slice]:
         """Slices small enough that `copies` of each fit in a fixed amount of memory."""
+        from lipnets import blocks  # it loads JAX, which reading data does not need
+
         return blocks.chunks(len(self), copies * self.row_bytes)
 
     def __iter__(self) -> Iterator[tuple[slice, np.ndarray]]:

@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 
 from lipnets.data import containers, limits, pixels
-from lipnets.data.arrays import as_examples, check_count, encode_labels, input_range, warn_of_regression
+from lipnets.data.arrays import (
+    as_examples,
+    check_class_names,
+    check_count,
+    encode_labels,
+    input_range,
+    warn_of_regression,
+)
 from lipnets.data.dataset import Dataset, Decoded, Split, assemble, check_fractions, digest_of
 from lipnets.data.source import UNIT, Chunk
 from lipnets.errors import UserError
@@ -48,8 +55,11 @@ def from_arrays(
         if not isinstance(test, tuple | list) or len(test) != 2:
             raise UserError("test must be a pair (x, y).")
         given["test"] = ("the test x", test[0], "the test y", test[1])
+    if class_names is not None:
+        class_names = check_class_names(class_names, "class_names")
+    classes = {"y": class_names or (), "the test y": class_names or containers.column_names(y)}
     labels, names = encode_labels(
-        {key: containers.to_numpy(y, key) for _, _, key, y in given.values()}, class_names
+        {key: containers.labels(y, key, classes[key]) for _, _, key, y in given.values()}, class_names
     )
     columns, white = containers.column_names(x), 0
     splits: dict[str, Split] = {}

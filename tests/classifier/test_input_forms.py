@@ -1,5 +1,6 @@
 """Training, every method of a classifier and `read_examples` read each form of input alike."""
 
+import collections
 import dataclasses
 import io
 
@@ -168,7 +169,22 @@ def structured(**columns):
     return np.rec.fromarrays([*columns.values()], names=list(columns))
 
 
-@pytest.mark.parametrize("frame", [Frame, structured, lambda **columns: pyarrow.table(columns)])
+def named_tuples(**columns):
+    row = collections.namedtuple("Row", columns)
+    return [row(*values) for values in zip(*columns.values(), strict=True)]
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        Frame,
+        structured,
+        dict,
+        lambda **columns: pyarrow.table(columns),
+        lambda **columns: pyarrow.table(columns).to_pylist(),
+        lambda **columns: list(structured(**columns)),
+    ],
+)
 def test_columns_are_matched_by_name(frame, tmp_path):
     made = data.from_arrays(
         frame(age=AGE, smoker=SMOKER), [0, 1, 0], test=(frame(smoker=SMOKER, age=AGE), [0, 1, 0])
@@ -182,11 +198,31 @@ def test_columns_are_matched_by_name(frame, tmp_path):
     for columns, message in [
         ({"age": AGE, "Smoker": SMOKER}, "lacks 'smoker' and adds 'Smoker'"),
         ({"age": AGE, "smoker": SMOKER, "id": AGE}, "adds 'id'"),
-        ({"age": AGE, "smoker": ["1", "0", "1"]}, "column 'smoker' .* must hold numbers"),
-        ({"age": [1, np.nan, 3], "smoker": SMOKER}, "column 'age' .* NaN"),
+        ({"age": AGE, "smoker": ["1", "0", "1"]}, "must hold numbers, but its column 'smoker'"),
+        ({"age": [1, np.nan, 3], "smoker": SMOKER}, "NaN or infinity in its column 'age'"),
     ]:
         with pytest.raises(UserError, match=message):
             Examples(frame(**columns), spec)
+
+
+def test_rows_that_name_their_values_are_never_read_by_position():
+    spec = InputSpec((2,), (0, 99), columns=("age", "smoker"))
+    rows = named_tuples(smoker=SMOKER, age=AGE)
+    np.testing.assert_array_equal(Examples(rows, spec)[:], TABLE)
+    np.testing.assert_array_equal(Examples([*rows[:2], {"age": 70, "smoker": 1}], spec)[:], TABLE)
+    with pytest.raises(UserError, match="rows that differ in their columns"):
+        Examples(rows + named_tuples(age=AGE, id=AGE), spec)
+    with pytest.raises(UserError, match=r"its column 'smoker' has shape \[2\]"):
+        Examples({"age": AGE, "smoker": SMOKER[:2]}, spec)
+
+
+@pytest.mark.parametrize(
+    ("x", "message"), [(iter(X), "got iterator"), (None, "got NoneType"), (["a.png"] * 12, "read_examples")]
+)
+def test_what_holds_no_examples_is_named(x, message):
+    for read in (classifier().predict, lambda x: data.from_arrays(x, Y)):
+        with pytest.raises(UserError, match=message):
+            read(x)
 
 
 def test_a_sparse_matrix_is_read_and_a_masked_value_is_not():
@@ -215,8 +251,20 @@ def test_training_and_certifying_see_the_same_labels(y):
     assert label_indices(y, len(X), made.class_names).tolist() == made.train.labels.tolist() == Y.tolist()
 
 
-def test_one_hot_columns_that_name_classes_are_matched():
-    assert label_indices(Frame(cow=[1, 0], ant=[0, 1]), 2, CLASSES).tolist() == [2, 0]
+def test_one_hot_columns_are_matched_by_name_or_said_not_to_be(caplog):
+    x, y = TABLE[:2], Frame(cow=[1, 0], ant=[0, 1])
+    assert label_indices(y, 2, CLASSES).tolist() == [2, 0]
+    assert data.from_arrays(x, y, class_names=CLASSES).train.labels.tolist() == [2, 0]
+    assert "by position" not in caplog.text
+    made = data.from_arrays(x, y, test=(x, Frame(ant=[0, 1], cow=[1, 0])))
+    assert made.train.labels.tolist() == made.test.labels.tolist() == [0, 1]
+    assert label_indices(y, 2, made.class_names).tolist() == [0, 1]
+    assert caplog.text.count("'cow', 'ant', which are read by position") == 2
+
+
+def test_a_missing_label_among_names_is_no_class():
+    with pytest.raises(UserError, match="y holds NaN"):
+        data.from_arrays(TABLE, ["ant", np.nan, "cow"])
 
 
 @pytest.mark.parametrize(

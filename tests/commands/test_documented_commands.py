@@ -36,6 +36,7 @@ TINY = {"model.width": 8, "model.depth": 2, "model.head_width": 4, "train.epochs
 # These flags are appended, and so replace the documented ones.
 SMALLEST = {
     "certify.py": "--repeats 1",
+    "certify_memory.py": "--side 8 --counts 2 4",
     "data_memory.py": "--images 200 --scratch .",
     "families.py": "--only maxmin --eps 0.1 --set model.width=8 train.epochs=1 train.batch_size=8",
     "graph_scale.py": "--nodes 400",
@@ -47,7 +48,7 @@ SMALLEST = {
     "train_step.py": "--steps 1 " + " ".join(f"--config.{field}={value}" for field, value in TINY.items()),
 }
 TOO_LARGE = {
-    "cuda_loops.py": "needs nvcc and nvdisasm",
+    "cuda_counts.py": "takes minutes; tests/cuda runs it on a small layer",
     "gpu_check.py": "takes minutes, even with --small",
     "impossibility.py": "has no smaller size",
 }
@@ -189,7 +190,7 @@ def provided(word, trained):
 
 
 def checkpoint(chosen):
-    """The authors' layout of a tiny SortNet. PyTorch is an extra, so no file is read."""
+    """The authors' layout of a tiny SortNet. No file is read."""
     inputs, width = {"mnist": 784, "cifar10": 3072}[chosen.data.name], TINY["model.width"]
     shapes = {
         "scalar": (1,),
