@@ -1,19 +1,23 @@
 """Attacks that flip a share of a graph's edges without looking at the model."""
 
+import heapq
 from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import linalg
 
-from lipnets.data.graphs.graph import largest_component, undirected
-from lipnets.data.graphs.rows import scaled, with_self_loops
+from lipnets.attacks import spectrum
+from lipnets.data.graphs.graph import indicator, largest_component, undirected
+from lipnets.data.graphs.rows import largest, scaled, with_self_loops
 
 DRAWS = 20  # rounds of drawing absent pairs, of which a nearly complete graph has too few
 # GC-RWCS: the walk's length, the entries kept of each row, the share of nodes chosen, the quantile of the
 # degrees that a chosen node stays under, and the most walks that are followed.
 WALK, STRONGEST, CHOSEN, DEGREE_LIMIT, SOURCES = 4, 30, 0.01, 0.9, 4096
+WALKS_AT_ONCE = 64
+SPARSE_COST = 32  # of a term of a sparse product, in terms of a dense one
+DENSE_NODES = 2**15  # up to here, ties among a walk's ends fall as in a dense row, as in stored runs
 # NEA: DeepWalk's window and dimension, the eigenpairs followed, and the pairs scored for each one added.
 WINDOW, DIMENSION, EIGENPAIRS, CANDIDATES = 5, 32, 128, 20
 
@@ -62,28 +66,60 @@ def rnd(
     return flipped(adjacency, np.concatenate([removed, _absent(adjacency, budget - len(removed), draw)]))
 
 
+def _likeliest_ends(step: Adjacency, back: Adjacency, sources: np.ndarray) -> Adjacency:
+    """The strongest ends of a walk from each of `sources`, [sources, nodes]. `back` is `step` transposed.
+
+    A dense step visits every edge for every walk, so the steps are sparse while the walks have seen few.
+    """
+    degrees, mass, left = np.diff(step.indptr), step[sources], WALK - 1
+    while left and SPARSE_COST * degrees[mass.indices].sum() < len(sources) * step.nnz:
+        mass, left = mass.sorted_indices() @ step, left - 1
+    if not left and len(degrees) > DENSE_NODES:
+        return largest(mass, STRONGEST)
+    dense, keep = mass.T.toarray(order="C"), min(STRONGEST, len(degrees))
+    for _ in range(left):
+        dense = back @ dense
+    # In tiles, since NumPy would pass over the whole array once for each walk.
+    by_walk = np.empty(mass.shape, dense.dtype)
+    for start in range(0, len(dense), 512):
+        by_walk[:, start : start + 512] = dense[start : start + 512].T
+    top = np.argpartition(by_walk, -keep, axis=1)[:, -keep:]
+    walks, places = np.nonzero(np.take_along_axis(by_walk, top, axis=1))
+    return indicator(walks, top[walks, places], mass.shape)
+
+
+def _greedy_cover(ends: Adjacency, looped: Adjacency, allowed: np.ndarray, count: int) -> np.ndarray:
+    """`ends` is [nodes, walks]. A node's score can only fall, so only the best one's is counted again."""
+    counted, chosen = np.ones(ends.shape[1], bool), list[int]()
+    queue = list(
+        zip((-np.diff(ends.indptr)[allowed]).tolist(), np.flatnonzero(allowed).tolist(), strict=True)
+    )
+    heapq.heapify(queue)
+    while queue and len(chosen) < count:
+        known, node = heapq.heappop(queue)
+        if not allowed[node]:
+            continue
+        walks = ends.indices[ends.indptr[node] : ends.indptr[node + 1]]
+        if (score := -int(counted[walks].sum())) != known:
+            heapq.heappush(queue, (score, node))
+            continue
+        chosen.append(node)
+        counted[walks] = False
+        allowed[looped.indices[looped.indptr[node] : looped.indptr[node + 1]]] = False
+    return np.array(chosen)
+
+
 def influential_nodes(adjacency: Adjacency, count: int, rng: np.random.Generator) -> np.ndarray:
     """GC-RWCS (Ma et al. 2020): greedily, the nodes among the likeliest ends of the most walks.
 
     A chosen node's walks count no more, and its neighbours are passed over.
     """
-    looped, nodes = with_self_loops(adjacency), adjacency.shape[0]
-    degrees, keep = np.diff(looped.indptr), min(STRONGEST, nodes)
-    back, sources, blocks = scaled(looped, 1 / degrees).T.tocsr(), rng.permutation(nodes)[:SOURCES], []
-    for part in np.array_split(sources, -(-len(sources) // 64)):
-        mass = np.zeros((nodes, len(part)), np.float32)
-        mass[part, np.arange(len(part))] = 1
-        for _ in range(WALK):
-            mass = back @ mass
-        top = np.argpartition(mass.T, -keep, axis=1)[:, -keep:]
-        blocks.append(np.where(np.take_along_axis(mass.T, top, axis=1) > 0, top, nodes))
-    ends, allowed, chosen = np.concatenate(blocks), degrees <= np.quantile(degrees, DEGREE_LIMIT), list[int]()
-    while len(chosen) < count and allowed.any():
-        node = int(np.where(allowed, np.bincount(ends.ravel(), minlength=nodes + 1)[:nodes], -1).argmax())
-        chosen.append(node)
-        ends = ends[(ends != node).all(axis=1)]
-        allowed[looped.indices[looped.indptr[node] : looped.indptr[node + 1]]] = False
-    return np.array(chosen)
+    looped, sources = with_self_loops(adjacency), rng.permutation(adjacency.shape[0])[:SOURCES]
+    degrees = np.diff(looped.indptr)
+    step = scaled(looped, 1 / degrees)
+    back, parts = step.T.tocsr(), np.array_split(sources, -(-len(sources) // WALKS_AT_ONCE))
+    ends = sparse.vstack([_likeliest_ends(step, back, part) for part in parts]).T.tocsr()
+    return _greedy_cover(ends, looped, degrees <= np.quantile(degrees, DEGREE_LIMIT), count)
 
 
 def gc_rwcs(adjacency: Adjacency, rate: float, rng: np.random.Generator) -> Adjacency:
@@ -112,7 +148,7 @@ def nea(adjacency: Adjacency, rate: float, rng: np.random.Generator) -> Adjacenc
     inner = adjacency[members][:, members].astype(float)
     degrees, count = np.diff(inner.indptr), min(EIGENPAIRS, len(members) - 1)
     root = sparse.diags_array(degrees**-0.5)
-    values, vectors = linalg.eigsh(root @ inner @ root, count, which="LA", v0=rng.normal(size=len(members)))
+    values, vectors = spectrum.leading((root @ inner @ root).tocsr(), count, rng.normal(size=len(members)))
     vectors = root @ vectors
 
     def worst(pairs: np.ndarray, sign: int, wanted: int) -> np.ndarray:

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 import scipy.linalg
+from scipy import sparse
 
-from lipnets.attacks import edges
+from lipnets.attacks import edges, spectrum
 from lipnets.data.graphs import generated, rows
 from lipnets.data.graphs.graph import undirected
 from lipnets.tasks.graph import clusters
@@ -58,6 +59,48 @@ def test_influential_nodes_are_no_hubs_and_no_neighbours():
     )
     assert (len(set(chosen)), GRAPH.adjacency[chosen][:, chosen].nnz) == (10, 0)
     assert degrees.mean() < degrees[chosen[0]] <= degrees[chosen].max() <= np.quantile(degrees, 0.9)
+
+
+@pytest.mark.parametrize(("sparse_cost", "dense_nodes"), [(0, 0), (0, 300), (32, 0), (10**6, 0)])
+def test_influential_nodes_are_the_greedy_cover_of_the_dense_walks(sparse_cost, dense_nodes, monkeypatch):
+    monkeypatch.setattr(edges, "DENSE_NODES", dense_nodes)
+    monkeypatch.setattr(edges, "SPARSE_COST", sparse_cost)
+    adjacency = generated.communities(300, degree=14).adjacency
+    looped = adjacency.toarray() + np.eye(300)
+    degrees = looped.sum(axis=1)
+    mass = np.linalg.matrix_power(looped / degrees[:, None], edges.WALK)
+    ends = mass >= np.sort(mass)[:, [-edges.STRONGEST]]
+    allowed, expected = degrees <= np.quantile(degrees, edges.DEGREE_LIMIT), []
+    while allowed.any():
+        expected.append(node := np.where(allowed, ends.sum(axis=0), -1).argmax())
+        ends, allowed = ends[~ends[:, node]], allowed & (looped[node] == 0)
+    assert edges.influential_nodes(adjacency, 300, np.random.default_rng(0)).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("shape", "spare", "filtered"),
+    [("random", 1.5, [True]), ("path", 1.5, [True]), ("random", 0.1, [True, False]), ("star", 1.5, [False])],
+)
+def test_the_filtered_spectrum_is_the_dense_one(shape, spare, filtered, monkeypatch):
+    others, calls, eigsh = np.arange(1, 400), [], spectrum.linalg.eigsh
+    adjacency = {
+        "random": generated.communities(400, degree=20).adjacency,
+        "path": undirected(others - 1, others, 400),
+        "star": undirected(0 * others, others, 400),
+    }[shape].astype(float)
+    root = sparse.diags_array(adjacency.sum(axis=1) ** -0.5)
+    matrix = (root @ adjacency @ root).tocsr()
+    monkeypatch.setattr(spectrum, "FILTERED_FROM", 0)
+    monkeypatch.setattr(spectrum, "SPARE", spare)
+    monkeypatch.setattr(
+        spectrum.linalg,
+        "eigsh",
+        lambda a, *k, **options: calls.append(a is not matrix) or eigsh(a, *k, **options),
+    )
+    values, vectors = spectrum.leading(matrix, 32, np.random.default_rng(0).normal(size=400))
+    np.testing.assert_allclose(np.sort(values), np.linalg.eigvalsh(matrix.toarray())[-32:], atol=1e-9)
+    np.testing.assert_allclose(matrix @ vectors, vectors * values, atol=1e-7)
+    assert calls == filtered
 
 
 def test_neas_estimate_is_the_eigenvalues_derivative():

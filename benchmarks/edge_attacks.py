@@ -1,0 +1,50 @@
+"""How the time of each attack on a graph's edges grows with the graph, with and without its shortcut.
+
+python benchmarks/edge_attacks.py [--nodes 10000 100000] [--degree 20]
+
+The shortcuts are GC-RWCS's sparse steps and NEA's Chebyshev filter. Times are of the processor, so set
+OPENBLAS_NUM_THREADS=1.
+"""
+
+import argparse
+import time
+from unittest import mock
+
+import numpy as np
+
+from lipnets.attacks import edges, spectrum
+from lipnets.data.graphs import generated
+
+WITHOUT = {
+    "gc_rwcs": mock.patch.object(edges, "SPARSE_COST", np.inf),
+    "nea": mock.patch.object(spectrum, "FILTERED_FROM", np.inf),
+}
+
+
+def timed(name: str, adjacency: edges.Adjacency) -> tuple[edges.Adjacency, float]:
+    began = time.process_time()
+    attacked = edges.ATTACKS[name](adjacency, 0.1, np.random.default_rng(0))
+    return attacked, time.process_time() - began
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, nargs="+", default=[10_000, 100_000])
+    parser.add_argument("--degree", type=int, default=20)
+    args = parser.parse_args()
+    print("| Attack | Nodes | Seconds | Without its shortcut | Ratio | Edges that differ |")
+    for name, without in WITHOUT.items():
+        for nodes in args.nodes:
+            adjacency = generated.communities(nodes, classes=40, degree=args.degree, mixing=0.6).adjacency
+            attacked, seconds = timed(name, adjacency)
+            with without:
+                plain, slow = timed(name, adjacency)
+            print(
+                f"| `{name}` | {nodes:,} | {seconds:.1f} | {slow:.1f} | {slow / seconds:.1f} "
+                f"| {(attacked != plain).nnz // 2} |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
