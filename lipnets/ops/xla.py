@@ -175,15 +175,21 @@ def _backward(
 
 
 def _for_p(
-    p: Array, finite: Callable[[Array, Array, Array], Array], infinite: Callable[[Array, Array], Array]
-) -> Callable[[Array, Array], Array]:
-    return partial(lax.cond, p >= INFINITE_P, _all_pairs(infinite), _all_pairs(partial(finite, p)))
+    p: Array,
+    finite: Callable[[Array, Array, Array], Array],
+    infinite: Callable[[Array, Array], Array],
+    run: Callable[[Callable[[Array, Array], Array]], Any],
+) -> Any:
+    """Branches once, around all blocks: a GPU waits for the host at every branch."""
+    return lax.cond(
+        p >= INFINITE_P, lambda: run(_all_pairs(infinite)), lambda: run(_all_pairs(partial(finite, p)))
+    )
 
 
 def lp_forward(
     x: Array, w: Array, p: Array, keep_in: Array | None, keep_out: Array | None, *, group_size: int
 ) -> tuple[Array, None]:
-    y = _forward(_for_p(p, _lp_neuron, _max_neuron), x, w, keep_in, keep_out, group_size)
+    y = _for_p(p, _lp_neuron, _max_neuron, lambda layer: _forward(layer, x, w, keep_in, keep_out, group_size))
     return jnp.where(p >= 1, y, jnp.nan), None
 
 
@@ -200,8 +206,8 @@ def lp_backward(
     need_dx: bool,
     need_dw: bool,
 ) -> tuple[Array | None, Array | None]:
-    slopes = _for_p(p, _lp_slope_neuron, _max_slope_neuron)
-    return _backward(slopes, x, w, g, need_dx, need_dw, keep_in, keep_out, group_size)
+    operands = x, w, g, need_dx, need_dw, keep_in, keep_out, group_size
+    return _for_p(p, _lp_slope_neuron, _max_slope_neuron, lambda slopes: _backward(slopes, *operands))
 
 
 def sort_forward(x: Array, w: Array, c: Array, *, save: bool) -> tuple[Array, None]:
