@@ -28,12 +28,18 @@ execute_process(
   OUTPUT_VARIABLE JAXLIB_DIR OUTPUT_STRIP_TRAILING_WHITESPACE)
 set(XLA_INCLUDE_DIR "${JAXLIB_DIR}/include")
 
-add_library(_cpu_kernels MODULE lipnets/ops/csrc/ffi.cc)
-set_target_properties(_cpu_kernels PROPERTIES PREFIX "" SUFFIX ".so")
-target_include_directories(_cpu_kernels SYSTEM PRIVATE "${XLA_INCLUDE_DIR}")
-target_compile_options(_cpu_kernels PRIVATE -O1) # glue only, and quicker to compile
 find_package(Threads REQUIRED)
-target_link_libraries(_cpu_kernels PRIVATE Threads::Threads)
+
+function(add_handlers library source)
+  add_library(${library} MODULE ${source})
+  set_target_properties(${library} PROPERTIES PREFIX "" SUFFIX ".so")
+  target_include_directories(${library} SYSTEM PRIVATE "${XLA_INCLUDE_DIR}")
+  target_compile_options(${library} PRIVATE -O1) # glue only, and quicker to compile
+  target_link_libraries(${library} PRIVATE Threads::Threads)
+  install(TARGETS ${library} LIBRARY DESTINATION lipnets/ops)
+endfunction()
+
+add_handlers(_cpu_kernels lipnets/ops/csrc/ffi.cc)
 
 # One source, once for each instruction set. Only the multiply-adds that it spells out are fused.
 function(add_kernels table)
@@ -51,6 +57,10 @@ if(LIPNETS_X86)
   add_kernels(kAvx2 -mavx2 -mfma)
   add_kernels(kAvx512 -mavx2 -mfma -mavx512f -mavx512dq)
 endif()
-install(TARGETS _cpu_kernels LIBRARY DESTINATION lipnets/ops)
 
-include(cmake/cuda.cmake OPTIONAL)
+# Only the launcher of the CUDA kernels is built here. NVRTC compiles them at first use, for the GPU at hand.
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT "$ENV{CUDAARCHS}" STREQUAL "OFF"
+   AND NOT "${CMAKE_CUDA_ARCHITECTURES}" STREQUAL "OFF")
+  add_handlers(_cuda_launcher lipnets/ops/cuda_src/launcher.cc)
+  target_link_libraries(_cuda_launcher PRIVATE ${CMAKE_DL_LIBS})
+endif()

@@ -1,9 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALLED := $(VENV)/.installed
-BUILD_INPUTS := pyproject.toml requirements.txt CMakeLists.txt \
-	$(shell find lipnets cmake -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cmake' 2>/dev/null)
+COMMA := ,
+# cuda12, cuda13 or nothing, by NVIDIA's driver. On a cluster's login node: make install CUDA_EXTRA=cuda12
+CUDA_EXTRA ?= $(shell $(PYTHON) -I lipnets/ops/nvidia_driver.py)
+EXTRA := $(CUDA_EXTRA)
+INSTALLED := $(VENV)/.installed$(EXTRA:%=-%)
+BUILD_INPUTS := pyproject.toml requirements.txt CMakeLists.txt $(shell find lipnets -name '*.cc' -o -name '*.h')
 
 .PHONY: install quickstart test test-slow lint benchmark
 
@@ -11,7 +14,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): $(BUILD_INPUTS)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet -r requirements.txt
+	$(BIN)/python -m pip install --quiet $(if $(EXTRA),-e '.[dev$(COMMA)$(EXTRA)]',-r requirements.txt)
 	touch $@
 
 quickstart: $(INSTALLED)

@@ -3,8 +3,8 @@
 python benchmarks/gpu_check.py --out gpu_check.json
 python benchmarks/gpu_check.py --small    # a rehearsal at a reduced size, which also runs on a CPU
 
-It runs from a checkout, with no install and no network. It needs JAX, Flax, Optax, Orbax, ml_collections,
-CMake and nvcc; pytest and Hypothesis for the operation tests; and PyTorch to time cdist. Each stage is a
+It runs from a checkout, with no install and no network. It needs JAX, Flax, Optax, Orbax, ml_collections
+and a C++ compiler; pytest and Hypothesis for the operation tests; and PyTorch to time cdist. Each stage is a
 process with a time limit, so a crash loses nothing else. The exit code is 1 unless all pass or are skipped.
 """
 
@@ -23,8 +23,8 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 # The most seconds that each stage may take. What it does not use goes to the next ones.
 LIMITS = {
-    "build": 70,
-    "check": 50,
+    "build": 20,
+    "check": 100,
     "tests": 90,
     "kernels": 55,
     "torch": 20,

@@ -55,10 +55,11 @@ def lacks(*modules: str) -> list[str]:
 
 
 def build() -> Findings:
-    library = Path(sys.argv[2]).parent / "lipnets" / "ops" / "_cuda_kernels.so"
+    """The launcher, as pip builds it. NVRTC compiles the kernels in the next stage."""
+    library = Path(sys.argv[2]).parent / "lipnets" / "ops" / "_cuda_launcher.so"
     library.parent.mkdir(parents=True)
-    options = [f"-DXLA_INCLUDE_DIR={jax.ffi.include_dir()}", f"-DOUTPUT={library}"]
-    subprocess.run(["cmake", *options, "-P", "cmake/cuda.cmake"], check=True)
+    flags = ["-std=c++17", "-O1", "-shared", "-fPIC", "-isystem", jax.ffi.include_dir()]
+    subprocess.run(["c++", *flags, "lipnets/ops/cuda_src/launcher.cc", "-o", library, "-ldl"], check=True)
     yield {"library_bytes": library.stat().st_size}
 
 

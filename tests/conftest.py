@@ -42,4 +42,8 @@ def private_cache(tmp_path_factory):
         patch.setenv("LIPNETS_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("TFDS_DATA_DIR", str(tmp_path_factory.mktemp("tfds")))
         patch.setenv("LIPNETS_OFFLINE", "1")
+        # The tests leave a GPU idle on purpose, and many count warnings.
+        (silent := tmp_path_factory.mktemp("bin") / "nvidia-smi").write_text("#!/bin/sh\n")
+        silent.chmod(0o755)
+        patch.setenv("PATH", str(silent.parent), prepend=os.pathsep)
         yield

@@ -37,6 +37,8 @@ def main(argv: Sequence[str]) -> int:
             facts[f"{name} kernels"] = f"ready ({cpu.instruction_set() if name == 'cpu' else 'checked'})"
         except UserError as error:
             facts[f"{name} kernels"] = str(error)
+    if idle := dispatch.idle_gpu():
+        facts["idle GPU"] = idle
     facts["data cache"] = str(cache_folder())
     print("\n".join(f"{name:<18}{value}" for name, value in facts.items()))
     return 0

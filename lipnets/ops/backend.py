@@ -8,8 +8,14 @@ from typing import Any, NamedTuple
 import jax
 from jax import Array
 
+from lipnets.errors import UserError
+
 # From here on a p-norm is the maximum to within a few roundings, and is computed as one.
 INFINITE_P = 2.0**24
+
+
+class UnavailableError(UserError):
+    """This machine cannot run a back end, whatever the settings. The default is then another one."""
 
 
 class Backend(NamedTuple):

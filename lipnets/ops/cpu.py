@@ -4,8 +4,8 @@ import os
 from functools import cache
 
 from lipnets.errors import UserError
-from lipnets.ops import ffi
-from lipnets.ops.backend import Backend
+from lipnets.ops import ffi, mends
+from lipnets.ops.backend import Backend, UnavailableError
 
 TILE = 32  # as kTile in csrc/kernels.h
 
@@ -16,9 +16,9 @@ def instruction_sets() -> tuple[str, ...]:
     try:
         library = ffi.load_library("_cpu_kernels")
     except OSError as error:
-        raise UserError(
+        raise UnavailableError(
             f"The fast CPU kernels are not available: {error}. Install a C++17 compiler (g++ or clang++), "
-            "then install lipnets again with pip's --no-cache-dir."
+            f"then run: {mends.rebuild()}"
         ) from error
     ffi.register(library, "lipnets_cpu", "cpu")
     return tuple(isa for isa in ("avx512", "avx2", "baseline") if library.lipnets_cpu_supports(isa.encode()))

@@ -9,10 +9,10 @@ from typing import Any
 import jax
 
 from lipnets.errors import UserError
-from lipnets.ops import cpu, cuda, xla
-from lipnets.ops.backend import Backend, vary_alike
+from lipnets.ops import cpu, cuda, mends, xla
+from lipnets.ops.backend import Backend, UnavailableError, vary_alike
 
-# Each loader returns its back end, or raises a UserError that says why it cannot and what to do.
+# Each loader returns its back end, or raises an UnavailableError that says why not and what to do.
 LOADERS: dict[str, Callable[[], Backend]] = {"xla": lambda: xla.BACKEND, "cpu": cpu.load, "cuda": cuda.load}
 
 # The compiled back end of each platform, under the names that `lax.platform_dependent` uses.
@@ -26,6 +26,11 @@ def default_backend() -> str:
     """The back end that `backend=None` means on JAX's default device. `LIPNETS_BACKEND` forces one."""
     names = _names(None)
     return names.get(_default_platform(), names["default"])
+
+
+def idle_gpu() -> str | None:
+    """Why JAX leaves this machine's GPU idle, if it does."""
+    return mends.idle_gpu() if jax.default_backend() == "cpu" else None
 
 
 def choose(name: str | None) -> Choice:
@@ -43,6 +48,8 @@ def run(choice: Choice, operation: Callable[..., Any], *args: Any) -> Any:
 
 
 def _names(name: str | None) -> dict[str, str]:
+    if idle := idle_gpu():
+        _warn_once(idle)
     source = "backend"
     if name is None:
         source, name = "LIPNETS_BACKEND", os.environ.get("LIPNETS_BACKEND") or None
@@ -65,11 +72,9 @@ def _default_platform() -> str:
 def _loads(platform: str, name: str) -> bool:
     try:
         LOADERS[name]()
-    except UserError as error:
-        if not isinstance(error.__cause__, OSError):
-            raise  # a wrong setting, not a missing library
+    except UnavailableError as error:
         if platform == _default_platform():
-            _warn_once(f"{error} Until then lipnets uses its plain JAX back end, which is many times slower.")
+            _warn_once(f"lipnets is using its plain JAX back end, which is many times slower. {error}")
         return False
     return True
 

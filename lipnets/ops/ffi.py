@@ -50,17 +50,19 @@ def register(library: ctypes.CDLL, prefix: str, platform: str) -> None:
         jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(getattr(library, target)), platform=platform)
 
 
-def invoke(target: str, results: Any, *operands: Array | None, **attributes: Any) -> Any:
+def invoke(
+    target: str, results: Any, *arrays: Array | None, aliases: dict[int, int] | None = None, **attributes: Any
+) -> Any:
     """Calls a registered handler. Under `shard_map`, its results vary wherever an operand does."""
-    arrays = [jnp.zeros((0, 0), jnp.int32) if operand is None else operand for operand in operands]
-    handler = jax.ffi.ffi_call(target, results, vmap_method="sequential")
-    return vary_alike((tuple(handler(*vary_alike(arrays), **attributes)), arrays))[0]
+    given = [jnp.zeros((0, 0), jnp.int32) if array is None else array for array in arrays]
+    handler = jax.ffi.ffi_call(target, results, vmap_method="sequential", input_output_aliases=aliases)
+    return vary_alike((tuple(handler(*vary_alike(given), **attributes)), given))[0]
 
 
 def make_backend(prefix: str, lp_saved: SavedShape, sort_saved: SavedShape, **constants: Any) -> Backend:
     """The back end that calls the registered handlers. Each call also gets `constants` as attributes."""
 
-    def call(operation: str, results: tuple[Any, Any], *operands: Array | None, **attributes: int) -> Any:
+    def call(operation: str, results: tuple[Any, Any], *operands: Array | None, **attributes: Any) -> Any:
         return invoke(f"{prefix}_{operation}", results, *operands, **attributes, **constants)
 
     def lp_forward(x: Array, w: Array, *rest: Array | None, group_size: int) -> Any:

@@ -13,9 +13,9 @@ from lipnets.ops import xla
 from lipnets.ops.backend import Backend
 from lipnets.ops.rounding import sort_rounding, sort_weights
 
-SHAPE = 37, 333, 75  # batch, d_in, d_out: several tiles each way, and a ragged last one
+SHAPE = 37, 333, 270  # batch, d_in, d_out: several tiles and chunks each way, and a ragged last one
 GROUP_SIZE = 33
-POWERS = 8, 20, 48, 224, 20.5, np.inf  # each step of the multiplication chains, then the other two paths
+POWERS = 8, 20, 48, 448, 1.5, 20.5, np.inf  # each step of the multiplication chains, then the other paths
 RANKS = 1, 10, 13  # a maximum, one list in registers, and more than one
 RHO = 0.8
 BOTH = {"need_dx": True, "need_dw": True}

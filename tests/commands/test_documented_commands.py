@@ -48,7 +48,7 @@ SMALLEST = {
     "train_step.py": "--steps 1 " + " ".join(f"--config.{field}={value}" for field, value in TINY.items()),
 }
 TOO_LARGE = {
-    "cuda_counts.py": "takes minutes; tests/cuda runs it on a small layer",
+    "cuda_counts.py": "takes minutes",
     "gpu_check.py": "takes minutes, even with --small",
     "impossibility.py": "has no smaller size",
 }

@@ -1,9 +1,8 @@
-"""Builds the CUDA kernels and their handlers for the CPU, on the emulation in emulation/."""
+"""Runs the `cuda` back end on the CPU: the real launcher and NVRTC's PTX, on the driver in emulation/."""
 
 import contextlib
 import ctypes
 import hashlib
-import os
 import shutil
 import subprocess
 from functools import cache
@@ -14,66 +13,110 @@ import jax
 import jaxlib
 import pytest
 
-from lipnets.ops import cuda_calls, ffi
+from lipnets.ops import cuda, ffi, nvrtc
+from lipnets.ops.cuda_calls import Kernels
 
 ROOT = Path(__file__).parents[2]
-SOURCE = ROOT / "lipnets" / "ops" / "cuda_src"
 EMULATION = Path(__file__).parent / "emulation"
-PREFIX = "lipnets_emulated"
+CACHE = ROOT / ".pytest_cache" / "cuda"
+CUDA_MAJOR = 12  # that of the `dev` extra
+FLAGS = "-std=c++17 -O2 -march=native -ftree-vectorize -ffp-contract=off -fno-trapping-math -fno-math-errno"
+FLAGS += " -fwrapv -fno-strict-aliasing -fPIC -shared -fno-semantic-interposition -Wall -Werror"
 
-FAST = ["-O2", "-march=native", "-ftree-vectorize", "-fno-trapping-math", "-fno-semantic-interposition"]
-# Fibers confuse the checks of the stack; the `bounds` check covers the arrays on it.
-SANITIZERS = ["-fsanitize=address,undefined", "--param=asan-stack=0", "-fno-sanitize-recover=all"]
+
+class Counts(ctypes.Structure):
+    _fields_ = tuple(
+        (name, ctypes.c_int64)
+        for name in ("launches", "instructions", "special", "launch_bytes", "block_bytes")
+    )
 
 
 class Settings(ctypes.Structure):
     _fields_ = (
+        ("launcher", ctypes.c_void_p),
         ("backwards", ctypes.c_bool),
-        ("refuse_launches", ctypes.c_bool),
-        ("missing_barrier", ctypes.c_char_p),
-        ("launches", ctypes.c_int),
+        ("counting", ctypes.c_bool),
+        ("broken_device", ctypes.c_int),
+        ("loaded", ctypes.c_int * 8),
+        ("counts", Counts),
     )
 
 
-def build(sanitize=False):
-    """The library's path. It is kept until a source or a flag changes."""
+def capability(device):
+    return 990 + device.id  # as in driver.cc
+
+
+@cache
+def compiler():
+    try:
+        return nvrtc.Compiler(CUDA_MAJOR)
+    except OSError as error:
+        pytest.skip(f"NVRTC is missing: {error}")
+
+
+@cache
+def ptx():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LIPNETS_CACHE", str(CACHE))
+        return compiler().kernels(990)
+
+
+@cache
+def driver():
+    """The stand-in's path. It is kept until a source or a flag changes."""
     if not shutil.which("g++"):
         pytest.skip("The emulation of CUDA needs g++.")
-    flags = ["-std=c++17", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing", *(SANITIZERS * sanitize)]
-    flags += ["-Wall", "-Werror", "-Wno-unknown-pragmas", "-I", EMULATION, "-isystem", jax.ffi.include_dir()]
-    sources = b"".join(path.read_bytes() for path in sorted([*SOURCE.iterdir(), *EMULATION.iterdir()]))
-    key = hashlib.sha256(sources + repr((flags, FAST, jaxlib.__version__)).encode()).hexdigest()[:16]
-    folder = ROOT / ".pytest_cache" / "cuda" / key
-    folder.mkdir(parents=True, exist_ok=True)
-    library, glue, fresh = folder / "emulated.so", folder / "handlers.o", folder / "fresh.so"
-    with filelock.FileLock(folder / "lock"):
+    sources = [path.read_bytes() for path in sorted(EMULATION.iterdir())]
+    key = hashlib.sha256(repr((sources, FLAGS, jaxlib.__version__)).encode()).hexdigest()[:16]
+    CACHE.mkdir(parents=True, exist_ok=True)
+    library, fresh = CACHE / f"libcuda-{key}.so", CACHE / "fresh.so"
+    with filelock.FileLock(CACHE / "lock"):
         if not library.exists():
-            hidden = ["-fvisibility=hidden", "-fvisibility-inlines-hidden"]
-            subprocess.run(["g++", *flags, *hidden, "-c", SOURCE / "handlers.cc", "-o", glue], check=True)
-            rest = [glue, EMULATION / "runtime.cc", "-x", "c++", SOURCE / "kernels.cu"]
-            subprocess.run(["g++", *flags, *FAST, "-shared", *rest, "-o", fresh], check=True)
+            command = ["g++", *FLAGS.split(), "-isystem", jax.ffi.include_dir(), EMULATION / "driver.cc"]
+            subprocess.run([*command, "-o", fresh], check=True)
             fresh.rename(library)
-    return library
+    return str(library)
+
+
+@cache
+def launcher():
+    compiler()  # where there is none, no launcher is built either
+    return ffi.load_library("_cuda_launcher")
 
 
 @cache
 def register():
-    """Registers the handlers for the CPU, and returns the emulation's settings."""
-    library = ctypes.CDLL(str(build(sanitize="LIPNETS_TEST_SANITIZE_CUDA" in os.environ)))
-    ffi.register(library, PREFIX, "cpu")
-    return Settings.in_dll(library, "emulation_settings")
+    """Registers the launcher for the CPU, and returns the emulation's settings."""
+    library = ctypes.CDLL(driver())
+    state = Settings.in_dll(library, "emulation_settings")
+    state.launcher = ctypes.cast(getattr(launcher(), cuda.TARGET), ctypes.c_void_p)
+    jax.ffi.register_ffi_target(cuda.TARGET, jax.ffi.pycapsule(library.emulated_launch), platform="cpu")
+    assert not launcher().lipnets_cuda_open_driver(driver().encode())
+    use(ptx())
+    return state
+
+
+def use(image):
+    for device in jax.devices("cpu"):
+        launcher().lipnets_cuda_set_image(capability(device), image, ctypes.c_size_t(len(image)))
 
 
 @cache
 def load():
     register()
-    return cuda_calls.make_backend(PREFIX, max_copies=2)  # so that small problems take several rounds
+    return Kernels(cuda.TARGET, partial_sums=2**13, full_grid=8).backend()  # so small problems take all paths
 
 
 @contextlib.contextmanager
-def settings(**changes):
-    """Wait for the results inside this block: the handlers may run after a call has returned."""
-    with pytest.MonkeyPatch.context() as patch:
+def settings(image=None, **changes):
+    """Counts from 0. Wait for the results inside this block: a launch may run after its call has returned."""
+    state = register()
+    state.counts = Counts()
+    with contextlib.ExitStack() as stack:
+        patch = stack.enter_context(pytest.MonkeyPatch.context())
         for name, value in changes.items():
-            patch.setattr(register(), name, value)
-        yield register()
+            patch.setattr(state, name, value)
+        if image:
+            use(image)
+            stack.callback(use, ptx())
+        yield state

@@ -1,87 +1,75 @@
 """Compiles the real kernels, and lowers whole training steps for CUDA. Neither needs a GPU."""
 
-import ctypes
 import math
-import os
 import re
-import shutil
-import subprocess
 
+import cuda_emulation
 import jax
 import numpy as np
 import pytest
-from cuda_emulation import ROOT
 
 from lipnets import config as configs
 from lipnets import data
-from lipnets.ops import cuda, cuda_calls, dispatch, ffi, xla
-from lipnets.ops.backend import Backend
+from lipnets.ops import cuda, dispatch, nvrtc, xla
+from lipnets.ops.cuda_calls import Kernels
 from lipnets.tasks.images import ImageTask
 from lipnets.training import loop
 
-SCRIPT = ROOT / "cmake" / "cuda.cmake"
-needs_cmake = pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
-needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+
+@pytest.mark.slow
+@pytest.mark.parametrize("capability", [70, 75, 80, 86, 89, 90, 100, 120])
+def test_the_kernels_compile_to_machine_code_with_their_arrays_in_registers(capability):
+    compiler = cuda_emulation.compiler()
+    image = compiler.compile(nvrtc.sources(), compiler.architecture(capability), "--ptxas-options=-v")
+    assert image.code.startswith(b"\x7fELF")
+    # An array that left the registers shows as a stack frame. The backward pass uses all 128 that its
+    # threads can have, and on some GPUs parks a few numbers.
+    frames = dict(re.findall(r"properties for (\w+)\D+(\d+) bytes stack frame", image.log))
+    assert int(frames.pop("lp_gradients")) <= 48
+    assert set(frames.values()) == {"0"}
 
 
-def cmake(*arguments, **environment):
-    inherited = {key: value for key, value in os.environ.items() if key not in ("CUDAARCHS", "CUDACXX")}
-    result = subprocess.run(
-        ["cmake", *arguments], env=inherited | environment, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
-    return result.stdout + result.stderr
+def test_the_kernels_have_no_atomics_and_those_of_certificates_only_exact_roundings():
+    _, *entries = re.split(r"\.entry (\w+)", cuda_emulation.ptx().decode())
+    for name, code in zip(entries[::2], entries[1::2], strict=True):
+        assert not re.search(r"\b(atom|red)\.", code)
+        assert bool(re.search(r"\.(approx|ftz|full)\b", code)) == name.startswith("lp_")
+    assert len(entries) > 4
 
 
-@needs_cmake
-@needs_nvcc
-@pytest.mark.parametrize("architectures", ["90-real", pytest.param("", marks=pytest.mark.slow, id="all")])
-def test_the_kernels_compile_without_spills_and_load_without_a_driver(architectures, tmp_path):
-    output = tmp_path / "_cuda_kernels.so"
-    messages = cmake(
-        f"-DXLA_INCLUDE_DIR={jax.ffi.include_dir()}",
-        f"-DOUTPUT={output}",
-        "-P",
-        SCRIPT,
-        CUDAARCHS=architectures,
-    )
-    assert output.exists(), messages
-    # An array that left the registers shows as a stack frame.
-    usage = re.findall(
-        r"(\d+) bytes (?:stack frame|spill stores|spill loads)", output.with_suffix(".so.log").read_text()
-    )
-    assert set(usage) == {"0"}
-    library = ctypes.CDLL(str(output))
-    assert library.lipnets_interface_version() == ffi.INTERFACE_VERSION
-    assert all(hasattr(library, f"{cuda.PREFIX}_{operation}") for operation in Backend._fields)
+@pytest.fixture
+def small_source(tmp_path, monkeypatch):
+    """A source that compiles at once, and a cache of its own."""
+    monkeypatch.setattr(nvrtc, "SOURCE", tmp_path)
+    monkeypatch.setenv("LIPNETS_CACHE", str(tmp_path / "cache"))
+    (tmp_path / nvrtc.MAIN).write_text('#include "a.cuh"\nextern "C" __global__ void f(int* x) { *x = kA; }')
+    (tmp_path / "a.cuh").write_text("constexpr int kA = 1234;")
+    return tmp_path
 
 
-@needs_cmake
-@pytest.mark.parametrize(
-    ("script", "architectures", "installed"),
-    [
-        ('echo "$@" > "${@: -1}"', "80-real;90", True),
-        ('echo broken > "${@: -1}"; exit 1', "90", False),
-        ('echo "$@" > "${@: -1}"', "OFF", False),
-        (None, "", False),
-    ],
-    ids=["works", "fails", "off", "missing"],
-)
-def test_the_install_succeeds_whatever_nvcc_does(script, architectures, installed, tmp_path):
-    nvcc = tmp_path / "nvcc"
-    if script:
-        nvcc.write_text(f"#!/bin/bash\n{script}\n")
-        nvcc.chmod(0o755)
-    (tmp_path / "CMakeLists.txt").write_text(
-        f'cmake_minimum_required(VERSION 3.18)\nproject(p NONE)\ninstall(CODE "")\ninclude("{SCRIPT}")\n'
-    )
-    cmake("-S", tmp_path, "-B", tmp_path / "build", CUDACXX=str(nvcc), CUDAARCHS=architectures)
-    cmake("--build", tmp_path / "build")
-    cmake("--install", tmp_path / "build", "--prefix", tmp_path / "site")
-    library = tmp_path / "site" / "lipnets" / "ops" / "_cuda_kernels.so"
-    assert library.exists() == installed
-    if installed:
-        assert re.findall(r",code=(\w+)", library.read_text()) == ["sm_80", "sm_90", "compute_90"]
+def test_the_cache_serves_only_whole_code_for_this_source_and_gpu(small_source, monkeypatch):
+    compiler = cuda_emulation.compiler()
+    code = compiler.kernels(86)
+    with monkeypatch.context() as patch:
+        patch.setattr(compiler, "compile", pytest.fail)
+        assert compiler.kernels(86) == code
+    (cached,) = (small_source / "cache" / "kernels").iterdir()
+    cached.write_bytes(cached.read_bytes()[:-100])
+    assert compiler.kernels(86) == code != compiler.kernels(90)
+    assert b"1234" in compiler.kernels(990)
+    (small_source / "a.cuh").write_text("constexpr int kA = 5678;")
+    assert b"5678" in compiler.kernels(990)
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(small_source):
+    (small_source / "cache").touch()
+    assert cuda_emulation.compiler().kernels(86).startswith(b"\x7fELF")
+
+
+def test_a_compile_error_is_quoted(small_source):
+    (small_source / "a.cuh").write_text("")
+    with pytest.raises(nvrtc.CompileError, match='"kA" is undefined'):
+        cuda_emulation.compiler().kernels(86)
 
 
 def traced_step(name, overrides, shape, classes, devices):
@@ -98,12 +86,12 @@ def traced_step(name, overrides, shape, classes, devices):
 
 
 def test_a_pmapped_step_lowered_for_cuda_calls_the_kernels(monkeypatch):
-    backend = cuda_calls.make_backend(cuda.PREFIX)
+    backend = Kernels(cuda.TARGET).backend()
     monkeypatch.delenv("LIPNETS_BACKEND", raising=False)
     monkeypatch.setitem(dispatch.LOADERS, "cuda", lambda: backend)
     step = traced_step("mnist", {}, (28, 28, 1), 10, jax.local_device_count())
     text = step.lower(lowering_platforms=("cuda",)).as_text()
-    assert set(re.findall(r"@(lipnets_\w+)", text)) == {"lipnets_cuda_lp_forward", "lipnets_cuda_lp_backward"}
+    assert set(re.findall(r"@(lipnets_\w+)", text)) == {cuda.TARGET}
     assert "lipnets_cuda" not in step.lower(lowering_platforms=("tpu",)).as_text()
 
 

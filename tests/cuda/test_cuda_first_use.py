@@ -1,78 +1,125 @@
-"""The check on first use, and the fall-back. The CPU poses as a GPU, with the emulated kernels."""
+"""The check on first use, and the fall-back. Two CPU devices pose as GPUs, on the emulated driver."""
 
 import functools
 import logging
+import re
+import shlex
+import sys
+from types import SimpleNamespace
 
 import cuda_emulation
 import jax
 import numpy as np
 import pytest
-from test_cuda_kernels import barriers
 
 from lipnets import ops
 from lipnets.errors import UserError
-from lipnets.ops import cuda, dispatch, ffi, self_check
+from lipnets.ops import cuda, dispatch, ffi, nvrtc, self_check
 
 X, W = np.float32([[[3, 4]], [[5, 12]]]), np.zeros((1, 2), np.float32)
-REGISTER = cuda._register
+FIND_FAULT, CAPABILITY, CUDA_MAJOR = self_check.find_fault, cuda._capability, cuda._cuda_major
 
 
 @pytest.fixture(autouse=True)
-def fresh_gpu(monkeypatch):
+def fresh_gpus(monkeypatch):
+    cuda_emulation.register()
     monkeypatch.delenv("LIPNETS_BACKEND", raising=False)
+    monkeypatch.setenv("LIPNETS_CACHE", str(cuda_emulation.CACHE))
     monkeypatch.setattr(dispatch, "KERNELS", {"cpu": "cuda"})
     monkeypatch.setattr(dispatch, "_warn_once", functools.cache(dispatch._warn_once.__wrapped__))
     monkeypatch.setattr(cuda, "_outcome", functools.cache(cuda._outcome.__wrapped__))
+    monkeypatch.setattr(cuda, "DRIVER", cuda_emulation.driver())
     monkeypatch.setattr(cuda, "_devices", jax.local_devices)
-    monkeypatch.setattr(cuda, "_register", cuda_emulation.register)
-    monkeypatch.setattr(cuda, "PREFIX", cuda_emulation.PREFIX)
+    monkeypatch.setattr(cuda, "_capability", cuda_emulation.capability)
+    monkeypatch.setattr(cuda, "_cuda_major", lambda _: cuda_emulation.CUDA_MAJOR)
+    monkeypatch.setattr(cuda, "_register", lambda _: None)
+    monkeypatch.setattr(self_check, "find_fault", functools.partial(FIND_FAULT, shape=(37, 40, 20)))
     monkeypatch.setattr(logging.getLogger("lipnets"), "propagate", True)
+    yield
+    cuda_emulation.launcher().lipnets_cuda_open_driver(cuda_emulation.driver().encode())
+    cuda_emulation.use(cuda_emulation.ptx())
 
 
 def norms_under_pmap():
     return np.asarray(jax.pmap(lambda x: ops.lp_distance(x, W, 2))(X)).ravel()
 
 
-def test_right_kernels_pass_inside_a_pmap_trace_and_are_checked_once(caplog):
+def the_warning(caplog):
+    """Checks that the plain back end takes over."""
     np.testing.assert_allclose(norms_under_pmap(), [5, 13], rtol=1e-6)
+    assert ops.default_backend() == "xla"
+    (warning,) = caplog.messages
+    with pytest.raises(UserError) as refusal:
+        ops.lp_distance(X[0], W, 2, backend="cuda")
+    assert str(refusal.value) in warning
+    return warning
+
+
+@pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_every_device_loads_and_checks_every_kernel_once_even_inside_a_pmap_trace(whole, monkeypatch, caplog):
+    if whole:
+        monkeypatch.setattr(self_check, "find_fault", FIND_FAULT)
+    jax.eval_shape(jax.pmap(lambda x: ops.lp_distance(x, W, 2)), X)
+    with cuda_emulation.settings() as state:
+        assert state.loaded[:2] == [cuda_emulation.ptx().count(b".entry")] * 2
+        np.testing.assert_allclose(norms_under_pmap(), [5, 13], rtol=1e-6)
+        assert state.counts.launches == 4  # the kernels for a finite and an infinite p, on each device
     assert ops.default_backend() == "cuda"
     assert not caplog.messages
-    with cuda_emulation.settings(launches=0) as settings:
-        norms_under_pmap()
-        assert settings.launches == 4  # the kernels for a finite and an infinite p, on each device
+
+
+def test_a_fault_on_the_second_device_alone_is_found(caplog):
+    with cuda_emulation.settings(broken_device=2):
+        assert re.search("number 1: .*lp_values: launch failure", the_warning(caplog))
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"),
+    ("old", "new", "cause"),
     [
-        ({"missing_barrier": barriers("sweep.cuh")[-1].encode()}, "the Lp distance at p = 8 is wrong"),
-        ({"refuse_launches": True}, "lipnets CUDA kernels: launch failure"),
+        (b"lg2.approx", b"ex2.approx", "the Lp distance at p = 1.5 is wrong"),
+        (b".target", b"", "invalid image"),
     ],
 )
-def test_a_fault_gives_one_warning_and_the_plain_back_end(fault, cause, caplog):
-    with cuda_emulation.settings(**fault):
-        np.testing.assert_allclose(norms_under_pmap(), [5, 13], rtol=1e-6)
-    assert ops.default_backend() == "xla"
-    (warning,) = caplog.messages
-    assert cause in warning
-    with pytest.raises(UserError, match=cause):
-        ops.lp_distance(X[0], W, 2, backend="cuda")
+def test_wrong_code_is_found(old, new, cause, monkeypatch, caplog):
+    wrong = cuda_emulation.ptx().replace(old, new)
+    monkeypatch.setattr(nvrtc.Compiler, "kernels", lambda *_: wrong)
+    assert cause in the_warning(caplog)
 
 
-def test_a_gpu_without_the_library_gets_advice(monkeypatch, caplog):
-    monkeypatch.setattr(cuda, "_register", REGISTER)
-    monkeypatch.setattr(
-        ffi, "load_library", functools.partial(lambda load, _: load("absent"), ffi.load_library)
-    )
-    assert ops.default_backend() == "xla"
-    (warning,) = caplog.messages
-    assert "nvcc" in warning
+PIP = f"{shlex.quote(sys.executable)} -m pip install"
 
 
-def test_without_a_gpu_the_library_is_not_even_opened(monkeypatch, caplog):
+@pytest.mark.parametrize(
+    ("name", "value", "mend"),
+    [
+        ("DRIVER", "libabsent.so", "sudo ldconfig"),
+        ("_cuda_major", lambda _: 99, f"{PIP} --force-reinstall 'nvidia-cuda-nvrtc==99.*'"),
+        ("_capability", lambda _: 30, f"{PIP} 'jax[cuda12]=={jax.__version__}'"),
+    ],
+    ids=["no driver", "no NVRTC", "a GPU too old for NVRTC"],
+)
+def test_a_missing_part_is_named_with_its_mend(name, value, mend, monkeypatch, caplog):
+    monkeypatch.setattr(cuda, name, value)
+    assert the_warning(caplog).endswith(mend)
+
+
+def test_a_gpu_without_the_launcher_is_told_how_to_build_it(monkeypatch, caplog):
+    monkeypatch.setattr(ffi, "load_library", lambda _, load=ffi.load_library: load("absent"))
+    warning = the_warning(caplog)
+    assert f"CUDAARCHS= {PIP} --force-reinstall" in warning
+    assert shlex.split(warning)[-1] == str(cuda_emulation.ROOT)
+
+
+def test_a_real_devices_description_is_understood():
+    client = SimpleNamespace(platform_version="PJRT C API\ncuda 12090")
+    device = SimpleNamespace(compute_capability="10.0", client=client)
+    assert (CAPABILITY(device), CUDA_MAJOR(device)) == (100, 12)
+
+
+def test_without_a_gpu_nothing_is_even_opened(monkeypatch, caplog):
     monkeypatch.setattr(dispatch, "KERNELS", {"cuda": "cuda"})
     monkeypatch.setattr(cuda, "_devices", list)
-    monkeypatch.setattr(cuda, "_register", pytest.fail)
+    monkeypatch.setattr(cuda, "_prepare", pytest.fail)
     assert ops.default_backend() == "xla"
     assert not caplog.messages
     with pytest.raises(UserError, match="JAX sees none"):

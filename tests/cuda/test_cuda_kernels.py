@@ -1,8 +1,6 @@
 """What only the CUDA kernels can get wrong. tests/ops runs the shared suite on them as `emulated`."""
 
-import os
-import subprocess
-import sys
+import re
 
 import cuda_emulation
 import jax
@@ -68,39 +66,74 @@ def test_rows_long_enough_for_spans_of_several_slabs(k):
 
 
 def test_no_bit_depends_on_the_order_of_blocks_and_threads():
-    # Several rounds of tiles, and several stages in each share of the neurons.
-    x, w, g = normal((66, 20), (330, 20), (66, 330))
+    # Several copies of dw, and several chunks in each split of the neurons.
+    x, w, g = normal((66, 40), (530, 40), (66, 530))
 
     def layer(x, w):
         return ops.lp_distance(x, w, 8) + ops.lp_distance(x, w, np.inf) + ops.sort_distance(x, w, 0.5, k=2)
 
     forwards = value_and_gradients(layer, x, w, g)
-    with cuda_emulation.settings(backwards=True) as settings:
-        before = settings.launches
+    with cuda_emulation.settings(backwards=True) as state:
         backwards = value_and_gradients(layer, x, w, g)
-        assert settings.launches > before
+        assert state.counts.launches
     for first, second in zip(forwards, backwards, strict=True):
         assert np.isfinite(first).all()
         np.testing.assert_array_equal(first, second)
 
 
-def barriers(name):
-    lines = (cuda_emulation.SOURCE / name).read_text().splitlines()
-    return [f"{name}:{number}" for number, line in enumerate(lines, 1) if "__syncthreads()" in line]
+def float64_lp(x, w, p, g):
+    d = np.float64(x)[:, None] - w[None]
+    t = np.abs(d) / np.abs(d).max(axis=2, keepdims=True)
+    sums = (t**p).sum(axis=2, keepdims=True)
+    terms = g[..., None] * np.sign(d) * t ** (p - 1) * sums ** (1 / p - 1)
+    return np.abs(d).max(axis=2) * sums[..., 0] ** (1 / p), terms.sum(axis=1), -terms.sum(axis=0)
 
 
-# The first barrier of a sweep guards pointers: without it the emulation crashes.
-@pytest.mark.parametrize("barrier", barriers("sweep.cuh")[1:] + barriers("lp.cuh"))
-def test_the_emulation_exposes_a_missing_barrier(barrier):
-    x, w, g = normal((2, 70), (700, 70), (2, 700))
+@pytest.mark.parametrize("p", [1.5, 8, 20.5, 96, 255, 1000])
+@pytest.mark.parametrize("kind", ["plain", "outlier", "hidden maximum", "many just below"])
+def test_skipping_loses_nothing(kind, p):
+    x, w, g = normal((33, 600), (5, 600), (33, 5))
+    x /= 4
+    if kind == "outlier":  # it alone sets the ranges
+        x[3] *= 1e4
+    if kind == "hidden maximum":  # sample 0 leads every lane's guess away from the other samples' maxima
+        x, w = x / 100, w / 100
+        x[0, :32], x[1:, 40] = 100, 50
+    if kind == "many just below":  # each is negligible by itself
+        x, w = np.full_like(x, 2 ** (-26 / p)), 0 * w
+        x[:, 77] = 1
+    actual = value_and_gradients(lambda x, w: ops.lp_distance(x, w, np.float32(p)), x, w, g)
+    y, *gradients = float64_lp(x, w, p, g)
+    np.testing.assert_allclose(actual[0], y, rtol=3e-6)
+    for found, right in zip(actual[1:], gradients, strict=True):
+        np.testing.assert_allclose(found, right, atol=(3e-6 + 4e-7 * p) * np.abs(right).max())
 
-    def results():
-        return np.concatenate(value_and_gradients(lambda x, w: ops.lp_distance(x, w, 8), x, w, g), axis=None)
 
-    right = results()
-    with cuda_emulation.settings(missing_barrier=barrier.encode(), backwards=True):
-        assert not np.allclose(results(), right, atol=1e-3)
-    np.testing.assert_array_equal(results(), right)
+def test_a_large_p_executes_far_fewer_instructions():
+    x, w, g = normal((32, 1024), (256, 1024), (32, 256))
+    counts = []
+    for p in 2.5, 100.5:
+        with cuda_emulation.settings(counting=True) as state:
+            value_and_gradients(lambda x, w, p=p: ops.lp_distance(x, w, np.float32(p)), x / 4, w, g)
+            counts.append(state.counts.instructions)
+    assert counts[1] < counts[0] / 3
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "fault"),
+    [
+        (rb"bar\.sync\s+0;", b"", "race in shared memory"),
+        (rb"bar\.warp\.sync\s+-1;", b"", "race in shared memory"),
+        (rb"(st\.global\.f32\s+\[%rd\d+)\]", rb"\1+4]", "out of bounds"),
+        (rb"(ld\.global\.v4\.f32.*%rd\d+)\]", rb"\1+4]", "misaligned"),
+        (rb"add\.rn\.f32", b"add.f32", "not emulated"),
+    ],
+)
+def test_the_emulation_exposes_faults(old, new, fault):
+    x, w, g = normal((2, 70), (300, 70), (2, 300))
+    wrong = re.sub(old, new, cuda_emulation.ptx())
+    with cuda_emulation.settings(wrong), pytest.raises(Exception, match=fault):
+        value_and_gradients(lambda x, w: ops.lp_distance(x, w, 8), x, w, g)
 
 
 def test_shard_map_sums_the_gradient_of_shared_weights():
@@ -119,28 +152,3 @@ def test_an_axis_too_long_for_the_kernels_is_refused():
     x, w = jax.ShapeDtypeStruct((2**30, 1), "float32"), np.zeros((1, 1))
     with pytest.raises(UserError, match="Split the arrays"):
         jax.eval_shape(lambda x: ops.sort_distance(x, w, 0.0), x)
-
-
-@pytest.mark.slow
-def test_the_suites_pass_under_the_address_and_undefined_behaviour_sanitizers():
-    cuda_emulation.build(sanitize=True)
-    runtimes = [
-        subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
-        for name in ("libasan.so", "libstdc++.so")  # the first wraps the second's exceptions
-    ]
-    environment = os.environ | {
-        "LIPNETS_TEST_SANITIZE_CUDA": "1",
-        "LD_PRELOAD": " ".join(runtimes),
-        "ASAN_OPTIONS": "detect_leaks=0:alloc_dealloc_mismatch=0",
-    }
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-qxs",
-        "tests/ops",
-        __file__,
-        "-k",
-        "(emulated or test_cuda_kernels) and not missing_barrier",  # those read unwritten memory on purpose
-    ]
-    subprocess.run(command, cwd=cuda_emulation.ROOT, env=environment, check=True)

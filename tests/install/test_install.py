@@ -9,13 +9,13 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
-# What users lack: the tests' own JAX settings. Compiling for every GPU is tested in tests/cuda.
+# What users lack: the tests' own JAX settings.
 CLEAN = {k: v for k, v in os.environ.items() if not k.startswith(("JAX_", "LIPNETS_", "PYTHON"))}
-CLEAN["CUDAARCHS"] = "OFF"
 
 
 def run(*command, cwd, **variables):
@@ -81,6 +81,17 @@ def test_the_sdist_on_python_3_12_with_jax_0_11(built, tmp_path):
     kernels, printed = install_and_use(tmp_path, built["sdist"], "jax==0.11.*", python=python)
     assert kernels == {"cpu"}
     assert "python 3.12" in printed
+
+
+@pytest.mark.parametrize("python", ["3.11", "3.12", "3.13", "3.14", "3.15"])
+def test_each_python_has_one_jaxlib_to_build_on(python, tmp_path):
+    needed = map(
+        Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["build-system"]["requires"]
+    )
+    (pin,) = (r for r in needed if r.name == "jaxlib" and r.marker.evaluate({"python_version": python}))
+    options = "--no-deps", "--only-binary=:all:", f"--python-version={python}"
+    run(sys.executable, "-m", "pip", "download", *options, f"jaxlib{pin.specifier}", cwd=tmp_path)
+    assert len(list(tmp_path.glob("jaxlib-*.whl"))) == 1
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")

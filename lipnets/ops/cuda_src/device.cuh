@@ -1,17 +1,36 @@
 // What all kernels share: the few hardware instructions that C++ cannot spell, and the tiling of a batch.
 #pragma once
 
-#include <cuda_runtime.h>
-
-#include "launch.h"
-
 #define DEVICE __device__ __forceinline__
 // Arrays stay in registers only while all their indices are constants.
 #define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
 
 namespace lipnets::cuda {
 
-#ifdef __CUDACC__  // the emulation in tests/cuda has its own
+using Offset = long long;  // an axis is under 2^30 long, but an array may have more entries
+
+// The first parameter of every kernel, as `Sizes` in cuda_calls.py. Arrays are row-major.
+struct Sizes {
+  int batch, group_size, d_in, kept_in, d_out, kept_out, ranks, splits, copies;
+};
+
+// Each group's kept indices in rising order, without repeats. An entry outside [0, size) selects nothing.
+struct Axis {
+  int size, kept;
+  const int* keep;  // [groups, kept], or null for all
+};
+
+struct Layer {
+  int batch, group_size;
+  Axis in, out;
+  const float* w;       // [out.size, in.size]
+  const float* poison;  // [batch + out.size]: NaN for each row of x and of w that is not finite, else 0
+};
+
+DEVICE Layer make_layer(const Sizes& n, const float* w, const float* poison = nullptr, const int* keep_in = nullptr,
+                        const int* keep_out = nullptr) {
+  return {n.batch, n.group_size, {n.d_in, n.kept_in, keep_in}, {n.d_out, n.kept_out, keep_out}, w, poison};
+}
 
 // The block's shared memory.
 template <class T>
@@ -31,9 +50,8 @@ APPROXIMATION(fast_exp2, "ex2")
 APPROXIMATION(fast_reciprocal, "rcp")
 #undef APPROXIMATION
 
-#endif
-
-constexpr int kWarp = 32, kWarps = kThreads / kWarp;
+constexpr int kWarp = 32;
+constexpr int kTile = 32;  // samples that are computed together; they share their masks
 constexpr unsigned kAllLanes = 0xffffffffu;
 constexpr float kInfiniteP = 0x1p24f;  // as INFINITE_P in backend.py
 
@@ -41,7 +59,9 @@ constexpr float kInfiniteP = 0x1p24f;  // as INFINITE_P in backend.py
 // The sort distance has no p.
 DEVICE bool is_finite(const float* p) { return p && !(*p >= kInfiniteP); }
 
-__host__ DEVICE int ceil_div(int a, int b) { return (a + b - 1) / b; }
+DEVICE int ceil_div(int a, int b) { return (a + b - 1) / b; }
+
+DEVICE float infinity() { return __int_as_float(0x7f800000); }
 
 // Neighbouring floats that are read in one instruction.
 template <int Width>
@@ -49,12 +69,17 @@ struct alignas(4 * Width) Pack {
   float at[Width];
 };
 
+template <int Width>
+DEVICE Pack<Width> load(const float* from) {
+  return *reinterpret_cast<const Pack<Width>*>(from);
+}
+
 // Up to kTile consecutive samples of one group.
 struct Tile {
   int group, first, rows;
 };
 
-__host__ DEVICE int count_tiles(const Layer& layer) {
+DEVICE int count_tiles(const Layer& layer) {
   const int size = layer.group_size;
   return layer.batch / size * ceil_div(size, kTile) + ceil_div(layer.batch % size, kTile);
 }

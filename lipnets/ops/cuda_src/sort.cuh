@@ -12,15 +12,14 @@ constexpr int kSpans = 40;  // with more, the first sweep's floor would hardly r
 // The next float down, but at least 0: a list that is filled with zeros need not find any.
 DEVICE float just_below(float distance) { return __int_as_float(max(__float_as_int(distance), 1) - 1); }
 
-DEVICE int32_t winner(int input, float difference) { return difference < 0 ? -(input + 1) : input + 1; }
+// A winner is the index of an input plus 1, negated if x < w there; 0 stands for a distance of 0.
+DEVICE int winner(int input, float difference) { return difference < 0 ? -(input + 1) : input + 1; }
 
 template <int Sides>
 using MaxSweep = Sweep<Sides, 4>;
 
 template <int Sides>
-__global__ void __launch_bounds__(kThreads, 3)
-    max_kernel(Layer layer, Samples x, const float* p, float* y, int32_t* winners) {
-  if (is_finite(p)) return;
+DEVICE void maximum(const Layer& layer, const Samples& x, float* y, int* winners) {
   constexpr int N = MaxSweep<Sides>::kOutputs;
   const MaxSweep<Sides> sweep(layer, x);
   float largest[N] = {};
@@ -29,7 +28,7 @@ __global__ void __launch_bounds__(kThreads, 3)
 
   if constexpr (Sides == 1) {
     if (!winners) return;
-    int32_t found[N] = {};
+    int found[N] = {};
     EACH(n, N) largest[n] = just_below(largest[n]);
     sweep.run([&](int slab) {
       unsigned hits[N];
@@ -50,7 +49,7 @@ DEVICE void insert(float (&list)[kList], float d) {
   list[0] = fmaxf(list[0], d);
 }
 
-DEVICE void insert(float (&list)[kList], int32_t (&names)[kList], float d, int32_t name) {
+DEVICE void insert(float (&list)[kList], int (&names)[kList], float d, int name) {
   EACH(up, kList) {
     const int i = kList - 1 - up;
     if (d > list[i]) names[i] = i > 0 && d > list[max(i - 1, 0)] ? names[max(i - 1, 0)] : name;
@@ -68,8 +67,7 @@ using TopSweep = Sweep<Sides, Named ? 1 : 2>;
 // `Named` also tracks which inputs won. That gives the gradient, and lets a further sweep go on where a full
 // list ended, for k > kList. Masks are not supported.
 template <int Sides, bool Named>
-__global__ void __launch_bounds__(kThreads, 3)
-    top_kernel(Layer layer, Samples x, const float* c, int k, float* y, int32_t* winners) {
+DEVICE void weighted_top(const Layer& layer, const Samples& x, const float* c, int k, float* y, int* winners) {
   constexpr int N = TopSweep<Sides, Named>::kOutputs;
   const TopSweep<Sides, Named> sweep(layer, x);
   float list[N][kList] = {};
@@ -87,9 +85,9 @@ __global__ void __launch_bounds__(kThreads, 3)
 
   float sum[N] = {}, last[N];  // the last distance that has been summed, and its input plus 1
   int last_name[N] = {};
-  EACH(n, N) last[n] = INFINITY;
+  EACH(n, N) last[n] = infinity();
   for (int done = 0; done < (Named ? k : 1); done += kList) {
-    int32_t names[N][kList] = {};
+    int names[N][kList] = {};
     EACH(n, N) {
       const float floor = done ? 0 : just_below(list[n][kList - 1]);
       EACH(i, kList) list[n][i] = floor;
@@ -130,17 +128,16 @@ __global__ void __launch_bounds__(kThreads, 3)
 
 // Adds each winner's term to `to`, which is dx, or with `by_neuron` dw. A warp owns one row of it.
 // Without `c` the one weight is 1.
-__global__ void __launch_bounds__(kThreads)
-    scatter_kernel(Layer layer, const float* p, const float* c, int k, const int32_t* winners, const float* g,
-                   float* to, bool by_neuron) {
+DEVICE void scatter(const Layer& layer, const float* c, int k, const int* winners, const float* g, float* to,
+                    bool by_neuron) {
   constexpr int kAhead = 4;  // loads in flight
   const int lane = threadIdx.x % kWarp, row = blockIdx.x * kWarps + threadIdx.x / kWarp;
   const int d_out = layer.out.size, others = by_neuron ? layer.batch : d_out;
-  if (is_finite(p) || row >= (by_neuron ? d_out : layer.batch)) return;
+  if (row >= (by_neuron ? d_out : layer.batch)) return;
   for (int rank = 0; rank < k; ++rank) {
     const float weight = (c ? c[rank] : 1) * (by_neuron ? -1 : 1);
     for (int first = 0; first < others; first += kAhead * kWarp) {
-      int32_t names[kAhead] = {};
+      int names[kAhead] = {};
       float pulls[kAhead] = {};
       EACH(i, kAhead) {
         const int other = first + i * kWarp + lane;
@@ -155,7 +152,7 @@ __global__ void __launch_bounds__(kThreads)
         const int turn = unsigned(input) < unsigned(layer.in.size) ? __popc(rivals & ((1u << lane) - 1)) : -1;
         const float term = (names[i] < 0 ? -weight : weight) * pulls[i];
         for (int now = 0; __any_sync(kAllLanes, turn >= now); ++now) {
-          if (turn == now) atomicAdd(to + Offset(row) * layer.in.size + input, term);
+          if (turn == now) to[Offset(row) * layer.in.size + input] += term;
           __syncwarp();
         }
       }

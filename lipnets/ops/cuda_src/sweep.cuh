@@ -1,4 +1,4 @@
-// The loop of every forward kernel. A block takes one tile of samples and some kept neurons, and gathers
+// The loop of the sort kernels. A block takes one tile of samples and some kept neurons, and gathers
 // their kept inputs into shared memory, a slab at a time. Each thread keeps a small grid of outputs in registers.
 #pragma once
 
@@ -6,6 +6,7 @@
 
 namespace lipnets::cuda {
 
+constexpr int kThreads = 128, kWarps = kThreads / kWarp;  // as SORT_THREADS in cuda_calls.py
 constexpr int kSlab = 32;  // inputs; one bit each in `mark`
 
 // With one side, the distance is |x - w|. With two, it is max(side[0] - w, w - side[1]), which may be
@@ -22,10 +23,6 @@ class Sweep {
  public:
   static constexpr int kNeurons = kAcross * Columns;  // of a block
   static constexpr int kOutputs = kRows * Columns;    // of a thread
-
-  static Offset blocks(const Layer& layer) {
-    return Offset(count_tiles(layer)) * ceil_div(layer.out.kept, kNeurons);
-  }
 
   DEVICE Sweep(const Layer& layer, const Samples& x) : layer_(layer), memory_(shared<Memory>()) {
     // Consecutive blocks read nearly the same weights, which then come from the L2 cache.
@@ -51,16 +48,16 @@ class Sweep {
   // Calls `visit(slab)` with each slab in shared memory. Absent inputs have a distance of 0.
   template <class Visit>
   DEVICE void run(Visit visit) const {
-    constexpr int kShare = kLines / kWarps;
-    const int lane = threadIdx.x % kWarp, first = threadIdx.x / kWarp * kShare;
+    constexpr int kLoads = kLines / kWarps;
+    const int lane = threadIdx.x % kWarp, first = threadIdx.x / kWarp * kLoads;
     int input = kept_index(layer_.in, tile_, lane);
 #pragma unroll 1
     for (int slab = 0; slab < slabs(); ++slab) {
-      float values[kShare] = {};
-      if (input >= 0) EACH(i, kShare) values[i] = __ldg(memory_.source[first + i] + input);
+      float values[kLoads] = {};
+      if (input >= 0) EACH(i, kLoads) values[i] = __ldg(memory_.source[first + i] + input);
       input = kept_index(layer_.in, tile_, (slab + 1) * kSlab + lane);
       __syncthreads();
-      EACH(i, kShare) memory_.slab[first + i][lane] = values[i];
+      EACH(i, kLoads) memory_.slab[first + i][lane] = values[i];
       __syncthreads();
       visit(slab);
     }
@@ -136,7 +133,7 @@ class Sweep {
 
   template <int Width>
   DEVICE Pack<Width> read(int line, int at) const {
-    return *reinterpret_cast<const Pack<Width>*>(&memory_.slab[line][at]);
+    return load<Width>(&memory_.slab[line][at]);
   }
 
   static DEVICE float subtract(float first, float second, float w) {
