@@ -66,7 +66,9 @@ def _search(
 
     chord = (jnp.tanh(hidden.upper) - jnp.tanh(hidden.lower)) / width
     start = (jnp.clip(chord, flattest, steepest), jnp.zeros_like(chord), jnp.full_like(chord[:, 0], -jnp.inf))
-    alpha = lax.scan(ascend, start, 0.7 ** jnp.arange(SEARCH_STEPS, dtype=jnp.float32))[0][1]
+    # Any slopes are sound, but TF32 would make a GPU find worse ones than a CPU.
+    with jax.default_matmul_precision("highest"):
+        alpha = lax.scan(ascend, start, 0.7 ** jnp.arange(SEARCH_STEPS, dtype=jnp.float32))[0][1]
     alpha = jnp.clip(jnp.nan_to_num(alpha), 0, 1)
 
     # Twice each error is needed: for the forward pass and for the rounded matrices. The third
