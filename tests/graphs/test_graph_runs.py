@@ -14,6 +14,7 @@ import lipnets
 from lipnets import cli, config, tasks
 from lipnets.attacks.edges import edge_list
 from lipnets.data.graphs import generated, load_graph
+from lipnets.reports import tables
 from lipnets.runs import folder, groups
 from lipnets.training import loop
 
@@ -227,3 +228,15 @@ def test_a_bad_setting_is_named_before_anything_is_written(name, fields, cause, 
     assert train(name, tmp_path / "run", fields) == 2
     assert cause in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
+
+
+def test_a_model_is_not_stored_without_its_predictions(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError("full")
+
+    task = tasks.create(config.load("ernn_graphs", SMALL | {"graph.folds": 2}))
+    models = task.snapshot(loop.start(task), True)
+    monkeypatch.setattr(tables, "write_csv", full)
+    with pytest.raises(OSError, match="full"):
+        task.save(models, tmp_path / "model.npz")
+    assert not list(tmp_path.iterdir())

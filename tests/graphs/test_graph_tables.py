@@ -160,6 +160,26 @@ def test_anchor_links_with_row_numbers(tmp_path):
     assert pair.describe().endswith("and one of 5 nodes and 8 edges. They have 2 links.")
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"), [("from,to\n", "only a header"), ("10,\n", "nothing in column 2")]
+)
+def test_anchor_files_without_links_are_refused(text, cause, tmp_path):
+    with pytest.raises(UserError, match=cause):
+        loading.load_pair(write(tmp_path, edges1=CLEAN, edges2=CLEAN, anchors=text))
+
+
+def test_ids_with_points_stay_as_they_are(tmp_path):
+    assert load_graph(write(tmp_path, edges="704.001,704.002\n")).ids == ("704.001", "704.002")
+
+
+def test_a_split_file_may_spell_accents_either_way(tmp_path):
+    graph = load_graph(write(tmp_path / "graph", edges="from,to\nann,Zo\u00eb\n"))
+    write(tmp_path, **{"nfd.json": '{"train": ["Zoe\u0308"]}', "comma.json": '{"train": ["ann",]}'})
+    assert loading.load_split(tmp_path / "nfd.json", graph)["train"].tolist() == [0]
+    with pytest.raises(UserError, match=r"not plain JSON .*line 1"):
+        loading.load_split(tmp_path / "comma.json", graph)
+
+
 def test_values_with_a_hash_are_kept(tmp_path):
     edges, labels = (
         'from,to\n"#ai",bob\nann,#ml\n',
@@ -181,6 +201,10 @@ def test_values_with_a_hash_are_kept(tmp_path):
         ({"edges": "from,to\nann,NA\nbob,ann\n"}, "'NA', which counts as a name"),
         ({"edges": CLEAN, "features": "id,x,class\n10,1,2\n"}, "lacks 4 node(s)"),
         ({"edges": CLEAN, "features": "id,x,class\n10,1,2\n"}, "an attribute, not the label"),
+        ({"edges": CLEAN, "labels": "node,label\n10,\n11,\n"}, "nothing in column 2"),
+        ({"edges": CLEAN, "labels": lines(enumerate("ab" * 6))}, "10 of the 12 nodes"),
+        ({"edges": CLEAN, "features": ",3,4\n11,5,6\n"}, "read as a header"),
+        ({"edges": CLEAN, "a.content": "10,1,0,\n11,0,1,\n"}, "last column"),
         ({"edges": CLEAN, "nodes": "id,kind\n10,a\n"}, "Skipping 1 file(s)"),
     ],
 )
@@ -196,6 +220,11 @@ def test_what_is_left_out_is_announced(files, warning, tmp_path, caplog):
         ({"edges": "#REF!,3\n" + CLEAN}, "spreadsheet's error"),
         ({"edges": CLEAN, "labels": "10\n11\n10\n"}, "has one column"),
         ({"edges": CLEAN, "features": "10;1.200\n11;0,5\n"}, "point in 1.200"),
+        ({"edges": 'source,target\n3,"1,033"\n3,17\n'}, "1,033, which may count thousands"),
+        ({"edges": "source;target\n3;1.033\n3;2.040.500\n"}, "1.033, which may count thousands"),
+        ({"edges": "source;target\n3;1 033\n"}, "1 033, which may count thousands"),
+        ({"edges": "10,\n11,\n"}, "without any edge"),
+        ({"edges": CLEAN, "labels": "node,label\n"}, "only a header"),
     ],
 )
 def test_what_cannot_be_read_whole_is_refused(files, cause, tmp_path):

@@ -71,6 +71,11 @@ def read(tree: Tree, name: str, labelled: bool, choices: Choices) -> Attributes:
     for word in table.first[: -1 if labelled else None] if header and not chosen else ():
         if re.fullmatch(columns.LABEL, word.lower()) and word.lower() != "y":
             log.warning("warning: The column %r of %s is an attribute, not the label.", word, origin)
+    if labelled and not (table.filled or chosen or header) and all(map(tables.is_number, classes)):
+        log.warning("warning: The last column of %s is empty, so the one before it holds the labels.", origin)
+    numbered = table.first[1:] == [str(i) for i in range(len(table.first) - 1)]
+    if not (table.first[0] or numbered) and any(map(tables.is_number, table.first)):
+        log.warning("warning: The first line of %s names no node, so it is read as a header.", origin)
     if not header and width > 2:
         columns.warn_of_numbered_header(table)
     return Attributes(ids, matrix, classes, None if settled else table)

@@ -112,9 +112,9 @@ def named(table: Table, role: Role, known: Collection[str]) -> list[int] | None:
 
 
 def warn_of_unused(table: Table, used: Collection[int], width: int, header: bool) -> None:
-    names = [*table.first, *[""] * width] if header else [""] * width
+    names = dict(enumerate(table.first if header else ()))
     read, unused = (
-        [names[i] or f"column {i + 1}" for i in columns]
+        [names.get(i) or f"column {i + 1}" for i in columns]
         for columns in (used, [i for i in range(width) if i not in used])
     )
     if unused:

@@ -97,6 +97,13 @@ def _pairs(tree: Tree, name: str, role: Role, choices: Choices, known: Collectio
             f"{origin} has lines that start with the name {word!r:.80}, which would start a comment. "
             "Put such names in double quotes."
         )
+    if not codes:
+        raise UserError(f"{origin} holds only a header: {tables.shown(first)}.")
+    if role is not EDGES and not any(names[1]):
+        empty = f"{origin} has nothing in column {right + 1}."
+        if role is ANCHORS:
+            raise UserError(f"{empty} Give {role.needs} in each line.")
+        log.warning("warning: %s So no node has a label.", empty)
     if extras:
         _check_extras(table, role, extras, names, codes)
     if not chosen:
@@ -184,6 +191,11 @@ def read_graph(tree: Tree, choices: Choices, found: dict[str, list[str]] | None 
         if name and set(ends).isdisjoint(mentioned):
             raise UserError(
                 f"{tree.origin(name)} names none of the nodes in {origin}. Its first column holds ids."
+            )
+        if name and (strangers := len(set(mentioned).difference(ends))) > len(set(mentioned)) / 2:
+            log.warning(
+                "warning: %d of the %d nodes in %s are not in %s. Does it hold row numbers in place of ids?",
+                *(strangers, len(set(mentioned)), tree.origin(name), edge_file),
             )
 
     ids = in_order({*ends, *labelled, *described} - {""})

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 
 import numpy as np
@@ -130,9 +131,12 @@ def load_split(place: Place, graph: Graph) -> dict[str, np.ndarray]:
     path, index = existing(place, "graph.split_file"), {name: i for i, name in enumerate(graph.ids)}
     if not path.is_file():
         raise UserError(f"graph.split_file is {path}, which is not a file. Name a JSON file.")
-    with Tree(path, list_files(path)) as tree, reading(str(path)):
-        record = json.loads(tree.read(next(iter(tree.sizes))))
     form = 'Write it as {"train": [...], "validation": [...], "test": [...]}.'
+    with Tree(path, list_files(path)) as tree, reading(str(path)):
+        try:
+            record = json.loads(tree.read(next(iter(tree.sizes))))
+        except json.JSONDecodeError as error:
+            raise UserError(f"{path} is damaged, or is not plain JSON ({error}). {form}") from None
     if not isinstance(record, dict):
         raise UserError(f"{path} does not name its splits. {form}")
     found: dict[str, list[int]] = {"train": [], "validation": [], "test": []}
@@ -145,7 +149,8 @@ def load_split(place: Place, graph: Graph) -> dict[str, np.ndarray]:
             raise UserError(f"{path} has no list under {key}. {form}")
         for entry in entries:
             whole = int(entry) if isinstance(entry, float) and entry.is_integer() else entry
-            node = whole if by_position else index.get(str(entry), index.get(str(whole)))
+            name = unicodedata.normalize("NFC", str(entry))  # as in tables
+            node = whole if by_position else index.get(name, index.get(str(whole)))
             if type(node) is not int or not 0 <= node < len(graph):
                 raise UserError(f"{path} lists {entry!r:.80} for {role}, which the graph of {graph!r} lacks.")
             found[role].append(node)

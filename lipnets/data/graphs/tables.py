@@ -28,6 +28,7 @@ _REMARK = re.compile(r"\s#(\s|$)")
 _EDGE_DATA = re.compile(r"""[\s,;|]\{(['"].*)?\}$""")  # as NetworkX appends it
 _NUMBER = re.compile(r"[+-]?(\d{1,99}([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,2})?", re.ASCII)
 THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}([., ']\d{3})+")
 _MISSING = ("", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "None", "null", "NULL", "?")
 _TYPOGRAPHY = str.maketrans({"\ufeff": "", "\u200b": "", "\u00a0": " ", "\u202f": " ", "\u2212": "-"})
 
@@ -88,6 +89,7 @@ class Table:
     def __init__(self, tree: Tree, name: str, most_lines: int | None = None) -> None:
         self.origin = tree.origin(name)
         self.commented: set[str] = set()  # the first word of each comment that may be data
+        self.filled = False  # whether any line so far had a value in its last field
         self._notes: dict[str, list] = {}
         text = _text(tree, name, most_lines or limits.EDGES)
         self._rows = self._split(self._lines(text))
@@ -152,6 +154,7 @@ class Table:
             line = line[1:-1].replace('""', '"') if wrapped else line
             line = self._without_remark(number, line, separator) if "#" in line else line
             fields = [field.strip() for field in _fields(line, separator, self.origin, number)]
+            self.filled |= bool(fields and fields[-1])
             while fields and not fields[-1]:
                 fields.pop()
             if fields:
@@ -161,7 +164,9 @@ class Table:
 def _fields(line: str, separator: str | None, origin: str, number: int) -> list[str]:
     if '"' in line:
         if line.count('"') % 2:
-            raise UserError(f"{origin}, line {number}, opens a quote that it does not close.")
+            raise UserError(
+                f"{origin}, line {number}, opens a quote that it does not close. No cell may span lines."
+            )
         try:
             return next(csv.reader([line.strip(" ")], delimiter=separator or " ", skipinitialspace=True))
         except csv.Error as error:
@@ -205,6 +210,11 @@ class Decimals:
 def plain_names(names: Collection[str], origin: str, ids: bool = True) -> dict[str, str]:
     """Each name's plain spelling. Where all are whole numbers, `7.0` and `7e+00` are 7; `007` stays."""
     words, plain = sorted(name for name in names if not is_number(name)), {name: name for name in names}
+    # Where thousands are marked, only numbers below a thousand are bare.
+    small = {name for name in names if len(name) < 4 and name.isdigit()}
+    if ids and small and all(_GROUPED.fullmatch(name) for name in names if name not in small):
+        for name in sorted(set(names) - small)[:1]:
+            raise UserError(f"{origin} has the id {name}, which may count thousands. Save bare digits.")
     _check_words(words, len(names), origin, ids)
     spelt = {
         name: decimal.Decimal(name.replace(",", "."))

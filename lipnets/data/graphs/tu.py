@@ -20,8 +20,8 @@ def _numbers(tree: Tree, name: str, most_lines: int = limits.NODES, columns: int
     table, values = tables.Table(tree, name, most_lines), list[list[float]]()
     origin, decimals = table.origin, tables.Decimals(table.origin)
     too_wide = UserError(
-        f"{origin} starts with {tables.shown(table.first)}, but the TU format has "
-        f"{columns or 'only the values in its'} column(s) there. Save it without row numbers (pandas: "
+        f"{origin} starts with {tables.shown(table.first)}, but each of its lines must hold only "
+        f"{columns or 'its'} value(s). Fill in empty cells, and save it without row numbers (pandas: "
         "index=False; R: row.names=FALSE)."
     )
     if not table.first[0] or table.width > (columns or table.width):

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
+from lipnets import files
 from lipnets.attacks.edges import rnd
 from lipnets.classifier import GraphModel
 from lipnets.data.graphs import generated, loading
@@ -129,9 +130,10 @@ class GraphsTask(GraphTask):
         )
 
     def save(self, model: list[GraphModel], path: Path) -> None:
-        model[-1].save(path)
         names, predicted = self.data.class_names, self.predict(model, self.data)
         lines = (
             (i + 1, names[predicted[i]], names[y], int(self.fold[i])) for i, y in enumerate(self.data.classes)
         )
-        tables.write_csv(path.with_name(PREDICTIONS), ("graph", "prediction", "label", "fold"), lines)
+        with files.replacing_set(path.parent, [path.name]) as scratch:
+            model[-1].save(scratch / path.name)
+            tables.write_csv(scratch / PREDICTIONS, ("graph", "prediction", "label", "fold"), lines)
