@@ -27,7 +27,7 @@ def leading(matrix: sparse.csr_array, count: int, start: np.ndarray) -> tuple[np
 
 def _unwanted(matrix: sparse.csr_array, above: float, start: np.ndarray) -> tuple[float, float] | None:
     """The range of all but about `above` eigenvalues, by Lanczos quadrature from a random vector."""
-    vector, previous, diagonal, beside = start / np.linalg.norm(start), 0 * start, [], [0.0]
+    vector, previous, diagonal, beside = start / np.linalg.norm(start), 0 * start, list[float](), [0.0]
     while len(diagonal) < PROBE_STEPS:
         product = matrix @ vector - beside[-1] * previous
         diagonal.append(product @ vector)

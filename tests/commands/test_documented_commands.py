@@ -38,6 +38,7 @@ SMALLEST = {
     "certify.py": "--repeats 1",
     "certify_memory.py": "--side 8 --counts 2 4",
     "data_memory.py": "--images 200 --scratch .",
+    "edge_attacks.py": "--nodes 200",
     "families.py": "--only maxmin --eps 0.1 --set model.width=8 train.epochs=1 train.batch_size=8",
     "graph_scale.py": "--nodes 400",
     "graphs.py": "--seeds 1 --only ERNN GCN --set model.width=8 train.epochs=1 train.batch_size=8",

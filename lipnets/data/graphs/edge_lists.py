@@ -90,7 +90,9 @@ def _pairs(tree: Tree, name: str, role: Role, choices: Choices, known: Collectio
     if named and not header and (left, right) != (0, 1):
         raise UserError(f"{origin} has nodes named like its header, {tables.shown(first)}. Rename them.")
     if not header:
-        columns.warn_of_numbered_header(table, names)
+        # As data, pandas' header would make node 0 the only one that is listed twice.
+        twice = role is not EDGES and "0" in names[0] and 2 * len(names[0]) == len(codes)
+        columns.warn_of_numbered_header(table, () if twice else names)
         add(number, first)
     for word in sorted(table.commented & {*names[0], *names[1], *known})[:1]:
         raise UserError(

@@ -89,7 +89,7 @@ class Table:
     def __init__(self, tree: Tree, name: str, most_lines: int | None = None) -> None:
         self.origin = tree.origin(name)
         self.commented: set[str] = set()  # the first word of each comment that may be data
-        self.filled = False  # whether any line so far had a value in its last field
+        self.filled = False  # whether any line so far ends in a value, and not in a separator
         self._notes: dict[str, list] = {}
         text = _text(tree, name, most_lines or limits.EDGES)
         self._rows = self._split(self._lines(text))
@@ -117,7 +117,7 @@ class Table:
         for number, line in enumerate(io.StringIO(text, newline=None), 1):
             if len(line) > limits.TEXT_BYTES:
                 limits.check(len(line), limits.TEXT_BYTES, f"characters in line {number}", self.origin)
-            line = line.rstrip()
+            line, padded = line.rstrip(), line.rstrip(" \n").endswith(tuple(SEPARATORS))
             if not line.strip(' \t;,|"') or (not begun and _HINT.match(line)):
                 continue
             if _COMMENT.match(bare := line.lstrip()) and not _ERROR_CELL.match(bare.lstrip('"')):
@@ -126,7 +126,7 @@ class Table:
                 if begun or not spaced:
                     self.note("are skipped as comments; put values that start so in quotes", number, line)
                 continue
-            begun = True
+            begun, self.filled = True, self.filled or not padded
             if line[-1] == "}" and (data := _EDGE_DATA.search(line)):
                 if data[1]:
                     self.note("end in {...}, which is not read", number, line)
@@ -154,7 +154,6 @@ class Table:
             line = line[1:-1].replace('""', '"') if wrapped else line
             line = self._without_remark(number, line, separator) if "#" in line else line
             fields = [field.strip() for field in _fields(line, separator, self.origin, number)]
-            self.filled |= bool(fields and fields[-1])
             while fields and not fields[-1]:
                 fields.pop()
             if fields:
