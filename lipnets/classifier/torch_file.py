@@ -58,7 +58,7 @@ _ALLOWED: dict[tuple[str, str], Any] = {
     # What optimisers, schedulers and notes keep beside the weights. Its content is dropped.
     **dict.fromkeys(
         [
-            *(("torch", name) for name in ("Size", "device", "float32", "float64", "float16", "bfloat16")),
+            *(("torch", name) for name in ("Size", "device", *STORAGES.values())),
             *(
                 (home, name)
                 for home in ("builtins", "__builtin__")

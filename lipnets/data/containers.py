@@ -56,8 +56,11 @@ def opened(x: Any, origin: str, columns: Sequence[str] = (), decode: bool = True
 
 def labels(y: Any, origin: str, classes: Sequence[str] = ()) -> np.ndarray:
     """Labels as an array. One-hot columns that name some of `classes` are put in their places."""
-    if isinstance(y, list | tuple) and any(isinstance(label, float) and np.isnan(label) for label in y):
-        raise UserError(f"{origin} holds NaN. Remove or label those examples.")  # among text it becomes "nan"
+    if isinstance(y, list | tuple):
+        if any(isinstance(label, float) and np.isnan(label) for label in y):  # among text it becomes "nan"
+            raise UserError(f"{origin} holds NaN. Remove or label those examples.")
+        if len({len(label) for label in y if isinstance(label, list | tuple)}) > 1:
+            raise UserError("The labels differ in shape. Give one label for each example.")
     array, names = to_numpy(y, origin), tuple(map(class_name, column_names(y)))
     if not is_one_hot(array) or names == _numbered(len(names)):
         return array

@@ -151,3 +151,5 @@ def test_a_pool_is_stored_only_if_there_is_one(pool, tmp_path):
 def test_a_failed_save_names_the_file(path):
     with pytest.raises(UserError, match=r"Cannot write .*inside\.npz"):
         classifier().save(path / "inside.npz")
+    with pytest.raises(UserError, match="Cannot write"):
+        classifier().save(path.with_name("a" * 300))

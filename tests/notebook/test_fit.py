@@ -46,7 +46,10 @@ def test_features_are_certified_in_their_own_units_and_survive_a_file(fitted, tm
     np.testing.assert_array_equal(lipnets.load(tmp_path / "model.npz").logits(x), fitted.logits(x))
 
 
-def test_an_interrupted_fit_of_a_users_network_resumes_but_another_network_does_not(tmp_path, monkeypatch):
+def test_an_interrupted_fit_of_a_users_network_resumes_but_another_network_does_not(
+    tmp_path, monkeypatch, capsys, caplog
+):
+    caplog.set_level("WARNING", "lipnets")  # as in a notebook
     x, y = blobs()
     batch = ImageTask.batch
 
@@ -59,6 +62,7 @@ def test_an_interrupted_fit_of_a_users_network_resumes_but_another_network_does_
         patch.setattr(ImageTask, "batch", interrupting)
         with pytest.raises(KeyboardInterrupt):
             lipnets.fit(x, y, eps=10, model=own_network(), epochs=40, workdir=tmp_path)
+    assert capsys.readouterr().err.count("Read arrays: 256 training examples of 2 features. 2 classes") == 1
     assert not (tmp_path / "report.json").exists()
     classifier = lipnets.fit(x, y, eps=10, model=own_network(), epochs=40, workdir=tmp_path)
     assert classifier.certify(x, y, 10).certified_accuracy == 1
