@@ -3,7 +3,7 @@
 python benchmarks/train_step.py --config mnist
 LIPNETS_BACKEND=xla python benchmarks/train_step.py --config mnist --steps 1
 python benchmarks/train_step.py --config mnist --schedule    # each rounded p, beside a ReLU network
-python benchmarks/train_step.py --config tinyimagenet_cpu --head    # beside a plain bound of the head
+python benchmarks/train_step.py --config tinyimagenet --config.model.width=256 --head
 """
 
 import argparse
@@ -40,8 +40,9 @@ def synthetic_task(name: str, overrides: dict[str, str]) -> ImageTask:
     config = configs.load(name, overrides)
     shape, classes = SHAPES[config.data.name]
     count = max(config.train.batch_size, classes)
+    names = [f"class {number}" for number in range(classes)]
     images = np.random.default_rng(0).integers(0, 256, (count, *shape), np.uint8)
-    return ImageTask(config, data.from_arrays(images, np.arange(count) % classes))
+    return ImageTask(config, data.from_arrays(images, np.arange(count) % classes, class_names=names))
 
 
 def step_seconds(task: ImageTask, steps: int) -> float:
@@ -118,13 +119,15 @@ def main() -> None:
     parser.add_argument("--config", default="mnist")
     parser.add_argument("--steps", type=int, default=3)
     parser.add_argument("--schedule", action="store_true")
-    parser.add_argument("--head", action="store_true")
+    parser.add_argument("--head", action="store_true", help="compare with a plain bound of the MLP head")
     rest, overrides = split_overrides(sys.argv[1:])
     args = parser.parse_args(rest)
     if args.schedule:
         return over_the_schedule(args.config, overrides)
     task = synthetic_task(args.config, overrides)
     if args.head:
+        if not hasattr(task.model, "head_width"):
+            parser.error(f"--head needs a model with a head; {args.config} has none")
         return against_a_plain_head(task, args.steps)
     seconds = step_seconds(task, args.steps)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -6,6 +6,7 @@ A step's cost changes severalfold with p, and differently on each device, so it 
 import dataclasses
 import time
 from collections.abc import Callable
+from typing import cast
 
 import jax
 import numpy as np
@@ -44,7 +45,8 @@ def measure(problem: Problem, step: Callable, state: TrainState, steps: range) -
 
     def trial(number: int) -> float:
         nonlocal state
-        counter = jax.device_put(np.full(state.step.shape, number, np.int32), state.step.sharding)
+        before = cast(jax.Array, state.step)
+        counter = jax.device_put(np.full(before.shape, number, np.int32), before.sharding)
         began = time.perf_counter()
         state, _ = jax.block_until_ready(step(state.replace(step=counter), batch))
         return time.perf_counter() - began
