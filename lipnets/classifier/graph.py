@@ -40,6 +40,7 @@ class GraphModel:
     node_ids: tuple[str, ...] = ()
     class_names: tuple[str, ...] = ()
     multilabel: bool = False
+    attribute_names: tuple[str, ...] = ()  # by which a graph's attributes are matched
 
     def replace(self, **changes: Any) -> "GraphModel":
         """An independent copy with other values of some fields."""
@@ -117,7 +118,7 @@ class GraphModel:
         if graph.ids != self.node_ids:
             odd = sorted(set(graph.ids) ^ set(self.node_ids))[:3]
             raise UserError(f"The graph's nodes are not those that the model was trained on: see {odd}.")
-        return node_rows(graph, self._settings())
+        return node_rows(graph.with_columns(self.attribute_names), self._settings())
 
     def __repr__(self) -> str:
         sizes = [len(self.network.weights[0]), *map(len, self.network.biases)]
@@ -201,4 +202,7 @@ def read(stored: archive.Archive) -> GraphModel:
     if len(names) not in (0, sizes[-1]) or len(ids) > sizes[0]:
         raise ValueError("its names do not fit its layers")
     network = FrozenERNN(weights, biases, activation, slopes, terms)
-    return GraphModel(network, stored.header["config"], ids, names, bool(stored.header["multilabel"]))
+    columns = stored.names("attribute_names") if "attribute_names" in stored.header else ()
+    return GraphModel(
+        network, stored.header["config"], ids, names, bool(stored.header["multilabel"]), columns
+    )

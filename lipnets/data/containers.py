@@ -143,7 +143,7 @@ def _columns(x: Any, names: Sequence[str]) -> list[Any]:
 
 
 def _table(x: Any, names: Sequence[str], wanted: Sequence[str], origin: str) -> np.ndarray:
-    order, columns = _column_order(names, wanted, origin), _columns(x, names)
+    order, columns = column_order(names, wanted, origin), _columns(x, names)
     read: list[np.ndarray] = []
     for index in order:
         column, its = to_numpy(columns[index], origin), f"its column {names[index]!r}"
@@ -162,7 +162,7 @@ def _table(x: Any, names: Sequence[str], wanted: Sequence[str], origin: str) -> 
     return np.stack(read, axis=1)
 
 
-def _column_order(names: Sequence[str], wanted: Sequence[str], origin: str) -> Sequence[int]:
+def column_order(names: Sequence[str], wanted: Sequence[str], origin: str) -> Sequence[int]:
     """Where each wanted column is. Columns that are only numbered in order have no names to compare."""
     if len(set(names)) == len(wanted) and sorted(names) == sorted(wanted):
         place = {name: index for index, name in enumerate(names)}

@@ -6,10 +6,13 @@ import pytest
 import scipy.io
 from graph_files import lines, write
 
+import lipnets
 from lipnets import UserError, config, tasks
+from lipnets.classifier import GraphModel
 from lipnets.data.graphs import load_graph, loading
 from lipnets.data.graphs.columns import Choices
 from lipnets.data.graphs.graph import fingerprint
+from lipnets.models.ernn import FrozenERNN
 
 PAIRS = [(10, 11), (10, 12), (11, 12), (12, 13), (13, 10), (13, 14), (14, 11), (12, 14)]
 CLEAN = lines(PAIRS)
@@ -290,3 +293,43 @@ def test_every_column_of_tu_labels_counts(tmp_path):
 def test_tu_files_with_row_numbers_are_refused(change, tmp_path):
     with pytest.raises(UserError, match="without row numbers"):
         loading.load_set(graph_files.tu(tmp_path, **change))
+
+
+def attribute_table(header, row):
+    return header + "\n" + lines(row(node) for node in range(10, 15))
+
+
+AGE_FIRST = attribute_table("id,age,score", lambda node: (node, node + 20, 0.5))
+SCORE_FIRST = attribute_table("score,id,age", lambda node: (0.5, node, node + 20))
+
+
+def test_a_model_matches_a_graphs_attributes_by_name(tmp_path):
+    def graph(features):
+        return loading.load_graph(write(tmp_path / "later", edges=CLEAN, features=features))
+
+    data = write(tmp_path / "data", edges=CLEAN, features=AGE_FIRST)
+    fields = {"data.dir": data, "graph.attributes": True, "graph.largest_component": True}
+    task = tasks.create(config.load("ernn_embedding", fields))
+    network = FrozenERNN((np.eye(7, dtype=np.float32),), (np.zeros(7, np.float32),), "maxmin", (), ())
+    GraphModel(network, task.config.to_dict(), **task.names()).save(tmp_path / "model.npz")
+    model, expected = lipnets.load(tmp_path / "model.npz"), np.c_[30:35, [0.5] * 5]
+    as_r_writes = attribute_table("score,age", lambda node: (node, 0.5, node + 20))
+    for features in (AGE_FIRST, SCORE_FIRST, as_r_writes, AGE_FIRST.partition("\n")[2]):
+        np.testing.assert_allclose(
+            model.outputs(graph(features))[:, 5:], expected / np.hypot(*expected.T)[:, None], rtol=1e-6
+        )
+    with pytest.raises(UserError, match="lacks 'age' and adds 'height'"):
+        model.outputs(graph(AGE_FIRST.replace("age", "height")))
+
+
+@pytest.mark.parametrize(
+    ("second", "warned"), [(SCORE_FIRST, False), (AGE_FIRST.replace("age", "years"), True)]
+)
+def test_a_pair_has_its_attributes_in_one_order(second, warned, tmp_path, caplog):
+    write(
+        tmp_path, edges1=CLEAN, edges2=CLEAN, anchors="10,14\n11,10\n", features1=AGE_FIRST, features2=second
+    )
+    pair = loading.load_pair(tmp_path)
+    for graph in (pair.first, pair.second):
+        np.testing.assert_array_equal(graph.attributes.toarray(), np.c_[30:35, [0.5] * 5])
+    assert ("matched by position" in caplog.text) == warned

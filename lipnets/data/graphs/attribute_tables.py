@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 class Attributes(NamedTuple):
     ids: list[str]
     values: np.ndarray
+    names: tuple[str, ...]  # of the columns of `values`, if there is a header
     labels: list[str]
     guessed: Table | None  # the table, if its first column was taken for the nodes
 
@@ -78,7 +79,10 @@ def read(tree: Tree, name: str, labelled: bool, choices: Choices) -> Attributes:
         log.warning("warning: The first line of %s names no node, so it is read as a header.", origin)
     if not header and width > 2:
         columns.warn_of_numbered_header(table)
-    return Attributes(ids, matrix, classes, None if settled else table)
+    # R's header lacks its first word. Names that the user chose stand above their own columns.
+    words = dict(enumerate(table.first, 0 if chosen and chosen[1] else table.width - len(table.first)))
+    names = tuple(words.get(i, "") for i in rest[: matrix.shape[1]]) if header else ()
+    return Attributes(ids, matrix, names, classes, None if settled else table)
 
 
 def check_nodes(given: Attributes, nodes: set[str]) -> None:

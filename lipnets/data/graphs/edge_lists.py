@@ -216,7 +216,7 @@ def read_graph(tree: Tree, choices: Choices, found: dict[str, list[str]] | None 
         some, rows = sparse.coo_array(given.values), np.array([index[name] for name in described], np.int32)
         full = sparse.coo_array((some.data, (rows[some.row], some.col)), (len(ids), given.values.shape[1]))
         attributes = checked_attributes(full, len(ids), tree.origin(table_file))
-    return Graph(adjacency, ids, marks, class_names, attributes)
+    return Graph(adjacency, ids, marks, class_names, attributes, attribute_names=given.names if given else ())
 
 
 def read_pair(tree: Tree, choices: Choices) -> GraphPair:
@@ -230,6 +230,14 @@ def read_pair(tree: Tree, choices: Choices) -> GraphPair:
         )
     own = [{"edges": found["edges"][i : i + 1], "attributes": found["attributes"][i : i + 1]} for i in (0, 1)]
     graphs = [read_graph(tree, choices, {"labels": [], "content": [], **names}) for names in own]
+    ours, theirs = (graph.attribute_names for graph in graphs)
+    if sorted(ours) == sorted(theirs):  # one network embeds both graphs
+        graphs[1] = graphs[1].with_columns(ours)
+    elif ours and theirs:
+        log.warning(
+            "warning: The attributes %s and %s are matched by position, since their names differ.",
+            *(tables.shown(ours), tables.shown(theirs)),
+        )
     origin, links = tree.origin(link_file), []
     pairs = _pairs(tree, link_file, ANCHORS, choices, set(graphs[0].ids))
     sides = ((pairs.left, pairs.left_names), (pairs.right, pairs.right_names))

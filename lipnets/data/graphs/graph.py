@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from lipnets.data import limits
+from lipnets.data import containers, limits
 from lipnets.data.dataset import describe_classes
 from lipnets.errors import UserError
 
@@ -20,6 +20,7 @@ class Graph:
     """An undirected graph without weights or self-loops.
 
     labels: [nodes, classes] of 0 and 1. A node may have several labels, or none.
+    attribute_names: the attributes' columns, if a header named them.
     """
 
     adjacency: sparse.csr_array
@@ -27,6 +28,7 @@ class Graph:
     labels: sparse.csr_array | None = None
     class_names: tuple[str, ...] = ()
     attributes: sparse.csr_array | None = None
+    attribute_names: tuple[str, ...] = dataclasses.field(default=(), kw_only=True)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -66,11 +68,21 @@ class Graph:
     def rewired(self, adjacency: sparse.csr_array) -> "Graph":
         return dataclasses.replace(self, adjacency=adjacency)
 
+    def with_columns(self, names: tuple[str, ...]) -> "Graph":
+        """With its attributes in the order of `names`. Without names on both sides, the order stays."""
+        if self.attributes is None or not (names and self.attribute_names) or names == self.attribute_names:
+            return self
+        order = containers.column_order(self.attribute_names, names, "The graph's table of attributes")
+        return dataclasses.replace(
+            self, attributes=self.attributes[:, list(order)].sorted_indices(), attribute_names=names
+        )
+
     def largest_component(self) -> "Graph":
         nodes = largest_component(self.adjacency)
         labels, attributes = (None if m is None else m[nodes] for m in (self.labels, self.attributes))
         ids = tuple(self.ids[node] for node in nodes)
-        return Graph(self.adjacency[nodes][:, nodes], ids, labels, self.class_names, attributes)
+        adjacency = self.adjacency[nodes][:, nodes]
+        return dataclasses.replace(self, adjacency=adjacency, ids=ids, labels=labels, attributes=attributes)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

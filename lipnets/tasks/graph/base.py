@@ -178,7 +178,8 @@ class GraphTask:
 
     def names(self) -> dict[str, Any]:
         """What the model file records of the data."""
-        return {"node_ids": self.data.ids}
+        columns = self.data.attribute_names if self.config.graph.attributes else ()
+        return {"node_ids": self.data.ids, "attribute_names": columns}
 
     def monitor(self, model: Any) -> dict[str, float]:
         return {
