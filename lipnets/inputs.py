@@ -93,6 +93,9 @@ class InputSpec:
 
     def to_float(self, batch: Any) -> np.ndarray:
         """Returns an array of examples as float32, refusing the wrong shape, NaN and values out of range."""
+        names = tuple(map(str, getattr(batch, "column_names", getattr(batch, "columns", ()))))
+        if names != self.columns and set(names) & set(self.columns):
+            raise UserError("This table's columns are not in the model's order. Give it to the classifier.")
         x = np.asarray(batch)
         self.check_shape(x.shape)
         x = as_values(x.reshape(len(x), *self.shape), self.range, "The input", self.white_of([x]))

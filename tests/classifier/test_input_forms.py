@@ -205,6 +205,16 @@ def test_columns_are_matched_by_name(frame, tmp_path):
             Examples(frame(**columns), spec)
 
 
+def test_a_spec_alone_does_not_read_swapped_columns_by_position():
+    class Frame(list):
+        columns = ("smoker", "age")
+
+    spec = InputSpec((2,), (0, 99), columns=Frame.columns)
+    np.testing.assert_array_equal(spec.to_float(Frame([[1, 70]])), [[1, 70]])
+    with pytest.raises(UserError, match="not in the model's order"):
+        InputSpec((2,), (0, 99), columns=("age", "smoker")).to_float(Frame([[1, 70]]))
+
+
 def test_rows_that_name_their_values_are_never_read_by_position():
     spec = InputSpec((2,), (0, 99), columns=("age", "smoker"))
     rows = named_tuples(smoker=SMOKER, age=AGE)
