@@ -33,6 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"lipnets {importlib.metadata.version('lipnets')}")
         return 0
     log, handler = logging.getLogger("lipnets"), logging.StreamHandler()
+    level = log.level
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     # absl gives the root logger a handler of its own, which would repeat each line.
@@ -70,4 +71,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         return INTERRUPTED
     finally:
         log.removeHandler(handler)
+        log.setLevel(level)
         log.propagate = True

@@ -1,5 +1,6 @@
 """`configs`, `info`, `--help`, and what is said before a run starts."""
 
+import logging
 import os
 import re
 import subprocess
@@ -76,3 +77,9 @@ def test_a_closed_pipe_ends_a_command_quietly():
 def test_the_version(capsys):
     assert cli.main(["--version"]) == 0
     assert re.fullmatch(r"lipnets \d+\.\d+\S*\n", capsys.readouterr().out)
+
+
+def test_a_command_leaves_the_log_level_as_it_was(caplog):
+    caplog.set_level(logging.ERROR, "lipnets")
+    assert cli.main(["configs"]) == 0
+    assert logging.getLogger("lipnets").level == logging.ERROR
