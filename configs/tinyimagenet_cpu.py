@@ -1,4 +1,4 @@
-"""A SortNet on all of Tiny ImageNet at eps 1/255, for twenty minutes on a laptop.
+"""A small convolutional SortNet+MLP on all of Tiny ImageNet at eps 1/255, for a laptop.
 
 python train.py --config configs/tinyimagenet_cpu.py
 """
@@ -9,9 +9,11 @@ import lipnets.config
 
 
 def get_config() -> ConfigDict:
-    config = lipnets.config.load("mnist_cpu_long")
-    config.eps = 1 / 255
-    config.data.update(name="tinyimagenet", crop=4, flip=True)
-    config.model.update(pool=4, width=512, rho=0.05)
-    config.train.update(epochs=50, lr=0.05, theta=0.04, lambda0=5.0, p_end=150.0)
+    config = lipnets.config.load("tinyimagenet")
+    config.data.crop = 4
+    config.model.update(name="conv_sortnet_mlp", pool=4, kernel=4, stride=3)
+    config.model.update(width=96, depth=3, head_width=256, rho=0.03)
+    config.train.update(epochs=42, batch_size=256, lr=0.08, lambda0=8.0, ramp_start=0.12, ramp_end=0.96)
+    config.train.update(p_rounded=True, p_end=100.0, calibration=16384)
+    config.log.eval_epochs = 0
     return config

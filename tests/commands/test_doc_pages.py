@@ -51,7 +51,8 @@ def test_each_config_documents_its_own_command():
 
 def test_the_make_targets_exist():
     targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
-    assert {target for c in COMMANDS if c.program == "make" for target in c.args} <= set(targets)
+    named = {word for c in COMMANDS if c.program == "make" for word in c.args if "=" not in word}
+    assert named <= set(targets)
 
 
 @pytest.mark.parametrize("page", ["configs.md", "data.md", "kernels.md"])
