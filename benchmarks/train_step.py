@@ -24,7 +24,7 @@ from lipnets import data, ops
 from lipnets.cli.flags import split_overrides
 from lipnets.ops import Interval
 from lipnets.tasks.images import ImageTask
-from lipnets.training import loop, losses, schedules
+from lipnets.training import allocator, loop, losses, schedules
 
 # An image's shape and the number of classes, by `data.name`.
 SHAPES = {
@@ -120,11 +120,17 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=3)
     parser.add_argument("--schedule", action="store_true")
     parser.add_argument("--head", action="store_true", help="compare with a plain bound of the MLP head")
+    parser.add_argument("--allocator", action="store_true", help="compare with and without reuse of memory")
     rest, overrides = split_overrides(sys.argv[1:])
     args = parser.parse_args(rest)
     if args.schedule:
         return over_the_schedule(args.config, overrides)
     task = synthetic_task(args.config, overrides)
+    if args.allocator:
+        plain = step_seconds(task, args.steps)
+        with allocator.reusing_memory(task.parameters):
+            ours = step_seconds(task, args.steps)
+        return print(f"{ours * 1e3:.1f} ms a step, {plain * 1e3:.1f} ms without reuse: {plain / ours:.2f} x")
     if args.head:
         if not hasattr(task.model, "head_width"):
             parser.error(f"--head needs a model with a head; {args.config} has none")

@@ -22,7 +22,7 @@ from lipnets.runs.checkpoints import Checkpoints
 from lipnets.runs.metrics import Metrics
 from lipnets.runs.progress import Progress
 from lipnets.tasks import Task
-from lipnets.training import hosts, loop
+from lipnets.training import allocator, hosts, loop
 from lipnets.training.loop import Diverged, TrainState
 
 log = logging.getLogger(__name__)
@@ -87,7 +87,7 @@ class _Run:
         start, first = self._resume(), self.saved or 0
         last = max(first, min(self.total_steps, self.config.train.max_steps or self.total_steps))
         preamble.introduce(self.task, backend, self.workdir, first, self.total_steps)
-        with _deferred_signals() as received:
+        with _deferred_signals() as received, allocator.reusing_memory(self.parameters):
             compiled, steps = loop.compiled_step(self.task), range(first, last)
             # The trials use up a state before the real one is made, so the two never share the memory.
             expected = self._forecast(compiled, start, steps) if steps else None
@@ -110,6 +110,7 @@ class _Run:
 
     def _resume(self) -> Callable[[], TrainState]:
         state = jax.eval_shape(lambda: loop.new_state(self.task))
+        self.parameters = sum(leaf.size for leaf in jax.tree.leaves(state.params))
 
         def restore() -> tuple[int | None, dict[str, Any]]:
             nonlocal state
