@@ -13,8 +13,9 @@ import filelock
 
 from lipnets.data import store
 from lipnets.data.dataset import Decoded
-from lipnets.data.places import cache_folder, is_writable, scratch_folder
+from lipnets.data.places import is_writable, scratch_folder
 from lipnets.errors import UserError
+from lipnets.files import cache_folder
 
 log = logging.getLogger(__name__)
 

@@ -13,10 +13,10 @@ from lipnets.data.catalog import PUBLISHED
 from lipnets.data.dataset import Dataset, assemble, check_fractions
 from lipnets.data.formats import DISTINCTIVE, Reader, recognise
 from lipnets.data.pixels import check_resize
-from lipnets.data.places import cache_folder
 from lipnets.data.source import Source
 from lipnets.data.tree import Tree, existing, list_files
 from lipnets.errors import UserError
+from lipnets.files import cache_folder
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from lipnets.files import cache_folder as cache_folder
+from lipnets.files import cache_folder
 
 
 def is_writable(folder: Path) -> bool:

@@ -14,10 +14,10 @@ import numpy as np
 
 from lipnets.data import cache, download, limits, pixels
 from lipnets.data.arrays import class_name, some
-from lipnets.data.places import cache_folder
 from lipnets.data.source import ROLES, Chunk, Part, Source, check_labels, reading
 from lipnets.data.tree import Tree
 from lipnets.errors import UserError
+from lipnets.files import cache_folder
 
 _NAME = re.compile(r"([a-zA-Z]\w*)(?:/(\w[\w.+-]*))?(?::(\d+\.\d+\.\d+))?", re.ASCII)
 _INFO = "dataset_info.json"

@@ -18,10 +18,10 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from lipnets.data import limits
-from lipnets.data.places import cache_folder, scratch_folder
+from lipnets.data.places import scratch_folder
 from lipnets.data.source import CHUNK_BYTES, reading
 from lipnets.errors import UserError
-from lipnets.files import user_path
+from lipnets.files import cache_folder, user_path
 
 log = logging.getLogger(__name__)
 

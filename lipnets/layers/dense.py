@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from lipnets.blocks import rows_within
 from lipnets.layers.base import Layer, Mode, flatten
 from lipnets.ops import interval
 from lipnets.ops.interval import Interval, enclose, roundoff
@@ -119,8 +120,7 @@ def _swings(own: Array, w: Array, radius: Array) -> Array:
 
     def in_blocks(entries: int) -> Callable[[], Array]:
         # A power of two divides the usual batches, and a remainder would be compiled separately.
-        block = 1 << max(1, entries // w.size).bit_length() - 1
-        return lambda: lax.map(swing, (own, radius), batch_size=min(block, len(own)))
+        return lambda: lax.map(swing, (own, radius), batch_size=rows_within(entries, w.size, len(own)))
 
     return lax.platform_dependent(cpu=in_blocks(CPU_FOLD), default=in_blocks(ACCELERATOR_FOLD))
 

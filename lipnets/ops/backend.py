@@ -12,6 +12,7 @@ from lipnets.errors import UserError
 
 # From here on a p-norm is the maximum to within a few roundings, and is computed as one.
 INFINITE_P = 2.0**24
+TILE = 32  # samples that the kernels compute together, as kTile in their source
 
 
 class UnavailableError(UserError):
@@ -36,6 +37,11 @@ class Backend(NamedTuple):
     sort_backward: Callable[..., tuple[Array | None, Array | None]]
     # (lower, upper, w, c) -> (lower, upper), not yet widened for rounding
     sort_bounds: Callable[..., tuple[Array, Array]]
+
+
+def count_tiles(batch: int, group_size: int) -> int:
+    groups, rest = divmod(batch, group_size)
+    return groups * -(-group_size // TILE) + -(-rest // TILE)
 
 
 def vary_alike(arrays: Any) -> Any:

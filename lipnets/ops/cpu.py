@@ -5,9 +5,7 @@ from functools import cache
 
 from lipnets.errors import UserError
 from lipnets.ops import ffi, mends
-from lipnets.ops.backend import Backend, UnavailableError
-
-TILE = 32  # as kTile in csrc/kernels.h
+from lipnets.ops.backend import TILE, Backend, UnavailableError, count_tiles
 
 
 @cache
@@ -41,12 +39,7 @@ def load() -> Backend:
 def _backend(isa: str) -> Backend:
     return ffi.make_backend(
         "lipnets_cpu",
-        lp_saved=lambda batch, d_out, group_size: (_tiles(batch, group_size), d_out, 2 * TILE + 2),
-        sort_saved=lambda batch, d_out, k: (_tiles(batch, TILE), d_out, k, TILE),
+        lp_saved=lambda batch, d_out, group_size: (count_tiles(batch, group_size), d_out, 2 * TILE + 2),
+        sort_saved=lambda batch, d_out, k: (count_tiles(batch, TILE), d_out, k, TILE),
         isa=isa,
     )
-
-
-def _tiles(batch: int, group_size: int) -> int:
-    groups, rest = divmod(batch, group_size)
-    return groups * -(-group_size // TILE) + -(-rest // TILE)

@@ -13,12 +13,12 @@ from jax import Array
 from jax import numpy as jnp
 
 from lipnets.errors import UserError
-from lipnets.ops.backend import Backend
+from lipnets.ops.backend import TILE, Backend, count_tiles
 from lipnets.ops.ffi import floats, ints, invoke
 from lipnets.ops.xla import in_order
 
 # As in cuda_src/.
-WARP = TILE = STRIP = 32
+WARP = STRIP = 32
 LP_THREADS, SORT_THREADS = 512, 128
 CHUNK, LIST = 256, 10
 NEURONS_OF_A_BLOCK = {"lp": LP_THREADS // WARP, "max": 64, "top": 32, "named": 16}
@@ -58,8 +58,7 @@ class Sizes(NamedTuple):
 
     @property
     def tiles(self) -> int:
-        groups, rest = divmod(self.batch, self.group_size)
-        return groups * self.tiles_of_a_group + _ceil(rest, TILE)
+        return count_tiles(self.batch, self.group_size)
 
     def forward_blocks(self, method: str) -> int:
         return self.tiles * _ceil(self.kept_out, NEURONS_OF_A_BLOCK[method])
