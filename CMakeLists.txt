@@ -39,11 +39,11 @@ function(add_handlers library source)
   install(TARGETS ${library} LIBRARY DESTINATION lipnets/ops)
 endfunction()
 
-add_handlers(_cpu_kernels lipnets/ops/csrc/ffi.cc)
+add_handlers(_cpu_kernels lipnets/ops/cpu/src/ffi.cc)
 
 # One source, once for each instruction set. Only the multiply-adds that it spells out are fused.
 function(add_kernels table)
-  add_library(${table} OBJECT lipnets/ops/csrc/kernels.cc)
+  add_library(${table} OBJECT lipnets/ops/cpu/src/kernels.cc)
   target_compile_definitions(${table} PRIVATE LIPNETS_KERNELS=${table})
   target_compile_options(${table} PRIVATE -O2 -fno-fast-math -ffp-contract=off ${ARGN})
   target_link_libraries(_cpu_kernels PRIVATE ${table})
@@ -61,6 +61,6 @@ endif()
 # Only the launcher of the CUDA kernels is built here. NVRTC compiles them at first use, for the GPU at hand.
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT "$ENV{CUDAARCHS}" STREQUAL "OFF"
    AND NOT "${CMAKE_CUDA_ARCHITECTURES}" STREQUAL "OFF")
-  add_handlers(_cuda_launcher lipnets/ops/cuda_src/launcher.cc)
+  add_handlers(_cuda_launcher lipnets/ops/cuda/src/launcher.cc)
   target_link_libraries(_cuda_launcher PRIVATE ${CMAKE_DL_LIBS})
 endif()

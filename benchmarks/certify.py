@@ -18,7 +18,7 @@ import numpy as np
 
 from lipnets import ops
 from lipnets.data import Split
-from lipnets.runs.subject import Subject
+from lipnets.evaluation.stored_run import Subject
 
 
 def load(run: Path, limit: int | None) -> tuple[Subject, Split]:

@@ -22,8 +22,8 @@ import numpy as np
 from lipnets import config as configs
 from lipnets import data, ops
 from lipnets.ops import cuda
-from lipnets.ops.cuda_calls import Kernels, Sizes
-from lipnets.tasks.images import ImageTask
+from lipnets.ops.cuda.launches import Kernels, Sizes
+from lipnets.tasks.classification import ImageTask
 from lipnets.training import loop
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "cuda"))

@@ -9,8 +9,8 @@ from typing import Any
 
 from jax import numpy as jnp
 
-from lipnets.ops import cuda_calls, nvrtc
-from lipnets.ops.cuda_calls import Kernels, Sizes
+from lipnets.ops.cuda import launches, nvrtc
+from lipnets.ops.cuda.launches import Kernels, Sizes
 from lipnets.ops.ffi import floats
 from lipnets.ops.xla import in_order
 
@@ -48,7 +48,7 @@ def ptx(compiler: nvrtc.Compiler, architecture: str) -> bytes:
 class DenseKernels(Kernels):
     def lp_forward(self, x: Any, w: Any, p: Any, keep_in: Any, keep_out: Any, *, group_size: int) -> Any:
         n = Sizes.of(x, w, keep_in, keep_out, group_size)
-        layer = x, w, p, in_order(keep_in, n.d_in), in_order(keep_out, n.d_out), cuda_calls._poison(w, x)
+        layer = x, w, p, in_order(keep_in, n.d_in), in_order(keep_out, n.d_out), launches._poison(w, x)
         y, blocks = jnp.zeros((n.batch, n.d_out)), n.forward_blocks("max")
         y, saved = self.launch("dense_values", blocks, n, layer, (y, jnp.zeros((2, *y.shape), jnp.int32)))
         y, saved = self.launch("max_values", blocks, n, layer, (y, saved))

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from lipnets import data
-from lipnets.data import batches
+from lipnets.training import batches
 
 ROW = 3 * 64 * 64
 BATCH_SIZE = 1024

@@ -12,18 +12,17 @@ from unittest import mock
 
 import numpy as np
 
-from lipnets.attacks import edges, spectrum
-from lipnets.data.graphs import generated
+from lipnets.graphs import attacks, generated, spectrum
 
 WITHOUT = {
-    "gc_rwcs": mock.patch.object(edges, "SPARSE_COST", np.inf),
+    "gc_rwcs": mock.patch.object(attacks, "SPARSE_COST", np.inf),
     "nea": mock.patch.object(spectrum, "FILTERED_FROM", np.inf),
 }
 
 
-def timed(name: str, adjacency: edges.Adjacency) -> tuple[edges.Adjacency, float]:
+def timed(name: str, adjacency: attacks.Adjacency) -> tuple[attacks.Adjacency, float]:
     began = time.process_time()
-    attacked = edges.ATTACKS[name](adjacency, 0.1, np.random.default_rng(0))
+    attacked = attacks.ATTACKS[name](adjacency, 0.1, np.random.default_rng(0))
     return attacked, time.process_time() - began
 
 

@@ -18,7 +18,7 @@ from ml_collections import ConfigDict
 from lipnets import config as configs
 from lipnets import data
 from lipnets.runs import driver
-from lipnets.tasks.images import ImageTask
+from lipnets.tasks.classification import ImageTask
 from lipnets.training import loop
 
 BUDGET = 120  # seconds of processor time, summed over the cores, for each cell's training steps

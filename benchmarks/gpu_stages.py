@@ -59,7 +59,7 @@ def build() -> Findings:
     library = Path(sys.argv[2]).parent / "lipnets" / "ops" / "_cuda_launcher.so"
     library.parent.mkdir(parents=True)
     flags = ["-std=c++17", "-O1", "-shared", "-fPIC", "-isystem", jax.ffi.include_dir()]
-    subprocess.run(["c++", *flags, "lipnets/ops/cuda_src/launcher.cc", "-o", library, "-ldl"], check=True)
+    subprocess.run(["c++", *flags, "lipnets/ops/cuda/src/launcher.cc", "-o", library, "-ldl"], check=True)
     yield {"library_bytes": library.stat().st_size}
 
 
@@ -183,7 +183,7 @@ def torch() -> Findings:
 
 def quickstart() -> Findings:
     from lipnets import config
-    from lipnets.tasks.images import ImageTask
+    from lipnets.tasks.classification import ImageTask
     from lipnets.training import loop
 
     task = ImageTask(config.load("quickstart", {"model.width": "64", "train.epochs": "2"} if SMALL else {}))

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from lipnets.attacks.edges import edge_list
-from lipnets.data.graphs import generated
+from lipnets.graphs import generated
+from lipnets.graphs.attacks import edge_list
 
 
 def main() -> None:

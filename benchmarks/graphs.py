@@ -17,9 +17,9 @@ import optax
 
 from lipnets import config as configs
 from lipnets import tasks
-from lipnets.tasks.graph import clusters
-from lipnets.tasks.graph.embedding import negative_sampling
-from lipnets.tasks.graph.nodes import label_scores
+from lipnets.graphs.tasks import clusters
+from lipnets.graphs.tasks.embedding import negative_sampling
+from lipnets.graphs.tasks.nodes import label_scores
 from lipnets.training import loop
 
 ATTACKS = {"nodes": ("rnd", "gc_rwcs"), "embedding": ("rnd", "nea"), "matching": ("rnd",), "graphs": ("rnd",)}

@@ -17,10 +17,9 @@ import numpy as np
 import optax
 
 from lipnets import data
-from lipnets.data import batches
-from lipnets.data.augment import augment
 from lipnets.inputs import parse_number
-from lipnets.training import losses, schedules
+from lipnets.training import batches, losses, schedules
+from lipnets.training.batches import augment
 
 KERNEL, STRIDE = 4, 2
 

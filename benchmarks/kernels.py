@@ -115,7 +115,7 @@ def cases(x: Array, w: Array, options: argparse.Namespace) -> dict[str, Calls]:
 def trained_layer(options: argparse.Namespace) -> tuple[Array, Array]:
     """The inputs and weights of one sort layer of a trained model, on test images."""
     from lipnets.data import load
-    from lipnets.layers.sort import SortLayer
+    from lipnets.layers.distance import SortLayer
 
     classifier, seen = lipnets.load(options.model), []
 

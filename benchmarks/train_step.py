@@ -23,7 +23,7 @@ from lipnets import config as configs
 from lipnets import data, ops
 from lipnets.cli.flags import split_overrides
 from lipnets.ops import Interval
-from lipnets.tasks.images import ImageTask
+from lipnets.tasks.classification import ImageTask
 from lipnets.training import allocator, loop, losses, schedules
 
 # An image's shape and the number of classes, by `data.name`.
@@ -109,7 +109,7 @@ def plain_least_gap(head, features, reach, labels):
 
 def against_a_plain_head(task: ImageTask, steps: int) -> None:
     ours = step_seconds(task, steps)
-    with mock.patch("lipnets.tasks.images.least_gap", plain_least_gap):
+    with mock.patch("lipnets.tasks.classification.least_gap", plain_least_gap):
         plain = step_seconds(task, steps)
     print(f"{ours * 1e3:.1f} ms a step, {plain * 1e3:.1f} ms with the plain bound: {plain / ours:.2f} x")
 

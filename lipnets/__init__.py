@@ -22,7 +22,7 @@ _HOMES = {
     "load": "lipnets.runs.folder",
     "plot": "lipnets.reports.plots",
 }
-_PACKAGES = ("classifier", "config", "constructions", "data", "layers", "models", "ops")
+_PACKAGES = ("classifier", "config", "constructions", "data", "graphs", "layers", "models", "ops")
 
 __all__ = ["Classifier", "InputSpec", "UserError", "estimate_lipschitz", "fit", "load", "plot"]
 

@@ -9,7 +9,7 @@ import numpy as np
 import oracles
 import pytest
 
-from lipnets.certification import admission
+from lipnets.certification import certifiable
 from lipnets.layers.base import Layer
 from lipnets.ops import Interval, interval, rounding
 
@@ -20,7 +20,7 @@ def without_slack():
     with pytest.MonkeyPatch.context() as patch:
         for module, name in itertools.product((interval, rounding), ("UNIT", "TINY")):
             patch.setattr(module, name, 0.0)
-        patch.setattr(admission, "check_arithmetic", lambda device: None)
+        patch.setattr(certifiable, "check_arithmetic", lambda device: None)
         jax.clear_caches()
         try:
             yield

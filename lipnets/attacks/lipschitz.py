@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from lipnets.blocks import Evaluator
+from lipnets.batched import Evaluator
 from lipnets.data.converter import Examples
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec

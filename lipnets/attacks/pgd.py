@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from lipnets.attacks.hunt import Hunt
-from lipnets.blocks import Evaluator
+from lipnets.attacks.search_state import Hunt
+from lipnets.batched import Evaluator
+from lipnets.layers.distance import SortLayer
 from lipnets.layers.sequence import Chain
-from lipnets.layers.sort import SortLayer
 
 STEPS = 100
 PAPER = "pgd100"

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from lipnets.attacks.hunt import Hunt
+from lipnets.attacks.search_state import Hunt
 
 FIRST_SHARE = 0.8  # of the entries that one query redraws
 HALVINGS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)  # fractions of the budget

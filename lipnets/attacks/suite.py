@@ -5,9 +5,9 @@ import numbers
 
 import numpy as np
 
-from lipnets.attacks import ball, pgd, square
-from lipnets.attacks.hunt import Hunt
-from lipnets.blocks import Evaluator
+from lipnets.attacks import pgd, search_state, square
+from lipnets.attacks.search_state import Hunt
+from lipnets.batched import Evaluator
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
 
@@ -71,8 +71,8 @@ def search(
     """Attacks examples that the model gives `labels`. Returns `adversarial` and `broken_by`."""
     if inputs.norm != "inf":
         raise UserError(f"These attacks are for the L-infinity norm, not the {inputs.norm} norm.")
-    box = ball.inner_box(given, inputs, eps)
-    hunt = Hunt(evaluator, inputs.to_float(given), box, labels, min(eps, ball.LARGEST), plan.seed)
+    box = search_state.inner_box(given, inputs, eps)
+    hunt = Hunt(evaluator, inputs.to_float(given), box, labels, min(eps, search_state.LARGEST), plan.seed)
     with np.errstate(over="ignore", invalid="ignore"):  # `Hunt.clip` mends both
         if eps > 0 and hunt and plan.method != "square":
             pgd.paper(hunt)

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from lipnets.blocks import BLOCK_BYTES, Evaluator, bytes_per_row, chunks, pad_rows, rows_within
+from lipnets.batched import BLOCK_BYTES, Evaluator, bytes_per_row, chunks, pad_rows, rows_within
 from lipnets.layers import Dense, Tanh
 from lipnets.layers.base import Layer, flatten
 from lipnets.ops.interval import Interval

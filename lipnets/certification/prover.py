@@ -5,8 +5,8 @@ import functools
 
 import numpy as np
 
-from lipnets.blocks import Evaluator
-from lipnets.certification import admission, crown, propagation
+from lipnets.batched import Evaluator
+from lipnets.certification import certifiable, crown, propagation
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
 from lipnets.ops.interval import Interval
@@ -50,9 +50,9 @@ class Prover:
         if inputs.norm != "inf":
             raise UserError(f"These certificates are for the L-infinity norm, not the {inputs.norm} norm.")
         self.evaluator, self.inputs = evaluator, inputs
-        self.layers = admission.trusted_layers(evaluator.model, evaluator.variables, inputs)
-        admission.check_constants(self.layers)
-        admission.check_arithmetic(evaluator.devices[0])
+        self.layers = certifiable.trusted_layers(evaluator.model, evaluator.variables, inputs)
+        certifiable.check_constants(self.layers)
+        certifiable.check_arithmetic(evaluator.devices[0])
 
     def resolve(self, method: str) -> str:
         """The method that will run: without a tanh head, `crown` has nothing to add to `interval`."""

@@ -9,7 +9,7 @@ import numpy as np
 from lipnets.classifier.classifier import Classifier
 from lipnets.data import Split
 from lipnets.layers import Bias, Dense
-from lipnets.layers.sort import SortLayer
+from lipnets.layers.distance import SortLayer
 
 log = logging.getLogger(__name__)
 

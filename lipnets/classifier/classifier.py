@@ -12,9 +12,9 @@ import numpy as np
 
 from lipnets import certification
 from lipnets.attacks import Attacks, suite
-from lipnets.blocks import Evaluator
+from lipnets.batched import Evaluator
 from lipnets.certification import Certificates, Prover
-from lipnets.classifier import given, storage
+from lipnets.classifier import serialization, validation
 from lipnets.classifier.snapshot import Snapshot
 from lipnets.data.converter import Examples
 from lipnets.errors import UserError
@@ -103,7 +103,7 @@ class Classifier:
         now = self._current()
         eps, method = now.inputs.check_eps(eps), now.prover.resolve(method)
         examples = Examples(images, now.inputs)
-        labels = given.label_indices(labels, len(examples), now.class_names)
+        labels = validation.label_indices(labels, len(examples), now.class_names)
         predicted = np.zeros(len(labels), np.int32)
         correct, certified = np.zeros((2, len(labels)), bool)
         for part, x in examples:
@@ -142,7 +142,7 @@ class Classifier:
         now = self._current()
         eps, plan = now.inputs.check_eps(eps), suite.Plan(method, restarts, queries, seed)
         examples = Examples(images, now.inputs)
-        labels = given.label_indices(labels, len(examples), now.class_names)
+        labels = validation.label_indices(labels, len(examples), now.class_names)
         predicted = np.concatenate([now.evaluator.logits(x).argmax(axis=1) for _, x in examples])
         correct = (predicted == labels) | (labels < 0)
         adversarial = np.empty((len(labels), *now.inputs.shape), np.float32)
@@ -158,10 +158,10 @@ class Classifier:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one portable file, which `lipnets.load` reads."""
         now = self._current()
-        stored = storage.Stored(
+        stored = serialization.Stored(
             now.evaluator.model, now.evaluator.variables, now.inputs, now.class_names, self.config
         )
-        storage.write(user_path(path, "The model file"), stored)
+        serialization.write(user_path(path, "The model file"), stored)
 
     def __repr__(self) -> str:
         size = sum(np.size(leaf) for leaf in jax.tree.leaves(self.variables.get("params", {})))

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from flax.errors import FlaxError
 
-from lipnets.blocks import Evaluator, is_hashable
+from lipnets.batched import Evaluator, is_hashable
 from lipnets.certification import Prover
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec

@@ -15,7 +15,7 @@ COMMANDS = {
     "train": ("train", "train a model, or resume its run"),
     "certify": ("certify", "certify and attack a trained model"),
     "export": ("export", "write a run's model as one portable file"),
-    "import": ("convert", "convert one of the SortNet authors' PyTorch checkpoints"),
+    "import": ("import_torch", "convert one of the SortNet authors' PyTorch checkpoints"),
     "summarize": ("summarize", "compare runs, grouped by config"),
     "configs": ("configs", "list the shipped configs, with their results and costs"),
     "info": ("info", "show versions, devices and the kernels in use"),

@@ -13,7 +13,7 @@ from lipnets.cli import flags
 from lipnets.errors import UserError
 
 if TYPE_CHECKING:
-    from lipnets.runs.subject import Subject
+    from lipnets.evaluation.stored_run import Subject
 
 log = logging.getLogger(__name__)
 
@@ -26,10 +26,10 @@ def main(argv: Sequence[str]) -> int:
     import numpy as np
 
     from lipnets.attacks.suite import Plan
-    from lipnets.classifier import GraphModel
+    from lipnets.evaluation import images, out_folder
+    from lipnets.evaluation.stored_run import Subject
+    from lipnets.graphs.graph_model import GraphModel
     from lipnets.reports import tables
-    from lipnets.runs import examination, output
-    from lipnets.runs.subject import Subject
 
     given = {
         name: vars(args)[name] for name in ("restarts", "queries", "seed") if vars(args)[name] is not None
@@ -51,35 +51,35 @@ def main(argv: Sequence[str]) -> int:
     if args.limit is not None and args.limit < len(split):
         split = split.take(np.arange(args.limit))
 
-    request = examination.Request(eps, method, plan, args.audit, not args.no_radii)
-    with output.reports_folder(
+    request = images.Request(eps, method, plan, args.audit, not args.no_radii)
+    with out_folder.reports_folder(
         args.out, subject.source, f"eps{tables.eps_text(eps)}".replace("/", "_")
     ) as out:
         facts = {"model": str(subject.source), **facts}
-        report, findings = examination.examine(classifier, split, request, out, facts)
+        report, findings = images.examine(classifier, split, request, out, facts)
     print(tables.terminal(report, findings))
-    print(tables.visible(f"Wrote report.json, {examination.EXAMPLES} and {examination.PAGE} in {out}"))
+    print(tables.visible(f"Wrote report.json, {images.EXAMPLES} and {images.PAGE} in {out}"))
     if report.get("broken_certificates"):
         log.error(
             "\nAUDIT FAILED: attacks broke %d of the certificates. This is a bug in lipnets or in the "
             "device's arithmetic: trust none of these results. Please report it, with the model and %s.",
             len(report["broken_certificates"]),
-            out / examination.BROKEN,
+            out / images.BROKEN,
         )
         return BROKEN_CERTIFICATE
     return 0
 
 
 def _certify_nodes(subject: "Subject", args: argparse.Namespace, moved_to: str | None) -> int:
+    from lipnets.evaluation import nodes, out_folder
     from lipnets.reports import tables
-    from lipnets.runs import flips, output
 
     if args.eps or args.method != "auto" or args.attack != "none" or args.no_radii:
         raise UserError("--eps, --method, --no-radii and the attacks are for images. Nodes need no flag.")
-    with output.reports_folder(args.out, subject.source, "flips") as out:
-        report = flips.examine(subject, args.data, moved_to, args.split or "test", args.limit, out)
-    print(flips.terminal(report))
-    print(tables.visible(f"Wrote report.json and {flips.EXAMPLES} in {out}"))
+    with out_folder.reports_folder(args.out, subject.source, "flips") as out:
+        report = nodes.examine(subject, args.data, moved_to, args.split or "test", args.limit, out)
+    print(nodes.terminal(report))
+    print(tables.visible(f"Wrote report.json and {nodes.EXAMPLES} in {out}"))
     return 0
 
 

@@ -19,7 +19,7 @@ def main(argv: Sequence[str]) -> int:
     run = args.run or args.workdir
     out = output_file(args.out or Path(f"{Path(os.path.realpath(run)).name}.npz"), args.force)
 
-    from lipnets.runs.subject import Subject
+    from lipnets.evaluation.stored_run import Subject
 
     save(Subject.load(run).classifier, out)
     return 0

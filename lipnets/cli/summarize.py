@@ -19,10 +19,10 @@ def main(argv: Sequence[str]) -> int:
     args = parser.parse_intermixed_args(argv)
 
     from lipnets.reports import summary, tables
-    from lipnets.runs import groups
+    from lipnets.runs import compare
 
     # `runs/*` also matches what the last summary wrote.
-    found = groups.collect([path for path in args.runs if path.name not in (TABLE, PLOT)])
+    found = compare.collect([path for path in args.runs if path.name not in (TABLE, PLOT)])
     print(summary.terminal(found))
     first_run = next(run for scores in found[0].scores.values() for run in scores)
     out = args.out or Path(first_run).resolve().parent

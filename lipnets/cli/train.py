@@ -47,11 +47,11 @@ def main(argv: Sequence[str]) -> int:
             log.warning("warning: %s has no effect on the task %s.", field, config.task)
 
     from lipnets.reports import tables
-    from lipnets.runs import driver, size
+    from lipnets.runs import driver, preflight
     from lipnets.training import hosts
 
     hosts.connect(args.coordinator, args.processes, args.process_id, args.independent)
-    size.warn_if_long(config)
+    preflight.warn_if_long(config)
     outcome = driver.train(config, workdir)
     if hosts.is_leader() and outcome.report is None:
         how = (

@@ -8,8 +8,8 @@ import numpy as np
 from lipnets.constructions.network import Network, check_count, variables_of
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec, parse_number
-from lipnets.layers.sorting import comparator_network
 from lipnets.models import MaxMinNet
+from lipnets.ops.full_sort import comparator_network
 
 MAX_INPUTS = 256
 

@@ -10,7 +10,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from lipnets.blocks import Evaluator
+from lipnets.batched import Evaluator
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from lipnets.data import limits
-from lipnets.data.source import UNIT, check_labels
+from lipnets.data.io import limits
+from lipnets.data.readers.source import PIXEL_RANGE, check_labels
 from lipnets.errors import UserError
 from lipnets.inputs import CHANNELS_LAST, as_values
 
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 def input_range(given: Any, ndim: int) -> tuple[float, float]:
     if given is None:
-        return (-math.inf, math.inf) if ndim == 2 else UNIT
+        return (-math.inf, math.inf) if ndim == 2 else PIXEL_RANGE
     try:
         low, high = (float(value) for value in given)
     except (TypeError, ValueError):

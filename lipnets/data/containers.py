@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from lipnets.data import pixels
 from lipnets.data.arrays import class_name, is_one_hot, match_classes, some
+from lipnets.data.readers import pixels
 from lipnets.errors import UserError
 
 log = logging.getLogger(__name__)

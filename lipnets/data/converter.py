@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from lipnets.data import containers, pixels
-from lipnets.data.source import Chunk
+from lipnets.data import containers
+from lipnets.data.readers import pixels
+from lipnets.data.readers.source import Chunk
 from lipnets.errors import UserError
 from lipnets.inputs import CHANNELS_LAST, InputSpec, as_values
 
@@ -36,9 +37,9 @@ class Examples:
 
     def chunks(self, copies: int = 1) -> Iterator[slice]:
         """Slices small enough that `copies` of each fit in a fixed amount of memory."""
-        from lipnets import blocks  # it loads JAX, which reading data does not need
+        from lipnets import batched  # it loads JAX, which reading data does not need
 
-        return blocks.chunks(len(self), copies * self.row_bytes)
+        return batched.chunks(len(self), copies * self.row_bytes)
 
     def __iter__(self) -> Iterator[tuple[slice, np.ndarray]]:
         return ((rows, self[rows]) for rows in self.chunks())

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lipnets.data.source import blocks
+from lipnets.data.readers.source import blocks
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
 

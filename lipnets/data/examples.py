@@ -10,12 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
-from lipnets.data import cache, converter, folders, npz, pixels, store
+from lipnets.data import converter
 from lipnets.data.arrays import class_name, unknown_class
 from lipnets.data.dataset import Split
-from lipnets.data.formats import DISTINCTIVE, recognise
-from lipnets.data.source import UNLABELLED, Chunk, Part, Source
-from lipnets.data.tree import Tree, existing, list_files
+from lipnets.data.io import cache, decoded
+from lipnets.data.io.file_tree import Tree, existing, list_files
+from lipnets.data.readers import folders, npz, pixels
+from lipnets.data.readers.formats import DISTINCTIVE, recognise
+from lipnets.data.readers.source import UNLABELLED, Chunk, Part, Source
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
 
@@ -69,7 +71,7 @@ def read(
             ids = sorted(source.class_names)
             complete = numbered and len(ids) == len(known) and all(map(WORDNET_ID.fullmatch, ids))
             fitted = Part(_fitted(source, part, spec, tuple(ids) if complete else known), part.names)
-            store.write(Source({"test": fitted}, known, range=spec.range), folder, 0, str(place))
+            decoded.write(Source({"test": fitted}, known, range=spec.range), folder, 0, str(place))
 
     return cache.uncached(decode).splits["test"]
 

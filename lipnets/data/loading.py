@@ -8,13 +8,14 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from lipnets.data import cache, download, folders, npz, store, tfds
 from lipnets.data.catalog import PUBLISHED
 from lipnets.data.dataset import Dataset, assemble, check_fractions
-from lipnets.data.formats import DISTINCTIVE, Reader, recognise
-from lipnets.data.pixels import check_resize
-from lipnets.data.source import Source
-from lipnets.data.tree import Tree, existing, list_files
+from lipnets.data.io import cache, decoded, download
+from lipnets.data.io.file_tree import Tree, existing, list_files
+from lipnets.data.readers import folders, npz, tfds
+from lipnets.data.readers.formats import DISTINCTIVE, Reader, recognise
+from lipnets.data.readers.pixels import check_resize
+from lipnets.data.readers.source import Source
 from lipnets.errors import UserError
 from lipnets.files import cache_folder
 
@@ -55,17 +56,17 @@ def load(
                 )
                 raise UserError(f"{path} holds {found} for data.name={name}, which needs {wanted}.")
             log.info("Decoding %s. Later runs read the result from the cache.", path)
-            store.write(source, folder, int(resize), str(path), lambda: _warnings(tree, source))
+            decoded.write(source, folder, int(resize), str(path), lambda: _warnings(tree, source))
             said.extend(tree.warnings)
 
-    decoded = cache.cached(path, files, (name, int(resize)), decode, name in PUBLISHED)
-    for warning in () if said else decoded.warnings:
+    found = cache.cached(path, files, (name, int(resize)), decode, name in PUBLISHED)
+    for warning in () if said else found.warnings:
         log.warning("warning: %s", warning)
-    if decoded.name == "imagenet64" and not resize and decoded.splits["train"].images.shape[1] != 64:
-        decoded = dataclasses.replace(decoded, name="imagenet_resized")
-    statistics = PUBLISHED[decoded.name].statistics if decoded.name in PUBLISHED else None
-    title = decoded.name or "custom" if name in ("auto", "folders") else name
-    return assemble(title, decoded, validation, holdout, statistics)
+    if found.name == "imagenet64" and not resize and found.splits["train"].images.shape[1] != 64:
+        found = dataclasses.replace(found, name="imagenet_resized")
+    statistics = PUBLISHED[found.name].statistics if found.name in PUBLISHED else None
+    title = found.name or "custom" if name in ("auto", "folders") else name
+    return assemble(title, found, validation, holdout, statistics)
 
 
 def _warnings(tree: Tree, source: Source) -> list[str]:

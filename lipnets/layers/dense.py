@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lipnets.blocks import rows_within
+from lipnets.batched import rows_within
 from lipnets.layers.base import Layer, Mode, flatten
 from lipnets.ops import interval
 from lipnets.ops.interval import Interval, enclose, roundoff

@@ -12,7 +12,7 @@ from lipnets.layers import dense
 from lipnets.layers.base import flatten
 from lipnets.layers.constrained import unit_rows, unit_rows_steps
 from lipnets.ops.interval import roundoff
-from lipnets.ops.sparse import SparseRows
+from lipnets.ops.sparse_rows import SparseRows
 
 CONSTRAINTS = ("2", "inf", "none")
 STEPS = 11

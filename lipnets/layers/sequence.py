@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from lipnets.layers.base import Layer, Mode
+from lipnets.layers.distance import SortLayer
 from lipnets.layers.elementwise import MeanShift
-from lipnets.layers.sort import SortLayer
 from lipnets.ops.interval import Interval
 
 LIMIT = 2.0**96  # while every bound is below it, no sum inside a layer can have overflowed

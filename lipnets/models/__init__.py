@@ -9,8 +9,7 @@ from lipnets.models.affine import GroupSortNet, MaxMinNet, StandardNet
 from lipnets.models.base import Model
 from lipnets.models.distance import DistanceNet, DistanceNetMLP
 from lipnets.models.ernn import ERNN
-from lipnets.models.general import GeneralSortNet
-from lipnets.models.sortnet import ConvSortNetMLP, SortNet, SortNetMLP
+from lipnets.models.sortnet import ConvSortNetMLP, GeneralSortNet, SortNet, SortNetMLP
 
 MODELS: dict[str, type[Model]] = {
     "sortnet": SortNet,

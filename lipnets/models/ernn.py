@@ -11,7 +11,7 @@ from jax import Array
 from lipnets.errors import UserError
 from lipnets.layers import Activation, GroupSort, PolarDense, Weibull
 from lipnets.layers.weibull import weibull
-from lipnets.ops.sparse import SparseRows
+from lipnets.ops.sparse_rows import SparseRows
 
 ACTIVATIONS = ("weibull", "relu", "maxmin")
 BUDGET_SLOPES = (1.0, 2.5)  # Theorem 2's least K, and the largest that the paper searches

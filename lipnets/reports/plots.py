@@ -1,7 +1,8 @@
-"""Plots for notebooks."""
+"""Plots for notebooks, and of a run's metrics."""
 
 import io
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import PercentFormatter
 
-from lipnets.classifier import Classifier, given
+from lipnets import files
+from lipnets.classifier import Classifier, validation
 from lipnets.data.converter import Examples
 from lipnets.errors import UserError
 from lipnets.reports.tables import radius_text, visible
@@ -69,7 +71,7 @@ def plot(
 def _judged(classifier: Classifier, x: Any, y: Any, method: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each example's label, prediction and radius."""
     predicted = classifier.predict(x)
-    labels = given.label_indices(y, len(predicted), classifier.class_names)
+    labels = validation.label_indices(y, len(predicted), classifier.class_names)
     return np.where(labels < 0, predicted, labels), predicted, classifier.radius(x, method)
 
 
@@ -94,9 +96,9 @@ def _examples(classifier: Classifier, x: Any, y: Any, method: str) -> Figure:
     if len(shape) != 3:
         raise UserError(f'kind="examples" shows images, but the model takes inputs of shape {shape}.')
     examples = Examples(x, classifier.inputs)
-    known = given.label_indices(y, len(examples), classifier.class_names)[:MOST_EXAMPLES]
+    known = validation.label_indices(y, len(examples), classifier.class_names)[:MOST_EXAMPLES]
     images = examples[:MOST_EXAMPLES]
-    labels, predicted, radius = _judged(classifier, images, given.Indices(known), method)
+    labels, predicted, radius = _judged(classifier, images, validation.Indices(known), method)
     low, high = classifier.inputs.range
     if not np.isfinite(high - low):
         low, high = images.min(), max(images.max(), images.min() + 1e-9)
@@ -139,3 +141,24 @@ def _regions(axes: Axes, classifier: Classifier, x: Any, y: Any, method: str) ->
 def _text(name: Any) -> str:
     """Keeps Matplotlib from reading a name as a formula."""
     return visible(str(name)).replace("$", r"\$")
+
+
+def write_curves(path: Path, history: list[dict[str, Any]]) -> None:
+    """Draws the loss and, beside it, every other metric against the epoch."""
+    figure = Figure(figsize=(10, 3.8))
+    left, right = figure.subplots(
+        1, 2, gridspec_kw={"left": 0.06, "right": 0.98, "bottom": 0.13, "top": 0.96}
+    )
+    for name in dict.fromkeys(name for row in history for name in row):
+        if name not in ("epoch", "step", "seconds", "time"):
+            epochs, values = zip(*((row["epoch"], row[name]) for row in history if name in row), strict=True)
+            axes = left if name == "loss" else right
+            axes.plot(epochs, values, marker="." if len(epochs) < 60 else None, label=name.replace("_", " "))
+    for axes in (left, right):
+        axes.set_xlabel("epoch")
+        axes.locator_params(axis="x", integer=True)
+        axes.grid(alpha=0.3)
+        if axes.lines:
+            axes.legend()
+    with files.replacing(path) as scratch:
+        figure.savefig(scratch, dpi=110)

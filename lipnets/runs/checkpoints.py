@@ -22,7 +22,8 @@ from flax import serialization, traverse_util
 
 from lipnets import files
 from lipnets.errors import UserError
-from lipnets.training.loop import Diverged, TrainState
+from lipnets.training.loop import Diverged
+from lipnets.training.task import TrainState
 
 log = logging.getLogger(__name__)
 

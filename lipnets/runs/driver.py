@@ -17,13 +17,14 @@ from ml_collections import ConfigDict
 from lipnets import config as configs
 from lipnets import files, ops, tasks
 from lipnets.errors import UserError
-from lipnets.runs import folder, forecast, preamble, size
+from lipnets.runs import folder, forecast, preflight
 from lipnets.runs.checkpoints import Checkpoints
 from lipnets.runs.metrics import Metrics
 from lipnets.runs.progress import Progress
 from lipnets.tasks import Task
 from lipnets.training import allocator, hosts, loop
-from lipnets.training.loop import Diverged, TrainState
+from lipnets.training.loop import Diverged
+from lipnets.training.task import TrainState
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ def train(config: ConfigDict, workdir: Path, task: Task | None = None) -> Outcom
     hosts.check_same({k: v for k, v in configs.flatten(config).items() if k not in configs.PATHS})
     task = task or hosts.on_all(lambda: tasks.create(config))
     hosts.check_same({"the data's fingerprint": task.fingerprint})
-    hosts.on_leader(lambda: size.check(task, config))
+    hosts.on_leader(lambda: preflight.check(task, config))
     with contextlib.ExitStack() as stack:
         hosts.on_leader(lambda: stack.enter_context(folder.claimed(workdir, config, task.fingerprint)))
         run = _Run(config, workdir, task, stack)
@@ -86,7 +87,7 @@ class _Run:
     def advance(self, backend: str) -> Outcome:
         start, first = self._resume(), self.saved or 0
         last = max(first, min(self.total_steps, self.config.train.max_steps or self.total_steps))
-        preamble.introduce(self.task, backend, self.workdir, first, self.total_steps)
+        preflight.introduce(self.task, backend, self.workdir, first, self.total_steps)
         with _deferred_signals() as received, allocator.reusing_memory(self.parameters):
             compiled, steps = loop.compiled_step(self.task), range(first, last)
             # The trials use up a state before the real one is made, so the two never share the memory.
@@ -138,7 +139,7 @@ class _Run:
 
     def _forecast(self, step: Callable, start: Callable[[], TrainState], steps: range) -> forecast.Forecast:
         expected = forecast.measure(self.task, step, start(), range(steps.start, self.total_steps))
-        preamble.say(expected.describe(steps.stop, self.task.steps_per_epoch))
+        preflight.say(expected.describe(steps.stop, self.task.steps_per_epoch))
         return expected
 
     def _steps(

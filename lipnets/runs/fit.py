@@ -16,15 +16,15 @@ from ml_collections import ConfigDict
 
 from lipnets import config as configs
 from lipnets import data, models
-from lipnets.certification.admission import trusted_layers
+from lipnets.certification.certifiable import trusted_layers
 from lipnets.classifier import Classifier
-from lipnets.data import batches
 from lipnets.errors import UserError
 from lipnets.files import user_path
 from lipnets.layers.base import settings_of
 from lipnets.layers.sequence import Chain
 from lipnets.runs import driver, folder
-from lipnets.tasks.images import ImageTask
+from lipnets.tasks.classification import ImageTask
+from lipnets.training import batches
 
 STEPS, LEAST_EPOCHS = 1500, 10  # the default length of a run
 # Config fields by their last name. The other fields describe files, or have arguments of their own.

@@ -11,8 +11,9 @@ from ml_collections import ConfigDict
 
 from lipnets import config as configs
 from lipnets import files
-from lipnets.classifier import Classifier, archive, graph, storage
+from lipnets.classifier import Classifier, model_file, serialization
 from lipnets.errors import UserError
+from lipnets.graphs import graph_model
 
 CONFIG, METRICS, MODEL, REPORT = "config.json", "metrics.jsonl", "model.npz", "report.json"
 CHECKPOINTS, CURVES, EVENTS, LOCK = "checkpoints", "curves.png", "tensorboard", ".lock"
@@ -33,10 +34,10 @@ def load(path: str | os.PathLike[str]) -> Any:
             )
             raise UserError(f"{source} holds no {MODEL}. {hint}")
         source /= MODEL
-    with archive.opened(source) as stored:
-        if graph.KEY in stored.header:
-            return graph.read(stored)
-        parts = storage.read(stored)
+    with model_file.opened(source) as stored:
+        if graph_model.KEY in stored.header:
+            return graph_model.read(stored)
+        parts = serialization.read(stored)
     return Classifier(*parts)
 
 

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from lipnets.training import hosts
-from lipnets.training.loop import Problem, TrainState
+from lipnets.training.task import Problem, TrainState
 
 FEWEST_TRIALS, MOST_TRIALS = 3, 24
 TRIAL_SECONDS, TRIAL_SHARE = 20, 0.01  # what trials beyond the fewest may take, and of the run's steps

@@ -9,7 +9,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from lipnets import files
-from lipnets.reports import curves
+from lipnets.reports import plots
 from lipnets.runs import folder
 
 PLOT_SECONDS = 120
@@ -40,7 +40,7 @@ class Metrics:
     def plot(self, history: list[dict[str, Any]], last: bool) -> None:
         """Drawing takes a second, so a run that goes on redraws only now and then."""
         if history and (last or time.monotonic() - self.plotted > PLOT_SECONDS):
-            curves.write(self.workdir / folder.CURVES, history)
+            plots.write_curves(self.workdir / folder.CURVES, history)
             self.plotted = time.monotonic()
 
     def close(self) -> None:

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from ml_collections import ConfigDict
 
 from lipnets.errors import UserError
-from lipnets.tasks.base import Task
-from lipnets.tasks.graph.embedding import EmbeddingTask
-from lipnets.tasks.graph.graphs import GraphsTask
-from lipnets.tasks.graph.matching import MatchingTask
-from lipnets.tasks.graph.nodes import NodesTask
-from lipnets.tasks.images import ImageTask
+from lipnets.graphs.tasks.embedding import EmbeddingTask
+from lipnets.graphs.tasks.matching import MatchingTask
+from lipnets.graphs.tasks.nodes import NodesTask
+from lipnets.graphs.tasks.whole_graphs import GraphsTask
+from lipnets.tasks.classification import ImageTask
+from lipnets.training.task import Task
 
 TASKS: dict[str, Callable[[ConfigDict], Task]] = {
     "images": ImageTask,

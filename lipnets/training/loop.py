@@ -3,47 +3,23 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import jax_utils
-from flax.training import train_state
 from jax import Array, lax
 
-from lipnets.data.batches import prefetch
 from lipnets.errors import UserError
+from lipnets.training.batches import prefetch
+from lipnets.training.task import Problem, TrainState
 
 AXIS = "batch"
 
 
 class Diverged(UserError):
     """The loss or a weight is no longer finite."""
-
-
-class Problem(Protocol):
-    """What the loop needs of a task. A step must depend on the seed and the step number alone."""
-
-    seed: int
-    steps_per_epoch: int
-    metrics: tuple[str, ...]  # the names of the means that `loss` reports, "loss" among them
-    optimizer: optax.GradientTransformation
-
-    def init(self, key: Array) -> dict[str, Any]:
-        """The model's variables."""
-
-    def batch(self, step: int) -> Any:
-        """This process's share of a step's batch, as arrays of shape [local devices, ...]."""
-
-    def loss(self, variables: dict[str, Any], batch: Any, key: Array, step: Array) -> tuple[Array, Any]:
-        """One device's mean loss, and `(batch_stats, metrics)`. It runs under `pmap` over `AXIS`."""
-
-
-class TrainState(train_state.TrainState):
-    batch_stats: Any
-    totals: dict[str, Array]  # this epoch's sums, kept here so that a checkpoint holds them
 
 
 def keys(seed: int) -> tuple[Array, Array, Array]:

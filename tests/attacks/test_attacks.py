@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from tiny_classifier import EPS, SPEC, classifier, examples
 
 from lipnets import Classifier, InputSpec, UserError, layers
-from lipnets.attacks import ball
-from lipnets.attacks.hunt import Hunt
+from lipnets.attacks import search_state
+from lipnets.attacks.search_state import Hunt
 
 QUICK = {"restarts": 3, "queries": 150}
 
@@ -23,25 +23,25 @@ def exact(array):
 @pytest.mark.parametrize("eps", [Fraction(8, 255), Fraction(1, 255), Fraction(1, 10), Fraction(1)])
 def test_the_box_is_the_widest_inside_the_real_ball_of_every_pixel_level(eps):
     levels = np.arange(256, dtype=np.uint8).reshape(16, 4, 4, 1)
-    lower, upper = ball.inner_box(levels, SPEC, float(eps))
+    lower, upper = search_state.inner_box(levels, SPEC, float(eps))
     centres = np.array([Fraction(k, 255) for k in range(256)])
     low, high = np.maximum(centres - eps, 0), np.minimum(centres + eps, 1)
     assert ((low <= exact(lower)) & (exact(lower) < low + Fraction(1, 2**22))).all()
     assert ((high >= exact(upper)) & (exact(upper) > high - Fraction(1, 2**22))).all()
-    as_floats = ball.inner_box(SPEC.to_float(levels), SPEC, float(eps))
+    as_floats = search_state.inner_box(SPEC.to_float(levels), SPEC, float(eps))
     np.testing.assert_array_equal(as_floats, (lower, upper))
 
 
 @given(st.floats(-(2.0**100), 2.0**100, width=32), st.floats(0, 1e40))
 def test_the_box_holds_the_example_and_stays_in_the_ball_at_any_scale(x, eps):
-    box = ball.inner_box(np.float32([[x]]), InputSpec((1,), range=(-np.inf, np.inf)), eps)
+    box = search_state.inner_box(np.float32([[x]]), InputSpec((1,), range=(-np.inf, np.inf)), eps)
     lower, upper = exact(box)
     assert Fraction(x) - Fraction(eps) <= lower <= x <= upper <= Fraction(x) + Fraction(eps)
 
 
 def test_the_box_respects_float64_centres_and_a_range_that_float32_cannot_hold():
     x = np.linspace(0.15, 0.25, 101)[None]
-    lower, upper = ball.inner_box(x, InputSpec((101,), range=(0.1, 0.3)), 0.07)
+    lower, upper = search_state.inner_box(x, InputSpec((101,), range=(0.1, 0.3)), 0.07)
     assert (exact(lower) >= np.maximum(exact(x) - Fraction(0.07), Fraction(0.1))).all()
     assert (exact(upper) <= np.minimum(exact(x) + Fraction(0.07), Fraction(0.3))).all()
 
@@ -122,7 +122,7 @@ def test_any_module_on_unbounded_features_breaks_exactly_past_its_true_radius(me
 def test_a_break_counts_only_if_inference_confirms_it_inside_the_box():
     model, (images, labels) = classifier(), examples()
     x = SPEC.to_float(images[:3])
-    hunt = Hunt(model.evaluator, x, ball.inner_box(x, SPEC, EPS), labels[:3], EPS, 0)
+    hunt = Hunt(model.evaluator, x, search_state.inner_box(x, SPEC, EPS), labels[:3], EPS, 0)
     others = np.roll(x, 1, axis=0)
     hunt.settle("square", x, model.logits(others))
     hunt.settle("square", others, model.logits(others))

@@ -8,7 +8,7 @@ import pytest
 from soundness import random_variables
 
 from lipnets import Classifier, InputSpec, UserError, layers, models
-from lipnets.certification import admission, propagation
+from lipnets.certification import certifiable, propagation
 from lipnets.layers import dense
 
 METHODS = ("margin", "interval")
@@ -122,7 +122,7 @@ def test_a_device_with_coarse_products_is_refused(monkeypatch):
     exact = dense.product
     monkeypatch.setattr(dense, "product", lambda x, w: exact(jax.lax.reduce_precision(x, 8, 10), w))
     with pytest.raises(UserError, match="coarser than float32"):
-        admission.check_arithmetic.__wrapped__(jax.devices()[0])
+        certifiable.check_arithmetic.__wrapped__(jax.devices()[0])
 
 
 def triple(x):

@@ -9,8 +9,8 @@ from datasets import write_image
 
 import lipnets
 from lipnets import InputSpec, UserError, cli
-from lipnets.classifier import class_order, conversion
-from lipnets.data import imagenet
+from lipnets.classifier import class_order, torch_import
+from lipnets.data.readers import imagenet
 
 SPEC = InputSpec((5, 7, 3), mean=(0.4, 0.5, 0.6), std=0.25)
 MODEL = {"width": 6, "depth": 2, "rho": 0.3, "k": 10, "head_width": 5, "kernel": 3, "stride": 2}
@@ -56,7 +56,7 @@ def channel_first_logits(state, image, spec=SPEC):
 
 
 def convert(state, kind, names=NAMES, **changes):
-    return conversion.convert(state, {"model": {"name": kind, **MODEL, **changes}}, SPEC, names)
+    return torch_import.convert(state, {"model": {"name": kind, **MODEL, **changes}}, SPEC, names)
 
 
 @pytest.mark.parametrize("kind", ["sortnet", "sortnet_mlp", "conv_sortnet_mlp"])
@@ -102,7 +102,9 @@ def run_import(path, config, *more):
 def test_the_papers_configs_import_without_their_data(
     tmp_path, monkeypatch, config, kind, shape, classes, std
 ):
-    monkeypatch.setattr(conversion, "read_checkpoint", lambda _: checkpoint(kind, (np.prod(shape),), classes))
+    monkeypatch.setattr(
+        torch_import, "read_checkpoint", lambda _: checkpoint(kind, (np.prod(shape),), classes)
+    )
     monkeypatch.setattr("lipnets.data.load", lambda *_, **__: pytest.fail("the data was read"))
     assert run_import(tmp_path / "model.pth", config) == 0
     model = lipnets.load(tmp_path / "model.npz")
@@ -110,7 +112,7 @@ def test_the_papers_configs_import_without_their_data(
 
 
 def test_import_says_what_it_needs(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(conversion, "read_checkpoint", lambda _: checkpoint("sortnet"))
+    monkeypatch.setattr(torch_import, "read_checkpoint", lambda _: checkpoint("sortnet"))
     assert run_import(tmp_path / "model.pth", "custom") == 2
     assert "the data is needed" in capsys.readouterr().err
 
@@ -135,11 +137,11 @@ def test_the_authors_checkpoint_gives_their_logits_and_certificates(tmp_path, mo
 
 
 def test_a_distance_net_is_recognised_and_the_scalar_may_be_absent(tmp_path, monkeypatch, capsys):
-    state = conversion.read_checkpoint(AUTHORS / "model.pth") | dict.fromkeys(
+    state = torch_import.read_checkpoint(AUTHORS / "model.pth") | dict.fromkeys(
         ("optimizer", "epoch"), np.empty(0)
     )
     del state["scalar"]
-    monkeypatch.setattr(conversion, "read_checkpoint", lambda _: state)
+    monkeypatch.setattr(torch_import, "read_checkpoint", lambda _: state)
     model = import_authors(tmp_path)
     assert (model.model.rho, model.config["model"]["rho"], model.variables["params"]["scale"]) == (0, 0, 1)
     said = capsys.readouterr().err
@@ -159,7 +161,7 @@ def nearest_prototype(monkeypatch, classes):
     name = "tinyimagenet" if classes == 200 else "imagenet64"
     mean, std = lipnets.data.catalog.PUBLISHED[name].statistics
     inputs = InputSpec((64, 64, 3), mean=mean, std=std)
-    monkeypatch.setattr(conversion, "read_checkpoint", read)
+    monkeypatch.setattr(torch_import, "read_checkpoint", read)
     return [f"--config={name}", "--config.model.name=sortnet", "--config.model.depth=1", "--force"]
 
 

@@ -10,8 +10,8 @@ from scipy import sparse
 
 from lipnets import UserError, config
 from lipnets.classifier import GraphModel
-from lipnets.data.graphs import Graph
-from lipnets.data.graphs.rows import node_rows
+from lipnets.graphs import Graph
+from lipnets.graphs.features import node_rows
 from lipnets.models.ernn import FrozenERNN
 
 IDS = tuple("abcdef")

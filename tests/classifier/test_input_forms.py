@@ -13,8 +13,8 @@ from scipy import sparse
 from tiny_classifier import CLASSES, EPS, SPEC, classifier, examples
 
 import lipnets
-from lipnets import Classifier, InputSpec, UserError, blocks, data, layers
-from lipnets.classifier.given import label_indices
+from lipnets import Classifier, InputSpec, UserError, batched, data, layers
+from lipnets.classifier.validation import label_indices
 from lipnets.data.converter import Examples
 
 X, Y = (part[:12] for part in examples())
@@ -119,7 +119,7 @@ def test_whole_numbers_keep_the_scale_of_training(trained_on, one, tmp_path, cap
 
 
 def test_a_dark_chunk_is_read_like_the_rest_of_its_array(monkeypatch):
-    monkeypatch.setattr(blocks, "CHUNK", 1)
+    monkeypatch.setattr(batched, "CHUNK", 1)
     x = np.concatenate([BITS[:1], X[:1]])
     np.testing.assert_array_equal(classifier().logits(x), classifier().logits(x.astype(np.uint8)))
 

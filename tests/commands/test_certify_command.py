@@ -9,9 +9,9 @@ from tiny_classifier import CLASSES, EPS, SPEC, classifier, examples
 import lipnets
 from lipnets import Classifier, cli, files, layers
 from lipnets.certification import Prover
+from lipnets.evaluation import images
 from lipnets.reports import page
-from lipnets.runs import examination
-from lipnets.tasks.images import load_data
+from lipnets.tasks.classification import load_data
 
 IMAGES, LABELS = examples()
 QUICK = ("--restarts", 1, "--queries", 30)
@@ -102,7 +102,7 @@ def test_attacks_skip_certified_examples_unless_audited(run, monkeypatch):
 def test_chunks_and_the_limit_never_change_a_result(run, monkeypatch, capsys):
     _, rows = certify(run, "--attack", "all", *QUICK)
     for name, value in {"CHUNK": 17, "ATTACK_CHUNK": 5, "QUIET_SECONDS": -1}.items():
-        monkeypatch.setattr(examination, name, value)
+        monkeypatch.setattr(images, name, value)
     assert certify(run, "--attack", "all", "--limit", 40, *QUICK)[1] == rows[:40]
     assert "certifying 17/40" in capsys.readouterr().err
 
@@ -182,7 +182,7 @@ def test_a_head_reports_each_method_on_flat_features(tmp_path):
     flags = ("--data", tmp_path / "x.npz", "--eps", 0.2, "--no-radii", "--audit", "--out", tmp_path / "out")
     assert main("certify", "--model", tmp_path / "head.npz", *flags, *QUICK) == 0
     report, _ = results(tmp_path / "out")
-    expected = {name: head.certify(x, None, 0.2, name).certified_accuracy for name in examination.LADDER}
+    expected = {name: head.certify(x, None, 0.2, name).certified_accuracy for name in images.LADDER}
     assert report["certified_by_method"] == expected
     assert (
         report["paper_protocol"]["certified_accuracy"] == expected["interval"] < report["certified_accuracy"]

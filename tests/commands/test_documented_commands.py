@@ -28,7 +28,7 @@ from documented import (
 
 import lipnets
 from lipnets import cli, config
-from lipnets.classifier import conversion
+from lipnets.classifier import torch_import
 from lipnets.cli.flags import split_overrides
 from lipnets.runs import driver
 
@@ -315,7 +315,7 @@ def test_the_command_runs(found, trained, monkeypatch, capsys):
     args = [each for word in found.args for each in provided(word, trained)]
     if name == "import":
         chosen = settings(args)
-        monkeypatch.setattr(conversion, "read_checkpoint", lambda _: checkpoint(chosen))
+        monkeypatch.setattr(torch_import, "read_checkpoint", lambda _: checkpoint(chosen))
         args += [f"--config.{k}={v}" for k, v in (TINY | {"data.dir": data_at("", chosen)}).items()]
     capsys.readouterr()
     assert cli.main(args) == 0

@@ -19,10 +19,10 @@ from PIL import Image
 
 import lipnets
 from lipnets import cli, config, data
-from lipnets.data import limits
-from lipnets.data.graphs import loading
+from lipnets.data.io import limits
 from lipnets.errors import UserError
-from lipnets.runs import driver, size
+from lipnets.graphs.readers import loading
+from lipnets.runs import driver, preflight
 
 TINY = "--config.model.width=8 --config.train.epochs=1 --config.train.batch_size=16"
 TRAIN = f"train --config custom --config.data.dir=bars.npz --config.model.depth=2 {TINY}"
@@ -93,7 +93,7 @@ def here(trained, tmp_path, monkeypatch):
     ],
 )
 def test_a_bad_command_is_named_and_changes_nothing(command, cause, here, capsys, monkeypatch):
-    monkeypatch.setattr(size, "device_memory", lambda: 1e10)
+    monkeypatch.setattr(preflight, "device_memory", lambda: 1e10)
     os.symlink("loop", "loop")
     before = training_runs.contents(here)
     assert main(command) == 2
@@ -236,7 +236,7 @@ def test_too_many_lines_are_refused_before_they_are_parsed(monkeypatch):
 CAPPED = """
 import resource, sys
 from lipnets import data
-from lipnets.data.graphs import loading
+from lipnets.graphs.readers import loading
 from lipnets.errors import UserError
 
 readers = dict(images=lambda path: data.load("auto", path), graph=loading.load_graph, set=loading.load_set)

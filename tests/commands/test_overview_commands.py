@@ -10,7 +10,7 @@ import pytest
 from training_runs import train, write_bars
 
 from lipnets import cli, config
-from lipnets.runs import size
+from lipnets.runs import preflight
 
 
 def test_configs_lists_every_preset_with_a_result(capsys):
@@ -54,14 +54,14 @@ def test_a_long_run_on_a_cpu_is_pointed_to_the_small_presets(tmp_path, capsys):
 
 @pytest.mark.parametrize(("steps", "warned"), [(351, False), (100_000, True)])
 def test_only_an_early_pause_spares_that_warning(steps, warned, caplog):
-    size.warn_if_long(config.load("mnist", {"train.max_steps": steps}))
+    preflight.warn_if_long(config.load("mnist", {"train.max_steps": steps}))
     assert ("sized for a GPU" in caplog.text) == warned
 
 
 def test_only_the_papers_configs_get_that_warning(caplog):
     for name in config.bundled():
         caplog.clear()
-        size.warn_if_long(chosen := config.load(name))
+        preflight.warn_if_long(chosen := config.load(name))
         assert bool(caplog.records) == (chosen.model.width >= 2048), name
 
 

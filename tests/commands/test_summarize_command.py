@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from lipnets import cli, files
-from lipnets.runs import groups
+from lipnets.runs import compare
 
 
 def make_run(path, report=None, fingerprint="f", **config):
@@ -43,7 +43,7 @@ def test_runs_are_grouped_by_all_but_the_seed_and_strays_are_named(tmp_path, cap
 def test_other_data_is_another_group_and_a_folder_stands_for_its_runs(tmp_path, caplog):
     for name, fingerprint in {"a": "one", "b": "two", "c": "two"}.items():
         make_run(tmp_path / name, {"dunn": 2.0, "hits_at_1": 0.5}, fingerprint)
-    found = groups.collect([tmp_path])
+    found = compare.collect([tmp_path])
     sizes = {group.settings["data.fingerprint"]: len(group.scores["dunn"]) for group in found}
     assert sizes == {"one": 1, "two": 2}
     assert "repeats the seed" in caplog.text
@@ -52,7 +52,7 @@ def test_other_data_is_another_group_and_a_folder_stands_for_its_runs(tmp_path, 
 def test_two_split_files_of_one_graph_get_two_titles(tmp_path):
     for name in "ab":
         make_run(tmp_path / name, {"accuracy": 0.5}, "0" * 32 + name * 32)
-    titles = {group.settings["data.fingerprint"] for group in groups.collect([tmp_path])}
+    titles = {group.settings["data.fingerprint"] for group in compare.collect([tmp_path])}
     assert titles == {"0000aaaa", "0000bbbb"}
 
 

@@ -17,8 +17,8 @@ from lipnets import config as configs
 from lipnets import data
 from lipnets.certification import crown, propagation
 from lipnets.ops import cuda, dispatch, ffi, xla
-from lipnets.ops.cuda_calls import Kernels
-from lipnets.tasks.images import ImageTask
+from lipnets.ops.cuda.launches import Kernels
+from lipnets.tasks.classification import ImageTask
 from lipnets.training import loop
 
 # From NVIDIA's data sheets.

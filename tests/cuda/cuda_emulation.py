@@ -13,8 +13,9 @@ import jax
 import jaxlib
 import pytest
 
-from lipnets.ops import cuda, ffi, nvrtc
-from lipnets.ops.cuda_calls import Kernels
+from lipnets.ops import cuda, ffi
+from lipnets.ops.cuda import nvrtc
+from lipnets.ops.cuda.launches import Kernels
 
 ROOT = Path(__file__).parents[2]
 EMULATION = Path(__file__).parent / "emulation"

@@ -14,7 +14,8 @@ import pytest
 
 from lipnets import ops
 from lipnets.errors import UserError
-from lipnets.ops import cuda, dispatch, ffi, nvrtc, self_check
+from lipnets.ops import cuda, dispatch, ffi, self_check
+from lipnets.ops.cuda import nvrtc
 
 X, W = np.float32([[[3, 4]], [[5, 12]]]), np.zeros((1, 2), np.float32)
 FIND_FAULT, CAPABILITY, CUDA_MAJOR = self_check.find_fault, cuda._capability, cuda._cuda_major

@@ -89,7 +89,7 @@ def test_the_fallback_branches_once_a_pass_and_fits_24_gb(compiled):
 
 
 def test_the_nvrtc_of_cuda_13_is_found_and_compiles_the_kernels(cuda13, monkeypatch):
-    from lipnets.ops import nvrtc
+    from lipnets.ops.cuda import nvrtc
 
     monkeypatch.syspath_prepend(cuda13)
     compiler = nvrtc.Compiler(13)

@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lipnets import data
-from lipnets.data import dataset, source
+from lipnets.data import dataset
+from lipnets.data.readers import source
 from lipnets.errors import UserError
 
 (X, Y), TEST = datasets.examples(30), datasets.examples(6, seed=1)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from lipnets import data
-from lipnets.data import store
+from lipnets.data.io import decoded
 from lipnets.errors import UserError
 
 TRAIN, TEST = datasets.examples(30, (8, 8, 1)), datasets.examples(6, (8, 8, 1), seed=1)
@@ -47,8 +47,8 @@ def start(folder, fate):
 
 def test_a_second_load_maps_the_cache_without_decoding(folder, monkeypatch):
     first = data.load("mnist", folder)
-    monkeypatch.delattr(store, "write")
-    monkeypatch.delattr(store, "digest_of")
+    monkeypatch.delattr(decoded, "write")
+    monkeypatch.delattr(decoded, "digest_of")
     assert len(data.load("mnist", folder, validation=0.2).validation) == 6
     second = data.load("mnist", folder)
     assert isinstance(second.train.images, np.memmap)
@@ -114,5 +114,5 @@ def test_data_loads_without_a_cache_folder(folder, cache, caplog):
 def test_a_cache_inside_the_data_folder_is_not_data(folder, monkeypatch):
     monkeypatch.setenv("LIPNETS_CACHE", str(folder / "cache"))
     first = data.load("mnist", folder)
-    monkeypatch.delattr(store, "write")
+    monkeypatch.delattr(decoded, "write")
     assert data.load("mnist", folder).fingerprint == first.fingerprint

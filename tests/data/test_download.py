@@ -13,7 +13,8 @@ import datasets
 import pytest
 
 from lipnets import data
-from lipnets.data import catalog, download
+from lipnets.data import catalog
+from lipnets.data.io import download
 from lipnets.errors import UserError
 
 DIGITS = datasets.examples(30, (8, 8, 1)), datasets.examples(6, (8, 8, 1), seed=1)

@@ -15,8 +15,9 @@ import numpy as np
 import pytest
 
 from lipnets import data
-from lipnets.data.graphs import generated, loading
 from lipnets.errors import UserError
+from lipnets.graphs import generated
+from lipnets.graphs.readers import loading
 
 GREY = datasets.examples(10, (4, 4, 1)), datasets.examples(3, (4, 4, 1))
 COLOUR = datasets.examples(10, (4, 4, 3)), datasets.examples(3, (4, 4, 3))

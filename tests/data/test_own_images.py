@@ -17,7 +17,7 @@ import pytest
 from PIL import Image
 
 from lipnets import data
-from lipnets.data import limits
+from lipnets.data.io import limits
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
 

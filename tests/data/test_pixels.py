@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from lipnets.data import pixels
+from lipnets.data.readers import pixels
 
 GREY = np.arange(6, dtype=np.uint8).reshape(2, 3) * 40
 

@@ -10,7 +10,7 @@ import datasets
 import pytest
 
 from lipnets import data
-from lipnets.data import store
+from lipnets.data.io import decoded
 from lipnets.errors import UserError
 
 TRAIN, TEST = datasets.examples(12), datasets.examples(6, seed=1)
@@ -54,7 +54,7 @@ def test_a_prepared_set_is_decoded_once(tmp_path, monkeypatch):
     assert_holds(data.read_examples(root, loaded.spec, loaded.class_names), TEST)
     with pytest.raises(UserError, match=r"holds the TFDS set cifar10 3\.0\.2, not mnist"):
         data.load("tfds:mnist", root / "cifar10/3.0.2")
-    monkeypatch.delattr(store, "write")
+    monkeypatch.delattr(decoded, "write")
     assert data.load("tfds:cifar10").fingerprint == loaded.fingerprint
 
 

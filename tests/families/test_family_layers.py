@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 from soundness import broken_at_threshold, escapes, random_variables, without_slack
 
 from lipnets import Classifier, InputSpec, UserError, layers
-from lipnets.layers import sorting
-from lipnets.ops import Interval
+from lipnets.ops import Interval, full_sort
 
 ROUNDING = {
     "affine": (layers.LipschitzDense(3), (70,)),
@@ -126,7 +125,7 @@ def test_the_comparator_network_sorts_every_vector_of_bits(size):
     """By the 0-1 principle it then sorts everything."""
     x = np.array(list(itertools.product((0, 1), repeat=size)))
     expected = np.sort(x)[:, ::-1]
-    for partner in sorting.comparator_network(size):
+    for partner in full_sort.comparator_network(size):
         x = np.where(partner > np.arange(size), np.maximum(x, x[:, partner]), np.minimum(x, x[:, partner]))
     np.testing.assert_array_equal(x, expected)
 
@@ -134,15 +133,15 @@ def test_the_comparator_network_sorts_every_vector_of_bits(size):
 @pytest.mark.parametrize(("size", "numpy"), [(3, True), (5, True), (700, True), (700, False)])
 def test_sorting_and_its_gradient_match_numpy(size, numpy, monkeypatch):
     if not numpy:  # what an accelerator runs
-        monkeypatch.setattr(sorting, "buffer_callback", None)
+        monkeypatch.setattr(full_sort, "buffer_callback", None)
     rng = np.random.default_rng(size)
     x, g = np.float32(rng.normal(size=(2, 2, 50, size)))
     x[0, 0, :3], x[0, 1, 0] = (np.inf, -np.inf, 0), np.nan
-    if size > sorting.UNROLLED:
+    if size > full_sort.UNROLLED:
         x[1] = x[1].round()  # among ties, the first takes the first rank
         x[1] += 0  # which makes -0 and 0 alike
-    y = jax.pmap(lambda x: sorting.descending(x))(x)
-    dx = jax.pmap(jax.vmap(jax.grad(lambda x, g: sorting.descending(x) @ g)))(x, g)
+    y = jax.pmap(lambda x: full_sort.descending(x))(x)
+    dx = jax.pmap(jax.vmap(jax.grad(lambda x, g: full_sort.descending(x) @ g)))(x, g)
     order, expected = np.argsort(-x, kind="stable"), np.empty_like(x)
     np.put_along_axis(expected, order, g, axis=-1)
     finite = ~np.isnan(x).any(axis=-1)

@@ -14,7 +14,7 @@ from lipnets import UserError, layers, models
 from lipnets.layers import polar
 from lipnets.layers.weibull import weibull
 from lipnets.models.ernn import FrozenERNN, slopes_from_budget
-from lipnets.ops.sparse import stack
+from lipnets.ops.sparse_rows import stack
 
 SEEDS = st.integers(0, 2**32 - 1)
 iterate = jax.jit(polar.polar, static_argnums=1)

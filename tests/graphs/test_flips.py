@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lipnets import UserError, config
-from lipnets.certification import flips
 from lipnets.classifier import GraphModel
+from lipnets.graphs import certificates
 from lipnets.models.ernn import FrozenERNN
 
 NODES = 9
@@ -48,7 +48,7 @@ def test_no_set_of_flips_breaks_a_certificate(activation, seed, depth):
 
 
 def test_brute_force_notices_a_bound_that_is_too_small(monkeypatch):
-    monkeypatch.setattr(flips, "NORM_SLACK", 0.6)
+    monkeypatch.setattr(certificates, "NORM_SLACK", 0.6)
     models = [random_model(seed, 2, "weibull") for seed in range(10)]
     assert any((model.flips(ROWS) > truly_survived(model)).any() for model in models)
 

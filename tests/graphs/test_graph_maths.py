@@ -5,10 +5,9 @@ import pytest
 import scipy.linalg
 from scipy import sparse
 
-from lipnets.attacks import edges, spectrum
-from lipnets.data.graphs import generated, rows
-from lipnets.data.graphs.graph import undirected
-from lipnets.tasks.graph import clusters
+from lipnets.graphs import attacks, features, generated, spectrum
+from lipnets.graphs.graph import undirected
+from lipnets.graphs.tasks import clusters
 
 GRAPH = generated.communities(300, degree=6)
 
@@ -18,19 +17,19 @@ def test_diffused_rows_are_personalised_pagerank(monkeypatch):
     looped = graph.adjacency.toarray() + np.eye(300)
     degrees = looped.sum(axis=1)
     exact = np.linalg.inv(np.eye(300) - 0.7 * looped / degrees[:, None]) - np.eye(300)
-    cut = rows.diffused(graph, 0.3, 20).power(2)
+    cut = features.diffused(graph, 0.3, 20).power(2)
     assert np.diff(cut.indptr).max() == 20
-    assert (rows.unit_length(cut).toarray() * exact / np.linalg.norm(exact, axis=1)[:, None]).sum(
+    assert (features.unit_length(cut).toarray() * exact / np.linalg.norm(exact, axis=1)[:, None]).sum(
         axis=1
     ).min() > 0.97
-    monkeypatch.setattr(rows, "TOLERANCE", 0)
-    np.testing.assert_allclose(rows.diffused(graph, 0.3, 300).toarray() ** 2, exact, atol=1e-4)
+    monkeypatch.setattr(features, "TOLERANCE", 0)
+    np.testing.assert_allclose(features.diffused(graph, 0.3, 300).toarray() ** 2, exact, atol=1e-4)
 
 
 @pytest.mark.parametrize(("name", "removed_share"), [("rnd", 0.5), ("gc_rwcs", 0), ("nea", 0.5)])
 def test_an_attack_flips_its_budget_and_leaves_a_simple_graph(name, removed_share):
     before, budget = GRAPH.adjacency.toarray(), round(0.1 * GRAPH.adjacency.nnz / 2)
-    after = edges.ATTACKS[name](GRAPH.adjacency, 0.1, np.random.default_rng(0)).toarray()
+    after = attacks.ATTACKS[name](GRAPH.adjacency, 0.1, np.random.default_rng(0)).toarray()
     assert (after == after.T).all()
     assert (set(after.ravel()), np.trace(after)) == ({0, 1}, 0)
     assert ((after != before).sum() // 2, (after < before).sum() // 2) == (
@@ -39,22 +38,24 @@ def test_an_attack_flips_its_budget_and_leaves_a_simple_graph(name, removed_shar
     )
 
 
-@pytest.mark.parametrize("name", edges.ATTACKS)
+@pytest.mark.parametrize("name", attacks.ATTACKS)
 @pytest.mark.parametrize("nodes", [2, 5])
 def test_an_attack_ends_on_a_complete_graph(name, nodes):
     complete = undirected(*np.triu_indices(nodes, 1), nodes)
-    assert edges.ATTACKS[name](complete, 0.5, np.random.default_rng(0)).nnz <= complete.nnz
+    assert attacks.ATTACKS[name](complete, 0.5, np.random.default_rng(0)).nnz <= complete.nnz
 
 
 def test_random_edges_stay_inside_their_graph():
     trees = generated.trees()
-    sources, targets = edges.rnd(trees.union.adjacency, 0.5, np.random.default_rng(0), trees.owner).nonzero()
+    sources, targets = attacks.rnd(
+        trees.union.adjacency, 0.5, np.random.default_rng(0), trees.owner
+    ).nonzero()
     assert (trees.owner[sources] == trees.owner[targets]).all()
 
 
 def test_influential_nodes_are_no_hubs_and_no_neighbours():
     chosen, degrees = (
-        edges.influential_nodes(GRAPH.adjacency, 10, np.random.default_rng(0)),
+        attacks.influential_nodes(GRAPH.adjacency, 10, np.random.default_rng(0)),
         GRAPH.adjacency.sum(axis=1),
     )
     assert (len(set(chosen)), GRAPH.adjacency[chosen][:, chosen].nnz) == (10, 0)
@@ -63,18 +64,18 @@ def test_influential_nodes_are_no_hubs_and_no_neighbours():
 
 @pytest.mark.parametrize(("sparse_cost", "dense_nodes"), [(0, 0), (0, 300), (32, 0), (10**6, 0)])
 def test_influential_nodes_are_the_greedy_cover_of_the_dense_walks(sparse_cost, dense_nodes, monkeypatch):
-    monkeypatch.setattr(edges, "DENSE_NODES", dense_nodes)
-    monkeypatch.setattr(edges, "SPARSE_COST", sparse_cost)
+    monkeypatch.setattr(attacks, "DENSE_NODES", dense_nodes)
+    monkeypatch.setattr(attacks, "SPARSE_COST", sparse_cost)
     adjacency = generated.communities(300, degree=14).adjacency
     looped = adjacency.toarray() + np.eye(300)
     degrees = looped.sum(axis=1)
-    mass = np.linalg.matrix_power(looped / degrees[:, None], edges.WALK)
-    ends = mass >= np.sort(mass)[:, [-edges.STRONGEST]]
-    allowed, expected = degrees <= np.quantile(degrees, edges.DEGREE_LIMIT), []
+    mass = np.linalg.matrix_power(looped / degrees[:, None], attacks.WALK)
+    ends = mass >= np.sort(mass)[:, [-attacks.STRONGEST]]
+    allowed, expected = degrees <= np.quantile(degrees, attacks.DEGREE_LIMIT), []
     while allowed.any():
         expected.append(node := np.where(allowed, ends.sum(axis=0), -1).argmax())
         ends, allowed = ends[~ends[:, node]], allowed & (looped[node] == 0)
-    assert edges.influential_nodes(adjacency, 300, np.random.default_rng(0)).tolist() == expected
+    assert attacks.influential_nodes(adjacency, 300, np.random.default_rng(0)).tolist() == expected
 
 
 @pytest.mark.parametrize(
@@ -108,7 +109,7 @@ def test_neas_estimate_is_the_eigenvalues_derivative():
     values, vectors = scipy.linalg.eigh(a, np.diag(a.sum(axis=1)))
     a[[3, 8], [8, 3]] += change
     moved = scipy.linalg.eigvalsh(a, np.diag(a.sum(axis=1)))
-    estimate = edges.shifted_spectrum(values, vectors, np.array([[3, 8]]), 1)[0]
+    estimate = attacks.shifted_spectrum(values, vectors, np.array([[3, 8]]), 1)[0]
     np.testing.assert_allclose((estimate - values)[-20:], (moved - values)[-20:] / change, atol=1e-6)
 
 

@@ -12,10 +12,10 @@ from training_runs import weights
 
 import lipnets
 from lipnets import cli, config, tasks
-from lipnets.attacks.edges import edge_list
-from lipnets.data.graphs import generated, load_graph
+from lipnets.graphs import generated, load_graph
+from lipnets.graphs.attacks import edge_list
 from lipnets.reports import tables
-from lipnets.runs import folder, groups
+from lipnets.runs import compare, folder
 from lipnets.training import loop
 
 SMALL = {
@@ -111,7 +111,7 @@ def test_certificates_hold_against_every_small_set_of_flips(named, certified, tm
 def test_seeds_draw_other_splits_and_still_form_one_group(named, certified, tmp_path):
     assert train("certified", tmp_path, {"data.dir": named, "data.holdout": 0.3, "seed": 1}) == 0
     assert len({folder.read_config(run)["fingerprint"] for run in (certified, tmp_path)}) == 2
-    [group] = groups.collect([certified, tmp_path])
+    [group] = compare.collect([certified, tmp_path])
     assert len(group.scores["accuracy"]) == 2
 
 

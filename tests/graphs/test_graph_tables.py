@@ -9,9 +9,10 @@ from graph_files import lines, write
 import lipnets
 from lipnets import UserError, config, tasks
 from lipnets.classifier import GraphModel
-from lipnets.data.graphs import load_graph, loading
-from lipnets.data.graphs.columns import Choices
-from lipnets.data.graphs.graph import fingerprint
+from lipnets.graphs import load_graph
+from lipnets.graphs.graph import fingerprint
+from lipnets.graphs.readers import loading
+from lipnets.graphs.readers.columns import Choices
 from lipnets.models.ernn import FrozenERNN
 
 PAIRS = [(10, 11), (10, 12), (11, 12), (12, 13), (13, 10), (13, 14), (14, 11), (12, 14)]

@@ -12,7 +12,7 @@ import pytest
 
 import lipnets
 from lipnets import Classifier, InputSpec, UserError, constructions, layers, models
-from lipnets.tasks.images import ImageTask
+from lipnets.tasks.classification import ImageTask
 
 NAMES = np.array(["inside", "$outside^$"])
 

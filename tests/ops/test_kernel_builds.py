@@ -13,7 +13,7 @@ import pytest
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
-SOURCES = ROOT / "lipnets/ops/csrc"
+SOURCES = ROOT / "lipnets/ops/cpu/src"
 X86 = {"kAvx2": "-mavx2 -mfma", "kAvx512": "-mavx2 -mfma -mavx512f -mavx512dq"}
 
 # The compiler with its flags, and what runs the program.
@@ -87,7 +87,7 @@ def test_a_wheel_installs_and_serves_a_checkout(compiler, architectures, tmp_pat
     assert {f"lipnets/configs/{path.name}" for path in ROOT.glob("configs/*.py")} <= set(names)
     assert not [name for name in names if name.endswith((".h", ".cc", ".o", ".pyc"))]
     assert ("lipnets/ops/_cpu_kernels.so" in names) == (compiler == "clang++")
-    assert {str(path.relative_to(ROOT)) for path in ROOT.glob("lipnets/ops/cuda_src/*.cu*")} <= set(names)
+    assert {str(path.relative_to(ROOT)) for path in ROOT.glob("lipnets/ops/cuda/src/*.cu*")} <= set(names)
     assert ("lipnets/ops/_cuda_launcher.so" in names) == (compiler == "clang++" and architectures != "OFF")
 
     # In the checkout, where the wheel is the only installed copy while the library is looked for.

@@ -15,7 +15,7 @@ import tensorstore
 
 from lipnets import UserError, files
 from lipnets.runs.checkpoints import Checkpoints
-from lipnets.training.loop import TrainState
+from lipnets.training.task import TrainState
 
 OCDBT = {"use_ocdbt": True}
 

@@ -9,7 +9,7 @@ import pytest
 from flax import struct
 from training_runs import train
 
-from lipnets.runs import forecast, preamble
+from lipnets.runs import forecast, preflight
 
 
 @struct.dataclass
@@ -44,7 +44,7 @@ def test_the_forecast_in_words():
 
 
 def test_a_run_names_its_data_its_device_and_the_whole_schedule(bars, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(preamble, "WIDE", 16)
+    monkeypatch.setattr(preflight, "WIDE", 16)
     assert train(tmp_path, bars, {"train.max_steps": 2}) == 0
     expected = (
         r"Read custom: 200 training, 67 test images of 6 x 6.*on 2 x cpu \(\w+ kernels\)"
@@ -56,5 +56,5 @@ def test_a_run_names_its_data_its_device_and_the_whole_schedule(bars, tmp_path, 
 
 def test_a_run_from_python_says_it_without_a_log(capsys, caplog):
     with caplog.at_level(logging.WARNING, "lipnets"):
-        preamble.say("Training on 100% of it.")
+        preflight.say("Training on 100% of it.")
     assert capsys.readouterr().err == "Training on 100% of it.\n"

@@ -15,7 +15,7 @@ import lipnets
 from lipnets import cli
 from lipnets.cli.train import run_name
 from lipnets.runs import folder
-from lipnets.tasks.images import ImageTask
+from lipnets.tasks.classification import ImageTask
 
 
 def logged_losses(workdir):

@@ -9,7 +9,7 @@ import pytest
 from lipnets import config, data, layers
 from lipnets.layers import sequence
 from lipnets.ops import Interval
-from lipnets.tasks.images import ImageTask
+from lipnets.tasks.classification import ImageTask
 from lipnets.training import loop
 from lipnets.training.head import least_gap
 

@@ -7,9 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from lipnets.data import batches
-from lipnets.data.augment import augment
-from lipnets.training import losses, schedules
+from lipnets.training import batches, losses, schedules
+from lipnets.training.batches import augment
 
 LOGITS, LABELS = jnp.float32([[3, 1, 0], [1, 0.5, 0], [0, 1, -1]]), jnp.int32([0, 0, 0])
 

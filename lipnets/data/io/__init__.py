@@ -1,0 +1,1 @@
+"""What the readers stand on: archives, downloads, the cache and the limits."""

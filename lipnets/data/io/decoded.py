@@ -1,0 +1,129 @@
+"""Decodes a source into flat files, a chunk at a time, and maps them back into memory."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from lipnets import files
+from lipnets.data.dataset import Decoded, Split, digest_of
+from lipnets.data.io import limits
+from lipnets.data.readers.pixels import pieces, resized, widened
+from lipnets.data.readers.source import Chunk, Part, Source, blocks
+from lipnets.errors import UserError
+
+
+@dataclasses.dataclass
+class _Run:
+    """Consecutive examples that were written with one shape and type."""
+
+    count: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+class _Writer:
+    """Writes chunks as they come. Only the last one settles whether the set is colour, or float."""
+
+    def __init__(self, folder: Path, resize: int, bounds: tuple[float, float]) -> None:
+        self.folder, self.resize, self.bounds = folder, resize, bounds
+        self.runs: dict[str, list[_Run]] = {}
+        self.shape: tuple[int, ...] = ()
+        self.dtype: np.dtype = np.dtype(np.uint8)
+        self.first = ""
+        self.count = 0
+
+    def _admit(self, chunk: Chunk) -> np.ndarray:
+        images = resized(chunk, self.resize, self.bounds)
+        shape = images.shape[1:]
+        limits.check_example(shape, chunk.origin)
+        if not self.first:
+            self.first, self.shape = chunk.origin, shape
+        if len(shape) == 3 and {shape, self.shape} == {(*shape[:2], 1), (*shape[:2], 3)}:
+            self.shape = (*shape[:2], 3)
+        elif shape != self.shape:
+            mend = "Set data.resize to a side length, or remove" if len(shape) == 3 else "Correct"
+            others = f" and the {self.count - 1:,} after it have" if self.count > 1 else " has"
+            raise UserError(
+                f"{chunk.origin} has shape {list(shape)}, but {self.first}{others} {list(self.shape)}. "
+                f"{mend} the odd one."
+            )
+        self.dtype = np.promote_types(self.dtype, images.dtype)
+        self.count += len(images)
+        size = self.count * math.prod(self.shape) * self.dtype.itemsize
+        limits.check(size, limits.UNPACKED_BYTES, "bytes or more", f"Decoded up to {chunk.origin}, the data")
+        return images
+
+    def write(self, role: str, part: Part) -> None:
+        runs = self.runs[role] = []
+        labels = bytearray()
+        total = None if part.names is None else len(part.names)
+        progress = tqdm(desc=f"Decoding {role}", total=total, unit=" examples", delay=2, disable=None)
+        with (self.folder / f"{role}.images").open("wb") as file, progress:
+            for chunk in pieces(part.chunks, self.resize):
+                images = self._admit(chunk)
+                if not runs or (runs[-1].shape, runs[-1].dtype) != (images.shape[1:], images.dtype):
+                    runs.append(_Run(0, images.shape[1:], images.dtype))
+                runs[-1].count += len(images)
+                file.write(np.ascontiguousarray(images).data)
+                labels += chunk.labels.astype("<i4").tobytes()
+                progress.update(len(images))
+        (self.folder / f"{role}.labels").write_bytes(labels)
+
+    def unify(self, role: str) -> None:
+        runs, path = self.runs[role], self.folder / f"{role}.images"
+        if all((run.shape, run.dtype) == (self.shape, self.dtype) for run in runs):
+            return
+        with files.replacing(path) as scratch, path.open("rb") as narrow, scratch.open("wb") as wide:
+            for run in runs:
+                size = math.prod(run.shape)
+                for rows in blocks(run.count, size * run.dtype.itemsize):
+                    images = np.fromfile(narrow, run.dtype, (rows.stop - rows.start) * size)
+                    wide.write(widened(images.reshape(-1, *run.shape), self.shape[-1], self.dtype).data)
+
+
+def write(
+    source: Source, folder: Path, resize: int, origin: str, warnings: Callable[[], list[str]] = list
+) -> None:
+    """Decodes every part of `source` into `folder`, which must exist. `warnings()` is asked afterwards."""
+    writer = _Writer(folder, resize, source.range)
+    for role, part in source.parts.items():
+        writer.write(role, part)
+        if not writer.runs[role]:
+            raise UserError(f"The {role} split of {origin} holds no examples.")
+    for role in source.parts:
+        writer.unify(role)
+    record = {
+        "name": source.name,
+        "class_names": source.class_names,
+        "range": [str(bound) for bound in source.range],  # JSON has no infinity
+        "shape": writer.shape,
+        "dtype": writer.dtype.name,
+        "counts": {role: sum(run.count for run in runs) for role, runs in writer.runs.items()},
+        "names": {role: part.names for role, part in source.parts.items()},
+        "warnings": warnings(),
+    }
+    for path in folder.iterdir():
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+    files.write_json(folder / "index.json", {**record, "digest": digest_of(_splits(folder, record))})
+
+
+def _splits(folder: Path, record: dict) -> dict[str, Split]:
+    splits = {}
+    for role, count in record["counts"].items():
+        images = np.memmap(folder / f"{role}.images", record["dtype"], "r", shape=(count, *record["shape"]))
+        labels = np.fromfile(folder / f"{role}.labels", "<i4").reshape(count)
+        splits[role] = Split(images, labels, record["names"][role])
+    return splits
+
+
+def read(folder: Path) -> Decoded:
+    record = files.read_json(folder / "index.json")
+    low, high = map(float, record["range"])
+    names, warnings = tuple(record["class_names"]), tuple(record.get("warnings", ()))
+    return Decoded(record["name"], _splits(folder, record), names, (low, high), record["digest"], warnings)

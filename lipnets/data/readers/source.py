@@ -1,0 +1,111 @@
+"""What every reader returns: a data set that is decoded only as its chunks are asked for."""
+
+import contextlib
+import dataclasses
+import errno
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from lipnets.data.io import limits
+from lipnets.errors import UserError
+
+CHUNK_BYTES = 2**22
+UNLABELLED = -1
+PIXEL_RANGE = (0.0, 1.0)
+# The split that a folder, file or array of this name holds.
+ROLES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+class Chunk(NamedTuple):
+    """Consecutive examples, uint8 or float32, and the file to blame for them."""
+
+    images: np.ndarray
+    labels: np.ndarray
+    origin: str
+
+
+class Part(NamedTuple):
+    chunks: Iterable[Chunk]
+    names: Sequence[str] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """`parts` may hold "train", "validation" and "test". `name` is that of a recognised published set."""
+
+    parts: dict[str, Part]
+    class_names: tuple[str, ...]
+    name: str = ""
+    range: tuple[float, float] = PIXEL_RANGE
+    numbered: bool = False  # the files hold bare label numbers, which stand in as class names
+    spare: str = ""  # a pattern that finds the format's own files that hold nothing to read
+
+
+@contextlib.contextmanager
+def reading(origin: str) -> Iterator[None]:
+    """Blames `origin` for a failure. Decoders raise nearly every exception type on damaged input."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        if isinstance(error, PermissionError | FileNotFoundError):
+            raise UserError(f"{origin} cannot be opened: {error.strerror}.") from None
+        if isinstance(error, MemoryError):
+            raise UserError(f"{origin} is damaged, or too large for this machine's memory.") from None
+        cause = str(error)[:200] or type(error).__name__
+        raise UserError(f"{origin} is damaged or cut short ({cause}). Replace or remove it.") from error
+
+
+def blocks(count: int, row_bytes: int) -> Iterator[slice]:
+    """Cuts `count` rows into slices of about CHUNK_BYTES."""
+    step = max(1, CHUNK_BYTES // max(1, row_bytes))
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def read_rows(
+    file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype, origin: str
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Streams the C-ordered array that fills the rest of `file`, a block of rows at a time."""
+    row_bytes = math.prod(shape[1:]) * dtype.itemsize
+    limits.check(shape[0], limits.EXAMPLES, "examples", origin)
+    limits.check(math.prod(shape[1:]), limits.IMAGE_PIXELS, "values in one example", origin)
+    limits.check(shape[0] * row_bytes, limits.UNPACKED_BYTES, "bytes of examples", origin)
+    for rows in blocks(shape[0], row_bytes):
+        count = rows.stop - rows.start
+        data = file.read(count * row_bytes)
+        if len(data) < count * row_bytes:
+            raise UserError(
+                f"{origin} is truncated: it holds {rows.start + len(data) // row_bytes:,} of the "
+                f"{shape[0]:,} examples that it declares. Copy or download it again."
+            )
+        yield rows, np.frombuffer(data, dtype).reshape(count, *shape[1:])
+    # Reading to the end also makes gzip and zip verify their checksums.
+    if file.read(1):
+        raise UserError(f"{origin} is longer than its header declares. Copy or download it again.")
+
+
+def from_planes(rows: np.ndarray, side: int) -> np.ndarray:
+    """Turns rows that hold a red, a green and a blue plane into [N, side, side, 3]."""
+    planes = rows.reshape(len(rows), 3, side, side)
+    # Three times faster than copying a transposed view, whose inner loop has length 3.
+    return np.stack([planes[:, 0], planes[:, 1], planes[:, 2]], axis=-1)
+
+
+def check_labels(labels: np.ndarray, low: int, high: int, origin: str) -> np.ndarray:
+    """Returns whole numbers from `low` to `high` as int32 labels that count from 0."""
+    if labels.ndim != 1 or labels.dtype.kind not in "iu":
+        raise UserError(f"{origin} needs one whole number per example as labels; got {labels.dtype}.")
+    wrong = labels[(labels < low) | (labels > high)]
+    if len(wrong):
+        raise UserError(f"{origin} has the label {wrong[0]}; its labels must run from {low} to {high}.")
+    return labels.astype(np.int32) - low

@@ -1,0 +1,1 @@
+"""What `certify` does with a stored model."""

@@ -1,0 +1,121 @@
+"""What `certify` examines: a stored model, and the examples that belong to it."""
+
+import dataclasses
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from lipnets import config as configs
+from lipnets import data
+from lipnets.classifier.class_order import UNKNOWN
+from lipnets.data import examples
+from lipnets.data.arrays import UnknownClassError, match_classes
+from lipnets.data.dataset import describe_classes
+from lipnets.errors import UserError
+from lipnets.runs import folder
+from lipnets.tasks.classification import load_data
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Subject:
+    """`settings` holds the dotted fields of the model's config, if it has one."""
+
+    source: Path
+    classifier: Any  # a Classifier or a GraphModel
+    settings: dict[str, Any]
+    fingerprint: str | None  # of the data that a run was trained on
+
+    @classmethod
+    def load(cls, source: Path) -> "Subject":
+        """From a run folder or a model file."""
+        record = folder.read_config(source) if (source / folder.CONFIG).is_file() else {}
+        classifier = folder.load(source)
+        if record and not (source / folder.REPORT).exists():
+            log.warning("%s is unfinished: this is its model as of the last pause.", source)
+        settings = configs.flatten(record.get("config", classifier.config))
+        return cls(source, classifier, settings, record.get("fingerprint"))
+
+    def config(self, moved_to: str | None) -> ConfigDict:
+        """The stored config, without any field that this release does not know."""
+        known = configs.flatten(configs.DEFAULTS)
+        fields = {field: value for field, value in self.settings.items() if field in known}
+        return configs.override(configs.defaults(), fields | ({"data.dir": moved_to} if moved_to else {}))
+
+    def eps(self, given: str | None) -> float:
+        if given is None and "eps" not in self.settings:
+            raise UserError(f"{self.source} does not record the eps that it was trained for. Give --eps.")
+        return self.classifier.inputs.check_eps(self.settings["eps"] if given is None else given)
+
+    def new_examples(self, path: Path) -> data.Split:
+        model = self.classifier
+        try:
+            split = examples.read(path, model.inputs, model.class_names, 0, numbered=self._is_numbered_tiny())
+        except UnknownClassError as error:
+            raise UserError(f"{error}{self._naming_hint()}") from None
+        labelled = split.labels[split.labels >= 0]
+        present, counts = np.unique(labelled, return_counts=True)
+        classes = describe_classes([model.class_names[i] for i in present], counts, "examples")
+        log.info(
+            "Read %s: %s examples of shape %s, %s of them labelled.%s",
+            *(path, f"{len(split):,}", list(model.inputs.shape), f"{len(labelled):,}"),
+            f" {classes}" if len(present) else "",
+        )
+        return split
+
+    def _is_numbered_tiny(self) -> bool:
+        """Whether this is a Tiny ImageNet model that was imported without its class names."""
+        numbered = self.classifier.class_names == tuple(map(str, range(200)))
+        return numbered and self.settings.get("data.name") == "tinyimagenet"
+
+    def _naming_hint(self) -> str:
+        if self.classifier.class_names[0] == UNKNOWN.format(0):
+            return (
+                " Its class order is unknown: import it again with --config.data.dir=PATH or --class-order."
+            )
+        if self._is_numbered_tiny():
+            return " Give data with all 200 classes, or import it again with --config.data.dir=PATH."
+        return ""
+
+    def own_examples(self, role: str, moved_to: str | None) -> tuple[data.Split, dict[str, Any]]:
+        """A split of the data set in the model's config, and what the report says about it."""
+        config, name = self.config(moved_to), self.settings.get("data.name", "arrays")  # as `fit` records it
+        if name == "arrays" or (name == "auto" and not config.data.dir):
+            raise UserError(f"{self.source} does not record where its data is. Give --data PATH.")
+        try:
+            dataset = load_data(config)
+        except UserError as error:
+            raise UserError(
+                f"{error}\nIf the data has moved, add --config.data.dir=PATH. For other data, give --data."
+            ) from None
+        log.info("%s", dataset.describe())
+        split = getattr(dataset, role)
+        if not split:
+            raise UserError(f"The data of {self.source} has no {role} split. Give --data PATH.")
+        facts: dict[str, Any] = {"data": f"the {role} split of {dataset.name}"}
+        if self.fingerprint is not None:
+            facts["data_changed"] = dataset.fingerprint != self.fingerprint
+        if facts.get("data_changed"):
+            log.warning(
+                "warning: the data differs from what this run was trained with, so its %s split may hold "
+                "other examples than it did then, or ones that the model was trained on.",
+                role,
+            )
+        return dataclasses.replace(split, labels=self._label_table(dataset)[split.labels]), facts
+
+    def _label_table(self, dataset: data.Dataset) -> np.ndarray:
+        """The model's label for each of the data's, by name; by position if the model's are only numbered."""
+        names, theirs = self.classifier.class_names, dataset.class_names
+        if set(theirs) <= set(names):
+            return match_classes(theirs, names, dataset.name)
+        if names == tuple(map(str, range(len(theirs)))) and self.fingerprint is None:
+            return np.arange(len(theirs), dtype=np.int32)
+        unknown = min(set(theirs) - set(names))
+        raise UserError(
+            f"The data has the class {unknown!r}, which the model in {self.source} lacks."
+            f"{self._naming_hint()}"
+        )

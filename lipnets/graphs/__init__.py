@@ -1,0 +1,7 @@
+"""Everything about graphs: their files, the tasks on them, the trained model, certificates and attacks."""
+
+from lipnets.graphs.graph import Graph
+from lipnets.graphs.graph_model import GraphModel
+from lipnets.graphs.readers.loading import load_graph
+
+__all__ = ["Graph", "GraphModel", "load_graph"]

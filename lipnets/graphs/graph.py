@@ -1,0 +1,191 @@
+"""What the graph readers return."""
+
+import dataclasses
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from lipnets.data import containers
+from lipnets.data.dataset import describe_classes
+from lipnets.data.io import limits
+from lipnets.errors import UserError
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """An undirected graph without weights or self-loops.
+
+    labels: [nodes, classes] of 0 and 1. A node may have several labels, or none.
+    attribute_names: the attributes' columns, if a header named them.
+    """
+
+    adjacency: sparse.csr_array
+    ids: tuple[str, ...]
+    labels: sparse.csr_array | None = None
+    class_names: tuple[str, ...] = ()
+    attributes: sparse.csr_array | None = None
+    attribute_names: tuple[str, ...] = dataclasses.field(default=(), kw_only=True)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __repr__(self) -> str:
+        return f"{len(self):,} nodes and {self.adjacency.nnz // 2:,} edges"
+
+    def describe(self) -> str:
+        """What was read, so that a misreading shows before a run trains on it."""
+        read = f"Read a graph of {self._size()}."
+        if self.labels is None:
+            return f"{read} No node has a label."
+        classes = describe_classes(self.class_names, self.labels.sum(axis=0).astype(int), "nodes")
+        odd = {"no label": self.label_counts == 0, "several labels": self.label_counts > 1}
+        notes = [f"Nodes with {what}: {nodes.sum():,}." for what, nodes in odd.items() if nodes.any()]
+        return " ".join([read, classes, *notes])
+
+    def _size(self) -> str:
+        alone = np.count_nonzero(np.diff(self.adjacency.indptr) == 0)
+        attributes = (
+            "" if self.attributes is None else f", with {self.attributes.shape[1]:,} attributes a node"
+        )
+        return f"{self!r}{attributes}" + f" (nodes without an edge: {alone:,})" * bool(alone)
+
+    @property
+    def label_counts(self) -> np.ndarray:
+        return np.zeros(len(self), int) if self.labels is None else np.diff(self.labels.indptr)
+
+    @property
+    def classes(self) -> np.ndarray:
+        """Each node's first label, or -1."""
+        classes, labelled = np.full(len(self), -1), self.label_counts > 0
+        if self.labels is not None:
+            classes[labelled] = self.labels.indices[self.labels.indptr[:-1][labelled]]
+        return classes
+
+    def rewired(self, adjacency: sparse.csr_array) -> "Graph":
+        return dataclasses.replace(self, adjacency=adjacency)
+
+    def with_columns(self, names: tuple[str, ...]) -> "Graph":
+        """With its attributes in the order of `names`. Without names on both sides, the order stays."""
+        if self.attributes is None or not (names and self.attribute_names) or names == self.attribute_names:
+            return self
+        order = containers.column_order(self.attribute_names, names, "The graph's table of attributes")
+        return dataclasses.replace(
+            self, attributes=self.attributes[:, list(order)].sorted_indices(), attribute_names=names
+        )
+
+    def largest_component(self) -> "Graph":
+        nodes = largest_component(self.adjacency)
+        labels, attributes = (None if m is None else m[nodes] for m in (self.labels, self.attributes))
+        ids = tuple(self.ids[node] for node in nodes)
+        adjacency = self.adjacency[nodes][:, nodes]
+        return dataclasses.replace(self, adjacency=adjacency, ids=ids, labels=labels, attributes=attributes)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class GraphPair:
+    """Two graphs, and `links`, [count, 2], of nodes that are the same. `anchors` marks those to train on."""
+
+    first: Graph
+    second: Graph
+    links: np.ndarray
+    anchors: np.ndarray | None = None
+
+    def __repr__(self) -> str:
+        return f"graphs of {len(self.first):,} and {len(self.second):,} nodes with {len(self.links):,} links"
+
+    def describe(self) -> str:
+        sizes = f"a graph of {self.first._size()}, and one of {self.second._size()}"
+        return f"Read {sizes}. They have {len(self.links):,} links."
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class GraphSet:
+    """Many graphs as one, whose nodes are sorted by their `owner`. `kinds` has each edge's label, from 1."""
+
+    union: Graph
+    owner: np.ndarray
+    kinds: sparse.csr_array
+    classes: np.ndarray
+    class_names: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        return f"{len(self.classes):,} graphs with {self.union!r}"
+
+    def describe(self) -> str:
+        classes = describe_classes(self.class_names, np.bincount(self.classes), "graphs")
+        return f"Read {len(self.classes):,} graphs with {self.union._size()}. {classes}"
+
+
+def largest_component(adjacency: sparse.csr_array) -> np.ndarray:
+    _, component = csgraph.connected_components(adjacency, directed=False)
+    return np.flatnonzero(component == np.bincount(component).argmax())
+
+
+def indicator(rows: Any, columns: Any, shape: tuple[int, int]) -> sparse.csr_array:
+    """A matrix with a 1 at each position, however often it is listed."""
+    positions = np.asarray(rows, np.int32), np.asarray(columns, np.int32)
+    matrix = sparse.csr_array((np.ones(len(rows), np.float32), positions), shape)
+    matrix.data[:] = 1
+    return matrix
+
+
+def undirected(sources: np.ndarray, targets: np.ndarray, nodes: int, origin: str = "") -> sparse.csr_array:
+    limits.check(nodes, limits.NODES, "nodes", origin)
+    limits.check(len(sources), limits.EDGES, "edges", origin)
+    sources, targets = sources[sources != targets], targets[sources != targets]
+    return indicator(np.r_[sources, targets], np.r_[targets, sources], (nodes, nodes))
+
+
+def in_order(names: Iterable[str]) -> tuple[str, ...]:
+    """Whole numbers by value, then text, so that the order of a file's lines changes no result."""
+    return tuple(sorted(names, key=lambda n: (0, int(n), n) if re.fullmatch(r"-?\d{1,99}", n) else (1, 0, n)))
+
+
+def numbered(count: int, first: int) -> tuple[str, ...]:
+    return tuple(map(str, range(first, first + count)))
+
+
+def encode(
+    nodes: Any, names: Sequence[str], count: int, origin: str
+) -> tuple[sparse.csr_array, tuple[str, ...]]:
+    """The label matrix and the class names, from a class name for each of `nodes`."""
+    classes = {name: index for index, name in enumerate(in_order(set(names)))}
+    limits.check(len(classes), limits.CLASSES, "classes", origin)
+    return indicator(nodes, [classes[name] for name in names], (count, len(classes))), tuple(classes)
+
+
+def checked_attributes(matrix: Any, nodes: int, origin: str) -> sparse.csr_array:
+    if matrix.ndim != 2 or matrix.shape[0] != nodes:
+        raise UserError(f"{origin} has attributes of shape {list(matrix.shape)} for {nodes:,} nodes.")
+    limits.check(matrix.shape[1], limits.NODES, "attributes", origin)
+    with np.errstate(over="ignore"):
+        matrix = sparse.csr_array(matrix.astype(np.float32))
+    if not np.isfinite(matrix.data).all():
+        raise UserError(f"{origin} has attributes that are NaN or infinite.")
+    return matrix
+
+
+# Stored runs hold these digests, so a field that is added later stays out of them.
+_DIGESTED = {
+    Graph: ("adjacency", "ids", "labels", "class_names", "attributes"),
+    GraphPair: ("first", "second", "links", "anchors"),
+    GraphSet: ("union", "owner", "kinds", "classes", "class_names"),
+}
+
+
+def fingerprint(*parts: Any) -> str:
+    """A digest of graphs, arrays and names."""
+    digest = hashlib.sha256()
+    for part in parts:
+        if type(part) in _DIGESTED:
+            part = fingerprint(*(getattr(part, name) for name in _DIGESTED[type(part)]))
+        elif sparse.issparse(part):
+            part = part.sorted_indices()
+            part = fingerprint(part.shape, part.indptr, part.indices, part.data)
+        digest.update(part.astype("<f8").tobytes() if isinstance(part, np.ndarray) else ascii(part).encode())
+    return digest.hexdigest()

@@ -1,0 +1,208 @@
+"""A trained graph model, and what its model file holds."""
+
+import copy
+import dataclasses
+import itertools
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from lipnets import config as configs
+from lipnets.batched import chunks
+from lipnets.classifier import model_file
+from lipnets.errors import UserError
+from lipnets.files import user_path
+from lipnets.graphs import certificates
+from lipnets.graphs.features import node_rows
+from lipnets.graphs.graph import Graph
+from lipnets.layers.weibull import MAX_TERMS, SLOPES
+from lipnets.models.ernn import ACTIVATIONS, FrozenERNN
+
+KEY = "ernn"  # in the header of a graph model's file
+_AS_GRAPH = (
+    "Pass a Graph, whose rows are prepared as in training: lipnets.graphs.load_graph(path), or "
+    "Graph(scipy.sparse.csr_array(adjacency), model.node_ids) with the nodes in that order."
+)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class GraphModel:
+    """An ERNN with the config of its run. `node_ids` names the node behind each input, where there is one.
+
+    Nothing is cached, so outputs and certificates always come from the same arrays.
+    """
+
+    network: FrozenERNN
+    config: dict[str, Any]
+    node_ids: tuple[str, ...] = ()
+    class_names: tuple[str, ...] = ()
+    multilabel: bool = False
+    attribute_names: tuple[str, ...] = ()  # by which a graph's attributes are matched
+
+    def replace(self, **changes: Any) -> "GraphModel":
+        """An independent copy with other values of some fields."""
+        for name in sorted(changes.keys() - vars(self).keys()):
+            raise UserError(f"A graph model has no {name} to replace. It has {', '.join(vars(self))}.")
+        return copy.deepcopy(dataclasses.replace(self, **changes))
+
+    def outputs(self, graph: Graph | Any, *, prepared: bool = False) -> np.ndarray:
+        """Logits or embeddings in float64: for each node of a graph, or for each row of a matrix.
+
+        prepared: take a matrix as the network's rows, even if it looks like a bare adjacency matrix.
+        """
+        rows = self._rows(graph, prepared)
+        if not rows.shape[0]:
+            return np.empty((0, len(self.network.biases[-1])))
+        first, *later = self.network.weights
+        network = dataclasses.replace(self.network, weights=(first.astype(float), *later))
+        return np.concatenate([network(rows[part]) for part in chunks(rows.shape[0])])
+
+    def flips(self, graph: Graph | Any, *, prepared: bool = False) -> np.ndarray:
+        """For each node or 0/1 row, how many flips of its own edges its prediction provably survives.
+
+        -1 marks a tie between the two largest logits.
+        """
+        check_certifiable(self)
+        rows = self._rows(graph, prepared)
+        if not np.isin(rows.data, (0, 1)).all():
+            raise UserError("Flips are certified on rows of 0 and 1 only.")
+        return certificates.survived(self.network, self.outputs(rows, prepared=True))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one portable file, which `lipnets.load` reads."""
+        network = self.network
+        description = {
+            "sizes": [len(network.weights[0]), *map(len, network.biases)],
+            "activation": network.activation,
+            "slopes": network.slopes,
+            "terms": network.terms[0].shape[1] if network.terms else 0,
+        }
+        groups = {"weight": network.weights, "bias": network.biases, "terms": network.terms}
+        arrays = {
+            f"{name}/{i}": np.asarray(array, np.float32)
+            for name, group in groups.items()
+            for i, array in enumerate(group)
+        }
+        header = {KEY: description} | {name: value for name, value in vars(self).items() if name != "network"}
+        model_file.write(user_path(path, "The model file"), header, arrays)
+
+    def _rows(self, given: Graph | Any, prepared: bool) -> sparse.csr_array:
+        is_graph, inputs = isinstance(given, Graph), len(self.network.weights[0])
+        rows = self._node_rows(given) if is_graph else _matrix(given)
+        if rows.ndim != 2 or rows.shape[1] != inputs:
+            hint = f" {_AS_GRAPH}" if self.node_ids and not is_graph else ""
+            raise UserError(
+                f"The model takes rows of {inputs:,} entries; got the shape {list(rows.shape)}.{hint}"
+            )
+        if not np.isfinite(rows.data).all():
+            raise UserError("The rows hold NaN or infinity.")
+        if inputs == len(self.node_ids) and not (is_graph or prepared):
+            kind = self._settings()["rows"]
+            if _is_bare(rows, kind):
+                wanted = "diffused rows" if kind == "diffused" else "0/1 rows with self-loops"
+                raise UserError(
+                    f"This looks like a bare adjacency matrix, but the model was trained on {wanted}. "
+                    f"{_AS_GRAPH} If these are prepared rows, add prepared=True."
+                )
+        return rows
+
+    def _settings(self) -> dict[str, Any]:
+        return configs.DEFAULTS["graph"] | self.config.get("graph", {})
+
+    def _node_rows(self, graph: Graph) -> sparse.csr_array:
+        if not self.node_ids:
+            raise UserError("Only a model of the tasks nodes and embedding reads a graph. Pass its rows.")
+        if graph.ids != self.node_ids:
+            odd = sorted(set(graph.ids) ^ set(self.node_ids))[:3]
+            raise UserError(f"The graph's nodes are not those that the model was trained on: see {odd}.")
+        return node_rows(graph.with_columns(self.attribute_names), self._settings())
+
+    def __repr__(self) -> str:
+        sizes = [len(self.network.weights[0]), *map(len, self.network.biases)]
+        return f"GraphModel({self.config.get('task')}, layers of {sizes})"
+
+
+def _matrix(given: Any) -> sparse.csr_array:
+    kind = f"{type(given).__module__}.{type(given).__name__}".removeprefix("builtins.")
+    if kind.startswith("networkx."):
+        raise UserError(
+            f"A {kind} is not read directly. Save it with networkx.write_edgelist(graph, path, data=False), "
+            "and pass lipnets.graphs.load_graph(path)."
+        )
+    try:
+        rows = sparse.csr_array(given, dtype=float, copy=True)
+    except (TypeError, ValueError):
+        raise UserError(
+            f"Pass a matrix of rows, or what lipnets.graphs.load_graph returns; got {kind}."
+        ) from None
+    rows.sum_duplicates()
+    rows.eliminate_zeros()
+    return rows
+
+
+def _is_bare(rows: sparse.csr_array, kind: str) -> bool:
+    """Whether a matrix has the marks of an adjacency matrix, and lacks those of the rows of this kind."""
+    square, binary = rows.shape[0] == rows.shape[1], (rows.data == 1).all()
+    symmetric = square and abs(rows - rows.T).max() <= 1e-6
+    hollow = square and not rows.diagonal().any()
+    if kind == "diffused":
+        lengths = rows.power(2).sum(axis=1)
+        return bool((binary or symmetric or hollow) and ((lengths > 0) & (abs(lengths - 1) > 1e-3)).any())
+    return bool(hollow or (symmetric and not (binary and rows.diagonal().all())))
+
+
+def _has_true_slopes(activation: str, slopes: Sequence[float], depth: int) -> bool:
+    """A certificate trusts the slopes, and only a Weibull activation computes with them."""
+    low, high = SLOPES if activation == "weibull" else (1, 1)
+    return activation in ACTIVATIONS and len(slopes) == depth - 1 and all(low <= k <= high for k in slopes)
+
+
+def check_certifiable(model: GraphModel) -> None:
+    network = model.network
+    if not _has_true_slopes(network.activation, network.slopes, len(network.weights)):
+        raise UserError(f"This model cannot be certified: {network.slopes} are not its activations' slopes.")
+    if not all(np.isfinite(array).all() for array in (*network.weights, *network.biases, *network.terms)):
+        raise UserError("This model cannot be certified: its weights hold NaN or infinity.")
+    settings = configs.decisive(model.config)
+    needed = {
+        "task": "nodes",
+        "graph.rows": "adjacency",
+        "graph.attributes": False,
+        "ernn.constraint": "2",
+    }
+    wrong = [f"{field} is {settings[field]}" for field, value in needed.items() if settings[field] != value]
+    if wrong or model.multilabel:
+        raise UserError(
+            f"This model cannot be certified: {wrong[0] if wrong else 'its nodes have several labels'}. "
+            "Flips are certified for a single-label node classifier on adjacency rows under the L2 "
+            "constraint, such as configs/ernn_certified.py trains."
+        )
+
+
+def read(stored: model_file.Archive) -> GraphModel:
+    description = stored.header[KEY]
+    sizes, activation, slopes = description["sizes"], description["activation"], tuple(description["slopes"])
+    weibull, depth = activation == "weibull", len(sizes) - 1
+    if not _has_true_slopes(activation, slopes, depth):
+        raise ValueError("its activations are malformed")
+    if weibull and slopes and not 1 <= description["terms"] <= MAX_TERMS:
+        raise ValueError("its activations are malformed")
+    shapes: dict[str, Any] = {f"terms/{i}": (3, description["terms"]) for i in range(len(slopes) * weibull)}
+    for i, (inputs, outputs) in enumerate(itertools.pairwise(sizes)):
+        shapes |= {f"weight/{i}": (inputs, outputs), f"bias/{i}": (outputs,)}
+    arrays = stored.arrays(shapes)
+    weights, biases, terms = (
+        tuple(array for name, array in arrays.items() if name.startswith(group))
+        for group in ("weight", "bias", "terms")
+    )
+    ids, names = stored.names("node_ids"), stored.names("class_names")
+    if len(names) not in (0, sizes[-1]) or len(ids) > sizes[0]:
+        raise ValueError("its names do not fit its layers")
+    network = FrozenERNN(weights, biases, activation, slopes, terms)
+    columns = stored.names("attribute_names") if "attribute_names" in stored.header else ()
+    return GraphModel(
+        network, stored.header["config"], ids, names, bool(stored.header["multilabel"]), columns
+    )

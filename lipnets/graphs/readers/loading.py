@@ -1,0 +1,161 @@
+"""Finds the graph files in a folder, an archive or a file, and calls their reader."""
+
+import contextlib
+import json
+import logging
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+from lipnets.data.io.file_tree import Tree, existing, list_files
+from lipnets.data.readers.source import ROLES, reading
+from lipnets.errors import UserError
+from lipnets.graphs.graph import Graph, GraphPair, GraphSet, undirected
+from lipnets.graphs.readers import edge_lists, matrices, planetoid, tu
+from lipnets.graphs.readers.columns import Choices
+
+log = logging.getLogger(__name__)
+
+MATRICES = r".+\.(npz|mat)"
+NO_CHOICES = Choices()
+Place = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def _opened(place: Place, name: str = "auto", what: str = "data.dir") -> Iterator[Tree]:
+    """The files at `place`; unless `name` is "auto", only those whose path holds it."""
+    path = existing(place, what)
+    with Tree(path, list_files(path)) as tree:
+        if not tree.is_folder:
+            for archive in tree.archives():
+                tree.mount(archive, "")
+        if name != "auto":
+            # BZR must not also choose BZR_MD, so a whole part of a path wins over a piece of one.
+            whole = re.compile(rf"(^|[/.]){re.escape(name)}($|[/.])", re.IGNORECASE).search
+            kept = list(filter(whole, tree.sizes)) or [n for n in tree.sizes if name.lower() in n.lower()]
+            if not kept:
+                raise UserError(f"{path} holds no file with {name!r} in its name. Set data.name=auto.")
+            tree.sizes = {key: tree.sizes[key] for key in kept}
+        yield tree
+        tree.skip(tree.sizes, "that are not read as part of the graph")
+
+
+def _only(tree: Tree, pattern: str) -> str | None:
+    names = sorted(n for n in tree.sizes if re.fullmatch(pattern, n.rpartition("/")[2], re.IGNORECASE))
+    if len(names) > 1:
+        raise UserError(
+            f"{tree.path} holds several data sets: {', '.join(names[:4])}. Choose one by a part of its "
+            "name, as in --config.data.name=cora, or give its own path."
+        )
+    return names[0] if names else None
+
+
+def _checked(graph: Graph, tree: Tree) -> Graph:
+    if not graph.adjacency.nnz:
+        raise UserError(f"{tree.path} holds a graph without any edge between two nodes.")
+    return graph
+
+
+def _graph(tree: Tree, choices: Choices) -> Graph:
+    if file := _only(tree, planetoid.MARK):
+        return _checked(planetoid.read_graph(tree, file), tree)
+    if file := _only(tree, MATRICES):
+        return _checked(matrices.read_graph(tree, file, choices.missing_labels), tree)
+    if _only(tree, tu.MARK) and _only(tree, r".+_graph_indicator\..+"):
+        raise UserError(f"{tree.path} holds a set of graphs. Classify them with configs/ernn_graphs.py.")
+    return _checked(edge_lists.read_graph(tree, choices), tree)
+
+
+def load_graph(
+    place: Place,
+    name: str = "auto",
+    *,
+    edge_columns: str = "",
+    label_columns: str = "",
+    feature_columns: str = "",
+    missing_labels: str = "auto",
+) -> Graph:
+    """An edge list with its labels, Planetoid files, an `.npz` or a `.mat`. `name` chooses among several.
+
+    The keywords are the config's fields of those names, as in `edge_columns="follower,followee"`.
+    """
+    choices = Choices(edge_columns, label_columns, feature_columns, missing_labels=missing_labels)
+    return load_chosen(place, name, choices)
+
+
+def load_chosen(place: Place, name: str, choices: Choices) -> Graph:
+    with _opened(place, name) as tree:
+        return _graph(tree, choices)
+
+
+def load_pair(place: Place, name: str = "auto", choices: Choices = NO_CHOICES) -> GraphPair:
+    with _opened(place, name) as tree:
+        file = _only(tree, r".+\.mat")
+        pair = matrices.read_pair(tree, file) if file else edge_lists.read_pair(tree, choices)
+        for graph, nodes in zip((pair.first, pair.second), pair.links.T, strict=True):
+            for node in np.flatnonzero(np.bincount(nodes) > 1)[:1]:
+                raise UserError(f"{tree.path} links the node {graph.ids[node]} to several. Keep one link.")
+            _checked(graph, tree)
+        return pair
+
+
+def load_set(place: Place, name: str = "auto") -> GraphSet:
+    with _opened(place, name) as tree:
+        if file := _only(tree, tu.MARK):
+            return tu.read_set(tree, file)
+        raise UserError(f"{tree.path} holds no NAME_A.txt. Graph classification reads the TU format.")
+
+
+def load_rewiring(place: Place, graph: Graph, choices: Choices = NO_CHOICES) -> sparse.csr_array:
+    """Other edges for the nodes of `graph`: a matrix goes by position, and an edge list by id."""
+    with _opened(place, what="graph.attacked_file") as tree:
+        other, by_position = _graph(tree, choices), _only(tree, MATRICES)
+    if by_position:
+        if len(other) != len(graph):
+            hint = " Does it need graph.largest_component=true?" if len(other) < len(graph) else ""
+            raise UserError(f"{place} has {len(other):,} nodes, and the graph {len(graph):,}.{hint}")
+        return other.adjacency
+    index = {name: i for i, name in enumerate(graph.ids)}
+    for unknown in sorted(set(other.ids) - set(index)):
+        raise UserError(f"{place} has the node {unknown!r:.80}, which the graph lacks.")
+    ends = np.array([index[name] for name in other.ids])[np.array(other.adjacency.nonzero())]
+    return undirected(ends[0], ends[1], len(graph))
+
+
+def load_split(place: Place, graph: Graph) -> dict[str, np.ndarray]:
+    """Nodes from JSON: ids under train, validation and test, or positions under idx_train and so on."""
+    path, index = existing(place, "graph.split_file"), {name: i for i, name in enumerate(graph.ids)}
+    if not path.is_file():
+        raise UserError(f"graph.split_file is {path}, which is not a file. Name a JSON file.")
+    form = 'Write it as {"train": [...], "validation": [...], "test": [...]}.'
+    with Tree(path, list_files(path)) as tree, reading(str(path)):
+        try:
+            record = json.loads(tree.read(next(iter(tree.sizes))))
+        except json.JSONDecodeError as error:
+            raise UserError(f"{path} is damaged, or is not plain JSON ({error}). {form}") from None
+    if not isinstance(record, dict):
+        raise UserError(f"{path} does not name its splits. {form}")
+    found: dict[str, list[int]] = {"train": [], "validation": [], "test": []}
+    for key, entries in record.items():
+        role, by_position = ROLES.get(key.lower().removeprefix("idx_")), key.lower().startswith("idx_")
+        if role is None:
+            log.warning("warning: %s has %.80r, which is no split and is ignored.", path, key)
+            continue
+        if not isinstance(entries, list):
+            raise UserError(f"{path} has no list under {key}. {form}")
+        for entry in entries:
+            whole = int(entry) if isinstance(entry, float) and entry.is_integer() else entry
+            name = unicodedata.normalize("NFC", str(entry))  # as in tables
+            node = whole if by_position else index.get(name, index.get(str(whole)))
+            if type(node) is not int or not 0 <= node < len(graph):
+                raise UserError(f"{path} lists {entry!r:.80} for {role}, which the graph of {graph!r} lacks.")
+            found[role].append(node)
+    split = {role: np.unique(np.array(nodes, int)) for role, nodes in found.items()}
+    listed = np.concatenate(list(split.values()))
+    if len(np.unique(listed)) < len(listed) or not len(split["train"]):
+        raise UserError(f"{path} needs nodes under train or idx_train, and no node in two splits.")
+    return split

@@ -1,0 +1,97 @@
+"""The TU format for sets of graphs: `NAME_A.txt` and the files beside it, with ids from 1."""
+
+import itertools
+
+import numpy as np
+from scipy import sparse
+
+from lipnets.data.io import limits
+from lipnets.data.io.file_tree import Tree
+from lipnets.errors import UserError
+from lipnets.graphs.graph import Graph, GraphSet, checked_attributes, encode, numbered, undirected
+from lipnets.graphs.readers import tables
+from lipnets.graphs.readers.columns import counts_rows
+
+MARK = r".+_A\.(txt|csv)"
+
+
+def _numbers(tree: Tree, name: str, most_lines: int = limits.NODES, columns: int = 0) -> np.ndarray:
+    """A table of exactly `columns` columns, or of any number of them."""
+    table, values = tables.Table(tree, name, most_lines), list[list[float]]()
+    origin, decimals = table.origin, tables.Decimals(table.origin)
+    too_wide = UserError(
+        f"{origin} starts with {tables.shown(table.first)}, but each of its lines must hold only "
+        f"{columns or 'its'} value(s). Fill in empty cells, and save it without row numbers (pandas: "
+        "index=False; R: row.names=FALSE)."
+    )
+    if not table.first[0] or table.width > (columns or table.width):
+        raise too_wide
+    header = all(field[:1].isalpha() and not tables.is_missing(field) for field in table.first)
+    for line, fields in itertools.islice(table, header, None):
+        if not all(map(tables.is_number, fields)) or len(fields) != (columns or table.width):
+            raise UserError(
+                f"{origin}, line {line}, is not a row of {columns or table.width} number(s): {fields!r:.80}."
+            )
+        values.append(decimals.read(line, fields))
+    decimals.check()
+    if not values:
+        raise UserError(f"{origin} holds no data.")
+    if not columns and table.width > 1 and counts_rows([row[0] for row in values]):
+        raise too_wide
+    return np.array(values)
+
+
+def _node_labels(marks: np.ndarray, origin: str) -> tuple[sparse.csr_array, tuple[str, ...]]:
+    """A node has a label for each column, as in PyTorch Geometric."""
+    nodes, columns = marks.shape
+    names = [f"{i + 1}:{mark}" if columns > 1 else str(mark) for row in marks for i, mark in enumerate(row)]
+    return encode(np.repeat(np.arange(nodes), columns), names, nodes, origin)
+
+
+def read_set(tree: Tree, name: str) -> GraphSet:
+    stem, suffix = name[: -len("_A.txt")], name[-len("txt") :]
+    spelt = {other.lower(): other for other in tree.sizes}
+
+    def file(part: str) -> str:
+        usual = f"{stem}_{part}.{suffix}"
+        return usual if usual in tree.sizes else spelt.get(usual.lower(), usual)
+
+    def integers(part: str, columns: int = 1, count: int | None = None) -> np.ndarray:
+        origin = tree.origin(file(part))
+        if file(part) not in tree.sizes:
+            raise UserError(f"{origin} is missing. Name the folder with all of the set's files.")
+        most = limits.EDGES if part in ("A", "edge_labels") else limits.NODES
+        table = _numbers(tree, file(part), most, columns)
+        if (table % 1 != 0).any() or np.abs(table).max() >= 2**31:
+            raise UserError(f"{origin} must hold whole numbers.")
+        if count not in (None, len(table)):
+            raise UserError(f"{origin} has {len(table):,} lines, where the other files call for {count:,}.")
+        return table[:, 0].astype(int) if columns == 1 else table.astype(int)
+
+    origin, owner, edges = tree.origin(name), integers("graph_indicator") - 1, integers("A", 2) - 1
+    nodes = len(owner)
+    if owner[0] != 0 or not np.isin(np.diff(owner), (0, 1)).all():
+        raise UserError(f"{tree.origin(file('graph_indicator'))} must number the graphs in order, from 1.")
+    if edges.min() < 0 or edges.max() >= nodes:
+        raise UserError(f"{origin} must count its nodes from 1 to {nodes:,}.")
+    for line in np.flatnonzero(owner[edges[:, 0]] != owner[edges[:, 1]])[:1]:
+        raise UserError(f"{origin} joins the nodes {edges[line] + 1}, which lie in different graphs.")
+    values, classes = np.unique(integers("graph_labels", count=owner[-1] + 1), return_inverse=True)
+
+    kinds, marks, attributes = np.zeros(len(edges), int), np.zeros((nodes, 1), int), None
+    if file("edge_labels") in tree.sizes:
+        # With several columns, each combination is a kind.
+        kinds = np.unique(integers("edge_labels", 0, len(edges)), axis=0, return_inverse=True)[1].ravel()
+    if file("node_labels") in tree.sizes:
+        marks = integers("node_labels", 0, nodes)
+    if file("node_attributes") in tree.sizes:
+        table = _numbers(tree, file("node_attributes"))
+        attributes = checked_attributes(table, nodes, tree.origin(file("node_attributes")))
+    adjacency = undirected(edges[:, 0], edges[:, 1], nodes, origin)
+    pairs, first, pair = np.unique(np.sort(edges, axis=1), axis=0, return_index=True, return_inverse=True)
+    if clashes := np.count_nonzero(kinds != kinds[first][pair.ravel()]):
+        tree.warn(f"{origin} repeats {clashes:,} edge(s) under another label. The first label counts.")
+    upper = sparse.triu(sparse.coo_array((kinds[first] + 1, tuple(pairs.T)), (nodes, nodes)), 1)
+    labels, names = _node_labels(marks, origin)
+    union = Graph(adjacency, numbered(nodes, 1), labels, names, attributes)
+    return GraphSet(union, owner, sparse.csr_array(upper + upper.T), classes, tuple(map(str, values)))

@@ -1,0 +1,110 @@
+"""Node classification, with one label a node or several."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from lipnets.errors import UserError
+from lipnets.graphs.graph import Graph
+from lipnets.graphs.graph_model import GraphModel
+from lipnets.graphs.readers import loading
+from lipnets.graphs.tasks.base import GraphTask
+from lipnets.ops.sparse_rows import SparseRows
+from lipnets.reports import tables
+from lipnets.training import losses
+
+log = logging.getLogger(__name__)
+
+PREDICTIONS = "predictions.csv"
+
+
+def chosen_labels(logits: np.ndarray, multilabel: bool) -> np.ndarray:
+    """The largest logit's class and, with several labels a node, each whose logit is positive."""
+    return (np.arange(logits.shape[1]) == logits.argmax(axis=1)[:, None]) | (multilabel & (logits > 0))
+
+
+def label_scores(logits: np.ndarray, graph: Graph, nodes: np.ndarray) -> dict[str, float]:
+    """Accuracy is the share of nodes whose likeliest class is among their labels."""
+    if not len(nodes) or graph.labels is None:
+        return {}
+    logits, truth = logits[nodes], graph.labels[nodes].toarray() > 0
+    scores = {"accuracy": float(truth[np.arange(len(nodes)), logits.argmax(axis=1)].mean())}
+    if graph.label_counts.max() > 1:
+        chosen = chosen_labels(logits, True)
+        scores["micro_f1"] = float(2 * (chosen & truth).sum() / (chosen.sum() + truth.sum()))
+    return scores
+
+
+class NodesTask(GraphTask):
+    metrics: tuple[str, ...] = ("loss", "accuracy")
+
+    def prepare(self) -> None:
+        graph, loss = self.data, self.config.train.loss
+        if len(graph.class_names) < 2:
+            raise UserError(
+                "Node classification needs labels of at least two classes. Put a file such as labels.csv, "
+                "with a node and its label in each line, beside the edge list, and name their folder."
+            )
+        self.multilabel, labelled = bool(graph.label_counts.max() > 1), np.flatnonzero(graph.label_counts)
+        if loss not in ("cross_entropy", "margin"):
+            raise UserError(f"For nodes, train.loss must be cross_entropy or margin; got {loss!r}.")
+        if loss == "margin" and self.multilabel:
+            node = graph.ids[graph.label_counts.argmax()]
+            raise UserError(f"The margin loss needs one label a node, and node {node} has several.")
+        if self.config.graph.split_file:
+            listed = loading.load_split(self.config.graph.split_file, graph)
+            self.split = {role: np.intersect1d(nodes, labelled) for role, nodes in listed.items()}
+            if bare := sum(map(len, listed.values())) - sum(map(len, self.split.values())):
+                log.warning("warning: Skipping %d node(s) of graph.split_file that have no label.", bare)
+            if not len(self.split["train"]):
+                raise UserError(f"No training node in {self.config.graph.split_file} has a label.")
+        else:
+            self.split = self.split_at_random(labelled, "labelled nodes")
+        super().prepare()
+        self.outputs = len(graph.class_names)
+
+    def draw(self, step: int) -> np.ndarray:
+        return self.split["train"][self.shuffled(step, len(self.split["train"]))]
+
+    def inputs(self, examples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return examples, self.data.labels[examples].toarray()
+
+    def objective(self, params: Any, rows: SparseRows, targets: Array) -> dict[str, Array]:
+        logits = self.apply(params, rows)
+        sharp, labels = self.config.ernn.sharpness * logits, targets.argmax(axis=1)
+        if self.multilabel:
+            loss = optax.losses.sigmoid_binary_cross_entropy(sharp, targets).sum(axis=1)
+        elif self.config.train.loss == "margin":
+            # In units of the most that one flip can move a gap, so that theta counts flips.
+            first, _ = self.model.bind({"params": params}).affines[0].affine()
+            flip = jnp.sqrt(2 * jnp.square(first).sum(axis=1).max())
+            loss = losses.soft_hinge(logits / flip, labels, self.config.train.theta)
+        else:
+            loss = losses.cross_entropy(sharp, labels)
+        hits = jnp.take_along_axis(targets, logits.argmax(axis=1)[:, None], axis=1)
+        return {"loss": loss.mean(), "accuracy": hits.mean()}
+
+    def names(self) -> dict[str, Any]:
+        return super().names() | {"class_names": self.data.class_names, "multilabel": self.multilabel}
+
+    def facts(self) -> dict[str, Any]:
+        return {"examples": len(self.split["test"])}
+
+    def scores(self, model: GraphModel, data: Graph, role: str) -> dict[str, Any]:
+        return label_scores(model.outputs(data), data, self.split[role])
+
+    def write_results(self, model: GraphModel, folder: Path) -> None:
+        graph, names = self.data, np.array(self.data.class_names)
+        roles = {node: role for role, nodes in self.split.items() for node in nodes.tolist()}
+        known = np.split(graph.labels.indices, graph.labels.indptr[1:-1])
+        chosen = chosen_labels(model.outputs(graph), self.multilabel)
+        lines = (
+            (name, "|".join(names[chosen[i]]), "|".join(names[known[i]]), roles.get(i, ""))
+            for i, name in enumerate(graph.ids)
+        )
+        tables.write_csv(folder / PREDICTIONS, ("node", "prediction", "label", "split"), lines)

@@ -1,0 +1,45 @@
+"""The `cpu` back end: the C++ kernels in src/, for the best instruction set that the processor has."""
+
+import os
+from functools import cache
+
+from lipnets.errors import UserError
+from lipnets.ops import ffi, mends
+from lipnets.ops.backend import TILE, Backend, UnavailableError, count_tiles
+
+
+@cache
+def instruction_sets() -> tuple[str, ...]:
+    """Loads the kernels, and lists the instruction sets that they can use here, best first."""
+    try:
+        library = ffi.load_library("_cpu_kernels")
+    except OSError as error:
+        raise UnavailableError(
+            f"The fast CPU kernels are not available: {error}. Install a C++17 compiler (g++ or clang++), "
+            f"then run: {mends.rebuild()}"
+        ) from error
+    ffi.register(library, "lipnets_cpu", "cpu")
+    return tuple(isa for isa in ("avx512", "avx2", "baseline") if library.lipnets_cpu_supports(isa.encode()))
+
+
+def instruction_set() -> str:
+    """The one in use. `LIPNETS_CPU_ISA` forces it."""
+    available = instruction_sets()
+    isa = os.environ.get("LIPNETS_CPU_ISA") or available[0]
+    if isa not in available:
+        raise UserError(f"LIPNETS_CPU_ISA is {isa!r}, but this machine has only: {', '.join(available)}.")
+    return isa
+
+
+def load() -> Backend:
+    return _backend(instruction_set())
+
+
+@cache
+def _backend(isa: str) -> Backend:
+    return ffi.make_backend(
+        "lipnets_cpu",
+        lp_saved=lambda batch, d_out, group_size: (count_tiles(batch, group_size), d_out, 2 * TILE + 2),
+        sort_saved=lambda batch, d_out, k: (count_tiles(batch, TILE), d_out, k, TILE),
+        isa=isa,
+    )

@@ -1,0 +1,60 @@
+"""A step's batch: which examples it sees, reading them ahead, and their random crops and flips."""
+
+import collections
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+T = TypeVar("T")
+
+
+def steps_per_epoch(examples: int, batch_size: int) -> int:
+    """Whole batches only, so that one compiled step serves; each epoch leaves out other examples."""
+    return max(1, examples // batch_size)
+
+
+def batch_indices(seed: int, step: int, examples: int, batch_size: int) -> np.ndarray:
+    """The global batch of a step. A data set smaller than a batch is repeated to fill it."""
+    epoch, index = divmod(step, steps_per_epoch(examples, batch_size))
+    return _shuffled(seed, epoch, examples).take(index * batch_size + np.arange(batch_size), mode="wrap")
+
+
+@functools.lru_cache(maxsize=2)
+def _shuffled(seed: int, epoch: int, examples: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch]).permutation(examples)
+
+
+def prefetch(read: Callable[[int], T], steps: Iterable[int], ahead: int = 4) -> Iterator[T]:
+    """Yields `read(step)` in order, while threads read up to `ahead` later steps."""
+    waiting: collections.deque[Future[T]] = collections.deque()
+    with ThreadPoolExecutor(2) as pool:
+        for step in steps:
+            waiting.append(pool.submit(read, step))
+            if len(waiting) > ahead:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+
+def augment(key: Array, images: Array, positions: Array, crop: int, flip: bool) -> Array:
+    """Shifts each image by up to `crop` pixels, repeating its edge, and mirrors half if `flip`.
+
+    An image's draw depends on its position in the global batch, not on the device that holds it.
+    """
+    if images.ndim != 4 or not (crop or flip):
+        return images
+
+    def one(image: Array, position: Array) -> Array:
+        top, left, mirror = jax.random.bits(jax.random.fold_in(key, position), (3,), jnp.uint32)
+        padded = jnp.pad(image, ((crop, crop), (crop, crop), (0, 0)), mode="edge")
+        corner = (top % (2 * crop + 1), left % (2 * crop + 1), jnp.uint32(0))
+        image = lax.dynamic_slice(padded, corner, image.shape)
+        return jnp.where(mirror % 2 == 1, image[:, ::-1], image) if flip else image
+
+    return jax.vmap(one)(images, positions)
