@@ -24,6 +24,7 @@ test: $(INSTALLED)
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 
 test-slow: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet -e '.[crosscheck]'
 	$(BIN)/python -m pytest -m slow
 
 lint: $(INSTALLED)
