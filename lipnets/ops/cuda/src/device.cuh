@@ -9,7 +9,7 @@ namespace lipnets::cuda {
 
 using Offset = long long;  // an axis is under 2^30 long, but an array may have more entries
 
-// The first parameter of every kernel, as `Sizes` in cuda_calls.py. Arrays are row-major.
+// The first parameter of every kernel, as `Sizes` in launches.py. Arrays are row-major.
 struct Sizes {
   int batch, group_size, d_in, kept_in, d_out, kept_out, ranks, splits, copies;
 };

@@ -7,7 +7,7 @@
 
 namespace lipnets::cuda {
 
-constexpr int kLpThreads = 512, kLpWarps = kLpThreads / kWarp;  // as LP_THREADS in cuda_calls.py
+constexpr int kLpThreads = 512, kLpWarps = kLpThreads / kWarp;  // as LP_THREADS in launches.py
 constexpr int kChunk = 256, kHeld = kChunk / kWarp;             // weights of a warp, and of a lane
 constexpr int kShare = 8;                                       // a lane's samples; four lanes share a hit
 constexpr int kAbreast = kWarp * kShare / kTile;                // hits that a warp takes at once

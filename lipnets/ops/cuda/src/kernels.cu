@@ -1,4 +1,4 @@
-// The kernels that cuda_calls.py launches. Each takes the sizes, then its operands, then its results.
+// The kernels that launches.py launches. Each takes the sizes, then its operands, then its results.
 // An array that is absent or not wanted is null. NVRTC compiles this file, so it has no standard headers.
 #include "lp_backward.cuh"
 #include "sort.cuh"

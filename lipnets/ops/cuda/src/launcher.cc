@@ -1,5 +1,5 @@
 // The one XLA handler of the `cuda` back end: it launches a kernel by name. It needs no CUDA toolkit to build,
-// since it opens the driver when it runs, and cuda.py hands it the compiled kernels.
+// since it opens the driver when it runs, and __init__.py hands it the compiled kernels.
 #include <dlfcn.h>
 
 #include <map>

@@ -6,7 +6,7 @@
 
 namespace lipnets::cuda {
 
-// A batch as cuda_calls.py arranges it. A short tile repeats its last sample.
+// A batch as launches.py arranges it. A short tile repeats its last sample.
 struct Tiles {
   const float* x;       // [tiles, d_in + 1, kTile], finite; the last row is 0
   const float* ranges;  // [tiles, d_in padded to whole chunks, 2]

@@ -6,7 +6,7 @@
 
 namespace lipnets::cuda {
 
-constexpr int kThreads = 128, kWarps = kThreads / kWarp;  // as SORT_THREADS in cuda_calls.py
+constexpr int kThreads = 128, kWarps = kThreads / kWarp;  // as SORT_THREADS in launches.py
 constexpr int kSlab = 32;  // inputs; one bit each in `mark`
 
 // With one side, the distance is |x - w|. With two, it is max(side[0] - w, w - side[1]), which may be
