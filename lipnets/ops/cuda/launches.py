@@ -73,7 +73,7 @@ class Kernels:
     full_grid: int = FULL_GRID
 
     def backend(self) -> Backend:
-        return Backend(*(getattr(self, operation) for operation in Backend._fields))
+        return Backend(*(getattr(self, operation, None) for operation in Backend._fields))
 
     def launch(
         self, kernel: str, blocks: int, n: Sizes, operands: Sequence[Array | None], results: Sequence[Any]
