@@ -26,7 +26,7 @@ from lipnets.runs import folder
 log = logging.getLogger(__name__)
 
 EXAMPLES, PAGE, BROKEN = "examples.csv", "report.html", "broken_certificates"
-EXHIBITS = 12
+EXHIBITS, MISTAKES = 12, 24
 ATTACK_CHUNK = 256  # an attack holds a dozen copies of each example
 QUIET_SECONDS = 15
 
@@ -50,8 +50,8 @@ def examine(
     """Writes the reports into `out`. Returns that of `report.json`, with `facts`, and what lies behind it."""
     began = time.monotonic()
     findings = _certify(classifier, split, request)
-    weakest = _weakest(classifier, split, findings, request.radii)
-    findings.exhibits = [Exhibit(i, classifier.inputs.to_float(split.images[i][None])[0]) for i in weakest]
+    shown = _notable(classifier, split, findings, request.radii)
+    findings.exhibits = [Exhibit(i, classifier.inputs.to_float(split.images[i][None])[0]) for i in shown]
     if request.attack is not None:
         _attack(classifier, split, findings, request.attack, request.audit, out)
     settings = dataclasses.asdict(request.attack) if request.attack else {}
@@ -93,8 +93,8 @@ def _certify(classifier: Classifier, split: Split, request: Request) -> Findings
     return Findings(request.eps, method, classifier.class_names, split.names, labels, predicted, proved)
 
 
-def _weakest(classifier: Classifier, split: Split, findings: Findings, radii: bool) -> list[int]:
-    """The correct examples of least radius, which this adds to `findings`, or else of least logit margin."""
+def _notable(classifier: Classifier, split: Split, findings: Findings, radii: bool) -> list[int]:
+    """The weakest correct examples and the surest wrong ones, by margin or by radii that `findings` keeps."""
     strength = np.zeros(len(split))
     for rows in _progress("radii" if radii else "margins", np.arange(len(split)), _rows(classifier, CHUNK)):
         if radii:
@@ -105,8 +105,9 @@ def _weakest(classifier: Classifier, split: Split, findings: Findings, radii: bo
     if radii:
         # The search may stop just short of an eps that was proved too.
         findings.radius = strength = np.maximum(strength, findings.eps * findings.proved[findings.method])
-    correct = np.flatnonzero(findings.correct)
-    return correct[np.argsort(strength[correct], kind="stable")[:EXHIBITS]].tolist()
+    order = np.argsort(strength, kind="stable")
+    correct = findings.correct[order]
+    return [*order[correct][:EXHIBITS].tolist(), *order[~correct][::-1][:MISTAKES].tolist()]
 
 
 def _attack(

@@ -16,7 +16,7 @@ from lipnets.graphs.graph_model import check_certifiable
 from lipnets.graphs.readers import loading
 from lipnets.graphs.readers.columns import Choices
 from lipnets.graphs.tasks.nodes import NodesTask
-from lipnets.reports import tables
+from lipnets.reports import baseline, tables
 from lipnets.runs import folder
 
 log = logging.getLogger(__name__)
@@ -43,6 +43,8 @@ def examine(
     def share(good: np.ndarray) -> float | None:
         return float((correct & good)[labelled].mean()) if labelled.any() else None
 
+    single = np.where(counts == 1, graph.classes[nodes], -1)
+    tally = baseline.tally(single, correct, correct & (flips >= 1), len(graph.class_names))
     report = {
         "task": "nodes",
         "model": str(subject.source),
@@ -53,6 +55,7 @@ def examine(
         "accuracy": share(correct),
         "certified_accuracy": share(flips >= 1),
         "certified_by_flips": {str(k): share(flips >= k) for k in LISTED},
+        **baseline.figures(tally, graph.class_names),
     }
     ids = [graph.ids[node] for node in nodes]
     rows = zip(ids, labels.tolist(), predictions.tolist(), flips.tolist(), strict=True)
@@ -69,7 +72,8 @@ def terminal(report: dict[str, Any]) -> str:
         return f"{head} None has a label, so see {EXAMPLES} for each node's prediction and flips."
     shares = {"0": report["accuracy"], **report["certified_by_flips"]}
     rows = [("flips", "correct and certified"), *((k, f"{v:.2%}") for k, v in shares.items())]
-    return f"{head}\n\n{tables.aligned(rows)}"
+    parts = [head, tables.aligned(rows), "\n".join(baseline.sentences(report)), *tables.cautions(report)]
+    return "\n\n".join(filter(None, parts))
 
 
 def _own_graph(subject: Subject, moved_to: str | None, role: str) -> tuple[Graph, np.ndarray, dict[str, Any]]:

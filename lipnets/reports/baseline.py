@@ -50,7 +50,7 @@ def figures(counts: np.ndarray, class_names: Sequence[str]) -> dict[str, Any]:
     if beats is False:
         found["warning"] = (
             f"The model does not beat the constant answer. Always answering {found['constant_class']!r} is "
-            f"right on {examples.max() / total:.2%} at any eps; the model is right on "
+            f"right on {examples.max() / total:.2%} under any attack; the model is right on "
             f"{correct.sum() / total:.2%} and certified on {certified.sum() / total:.2%}."
         )
     return found

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lipnets.attacks.pgd import PAPER
+from lipnets.reports import baseline
 
 STATUSES = ("certified", "undecided", "broken", "wrong")
 CURVE_POINTS = 101
@@ -16,7 +17,7 @@ Z95 = 1.959963984540054
 
 @dataclasses.dataclass(frozen=True)
 class Exhibit:
-    """One of the weakest examples, with the attack that broke it and the class that then won."""
+    """A weak or misclassified example, with any attack that broke it and the class that then won."""
 
     index: int
     x: np.ndarray
@@ -59,6 +60,21 @@ class Findings:
         cases = [~self.correct, self.broken, self.proved[self.method]]
         return np.select(cases, ["wrong", "broken", "certified"], "undecided")
 
+    def confusion(self, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """Up to `most` classes, and the counts of each as a label (row) and as a prediction (column).
+
+        If more occur, those with the most mistakes stay. A last column counts all other predictions.
+        """
+        labels, predicted = self.labels[self.labels >= 0], self.predicted[self.labels >= 0]
+        occurring, wrong = np.union1d(labels, predicted), labels != predicted
+        mistakes = np.bincount(np.r_[labels[wrong], predicted[wrong]], minlength=len(self.class_names))
+        shown = np.sort(occurring[np.argsort(-mistakes[occurring], kind="stable")[:most]])
+        place = np.full(len(self.class_names), len(shown))
+        place[shown] = np.arange(len(shown))
+        counts = np.zeros((len(shown) + 1, len(shown) + 1), int)
+        np.add.at(counts, (place[labels], place[predicted]), 1)
+        return shown, counts[:-1]
+
     def totals(self, paper_protocol: bool) -> dict[str, Any]:
         """The figures of `report.json`. Accuracies are over the labelled examples, or None without any."""
         labelled, status = self.labels >= 0, self.status
@@ -72,6 +88,8 @@ class Findings:
 
         totals: dict[str, Any] = {"labelled_examples": int(labelled.sum())}
         totals |= {name: accuracy(good) for name, good in passed.items()}
+        counts = baseline.tally(self.labels, self.correct, status == "certified", len(self.class_names))
+        totals |= baseline.figures(counts, self.class_names)
         totals["intervals_95"] = {
             name: wilson(int(good[labelled].sum()), int(labelled.sum())) for name, good in passed.items()
         }

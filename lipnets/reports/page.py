@@ -18,6 +18,7 @@ from lipnets.reports import tables
 from lipnets.reports.findings import Exhibit, Findings
 
 PICTURE_SIDE = 256  # larger images are shrunk, to keep the page small
+MATRIX_CLASSES = 30
 
 
 def write(path: Path, report: dict[str, Any], findings: Findings, inputs: InputSpec) -> None:
@@ -27,27 +28,45 @@ def write(path: Path, report: dict[str, Any], findings: Findings, inputs: InputS
     environment.filters |= {"visible": tables.visible, "percent": "{:.1%}".format, "count": "{:,}".format}
     template = resources.files("lipnets.reports").joinpath("page.html").read_text(encoding="utf-8")
     status = findings.status
+    cards = [_card(exhibit, status[exhibit.index], findings, inputs) for exhibit in findings.exhibits]
     html = environment.from_string(template).render(
         report=report,
         eps=tables.eps_text(report["eps"]),
         accuracies=tables.accuracy_rows(report),
         remarks=tables.remarks(report),
         curve=_curve(report) if "curve" in report else None,
-        cards=[_card(exhibit, status[exhibit.index], findings, inputs) for exhibit in findings.exhibits],
+        cautions=tables.cautions(report),
+        weakest=[card for card in cards if card["status"] != "wrong"],
+        mistakes=[card for card in cards if card["status"] == "wrong"],
+        matrix=_matrix(findings) if report["labelled_examples"] else None,
     )
     files.write_text(path, html)
+
+
+def _matrix(findings: Findings) -> dict[str, Any]:
+    shown, counts = findings.confusion(MATRIX_CLASSES)
+    names = [findings.class_names[i] for i in shown]
+    partial = not np.isin(findings.labels[findings.labels >= 0], shown).all() or counts[:, -1].any()
+    rows = [(name, i, counts[i, : len(shown) + partial].tolist()) for i, name in enumerate(names)]
+    return {"names": names, "partial": partial, "rows": [row for row in rows if any(row[2])]}
 
 
 def _curve(report: dict[str, Any]) -> str:
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     axes = figure.subplots()
-    grid, shares = report["curve"]["eps"], report["curve"]["certified"]
+    unit = tables.denominator(report["eps"])
+    grid, shares = unit * np.array(report["curve"]["eps"]), report["curve"]["certified"]
+    eps = unit * report["eps"]
     # A share holds for every smaller eps, so the steps never claim more than was proved.
     axes.step(grid, shares, where="pre", color="#1b7f5c", label="certified")
     axes.fill_between(grid, shares, step="pre", color="#1b7f5c", alpha=0.12, linewidth=0)
-    axes.axvline(report["eps"], color="#555", linestyle=":", label=f"eps {tables.eps_text(report['eps'])}")
+    axes.axvline(eps, color="#555", linestyle=":", label=f"eps {tables.eps_text(report['eps'])}")
     if report.get("attacked_accuracy") is not None:
-        axes.plot(report["eps"], report["attacked_accuracy"], "v", color="#c2410c", label="under attack")
+        axes.plot(eps, report["attacked_accuracy"], "v", color="#c2410c", label="under attack")
+    if report["labelled_examples"]:
+        axes.axhline(report["constant_accuracy"], color="#555", linestyle="--", lw=1, label="constant answer")
+    if unit != 1:
+        axes.xaxis.set_major_formatter(f"{{x:g}}/{unit}")
     name = "certified accuracy" if report["labelled_examples"] else "certified predictions"
     axes.set(xlabel="eps", ylabel=name, xlim=(0, grid[-1]), ylim=(0, 1.02))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -66,11 +85,13 @@ def _card(exhibit: Exhibit, status: str, findings: Findings, inputs: InputSpec) 
         if exhibit.adversarial is not None:
             pictures["attacked"] = _picture((exhibit.adversarial - low) / (high - low))
             pictures["change"] = _picture(0.5 + (exhibit.adversarial - exhibit.x) / (2 * findings.eps))
+    radius = None if findings.radius is None else tables.radius_text(findings.radius[index], findings.eps)
     return {
         "title": f"example {index}" if findings.names is None else findings.names[index],
         "prediction": findings.class_names[findings.predicted[index]],
         "mistaken_for": None if exhibit.adversarial is None else findings.class_names[exhibit.mistaken_for],
-        "radius": None if findings.radius is None else tables.radius_text(findings.radius[index]),
+        "label": findings.class_names[findings.labels[index]] if status == "wrong" else None,
+        "radius": radius,
         "status": status,
         "pictures": pictures,
     }

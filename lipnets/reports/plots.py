@@ -41,10 +41,22 @@ def plot(
 ) -> Figure:
     """Draws what is proved about the examples `x`. Keep the figure with its `savefig`.
 
-    classifier: one, or for "accuracy" and "regions" a dict of several by name.
-    y: the labels. Without them, the predictions are taken as correct.
-    kind: "accuracy", the certified accuracy at every eps; "examples", the first images with their
-        radii; or "regions", the classes of a plane of two features with each example's certified square.
+    Args:
+        classifier: One, or for "accuracy" and "regions" a dict of several by name.
+        x: The examples, in any form that `Classifier.certify` takes.
+        y: The labels. Without them, the predictions are taken as correct.
+        kind: "accuracy", the certified accuracy at every eps; "examples", the first images with their
+            radii; or "regions", the classes of a plane of two features with each example's certified square.
+        method: How the radii are proved: "margin", "interval", "crown", or "auto" for the tightest.
+
+    Example:
+        >>> model = lipnets.models.SortNet(num_classes=2, depth=1, inputs=lipnets.InputSpec((2,)))
+        >>> x = np.array([[0.1, 0.2], [0.9, 0.7]])
+        >>> classifier = lipnets.Classifier(model, model.init(jax.random.key(0), x))
+        >>> figure = lipnets.plot(classifier, x, [0, 1])
+        >>> figure.axes[0].get_ylabel()
+        'certified accuracy'
+        >>> figure.savefig("accuracy.png")
     """
     named = dict(classifier) if isinstance(classifier, Mapping) else {"": classifier}
     if not named or not all(isinstance(value, Classifier) for value in named.values()):

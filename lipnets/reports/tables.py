@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lipnets import files
+from lipnets.reports import baseline
 from lipnets.reports.findings import Findings
 
 EXAMPLE_COLUMNS = ("index", "file", "label", "prediction", "radius", "status", "broken_by")
@@ -65,15 +66,29 @@ def example_rows(findings: Findings) -> Iterator[list[Any]]:
         ]
 
 
+def denominator(eps: float) -> int:
+    """255 where eps is a number of grey levels that no short decimal spells, else 1."""
+    levels = round(eps * 255) if eps < 1 else 0
+    return 255 if levels % 51 and abs(eps * 255 - levels) < 1e-9 else 1
+
+
 def eps_text(eps: float) -> str:
     """`8/255` where that is what the number is, else a decimal."""
-    levels = round(eps * 255) if eps < 1 else 0
-    return f"{levels}/255" if levels % 51 and abs(eps * 255 - levels) < 1e-9 else f"{eps:.6g}"
+    return f"{round(eps * 255)}/255" if denominator(eps) == 255 else f"{eps:.6g}"
 
 
-def radius_text(radius: float) -> str:
-    """Four digits, rounded down so as never to claim more than was proved."""
-    return f"{decimal.Context(4, decimal.ROUND_FLOOR).create_decimal(repr(float(radius))):g}"
+def radius_text(radius: float, eps: float = 0.0) -> str:
+    """Four digits in the units of `eps_text(eps)`, rounded down so as never to claim more than was proved."""
+    unit = denominator(eps)
+    digits = decimal.Context(4, decimal.ROUND_FLOOR).create_decimal(repr(float(radius) * unit))
+    return f"{digits:g}" + "/255" * (unit == 255)
+
+
+def user_layers_note(names: Sequence[str]) -> str:
+    return visible(
+        f"These certificates rest on the bounds that users' own layers state: {', '.join(names)}. "
+        "lipnets has not proved those; lipnets.testing.check_layer tests them."
+    )
 
 
 def accuracy_rows(report: dict[str, Any]) -> list[tuple[str, str, str]]:
@@ -103,7 +118,7 @@ def remarks(report: dict[str, Any]) -> list[str]:
             "{certified_accuracy:.2%} certified by intervals.".format(**report["paper_protocol"])
         )
     if "median_radius" in report:
-        lines.append(f"Median certified radius: {radius_text(report['median_radius'])}.")
+        lines.append(f"Median certified radius: {radius_text(report['median_radius'], report['eps'])}.")
     if report["audit"] and not report["broken_certificates"]:
         lines.append(
             f"Audit: all {report['counts']['certified']:,} certificates were attacked, and none broke."
@@ -111,19 +126,27 @@ def remarks(report: dict[str, Any]) -> list[str]:
     return lines
 
 
+def cautions(report: dict[str, Any]) -> list[str]:
+    """What a reader must see before trusting the figures."""
+    lines = [f"Warning: {report['warning']}"] if report.get("warning") else []
+    return lines + ([user_layers_note(report["user_layers"])] if report.get("user_layers") else [])
+
+
 def terminal(report: dict[str, Any], findings: Findings) -> str:
     counts = ", ".join(f"{count:,} {status}" for status, count in report["counts"].items() if count)
     noun = "example" if report["examples"] == 1 else "examples"
     parts = [f"{report['examples']:,} {noun} at eps {eps_text(report['eps'])}: {counts}."]
     if report["examples"] <= LISTED:
+        eps = report["eps"]
         listed = [
-            (name or str(index), label, prediction, status, "" if radius == "" else radius_text(radius))
+            (name or str(index), label, prediction, status, "" if radius == "" else radius_text(radius, eps))
             for index, name, label, prediction, radius, status, _ in example_rows(findings)
         ]
         parts.append(aligned([("example", "label", "prediction", "status", "radius"), *listed], 4))
     if rows := accuracy_rows(report):
         parts.append(aligned([("", "accuracy", "95% interval"), *rows]))
-    return "\n\n".join(filter(None, [*parts, "\n".join(remarks(report))]))
+    parts += ["\n".join(baseline.sentences(report)), "\n".join(remarks(report)), *cautions(report)]
+    return "\n\n".join(filter(None, parts))
 
 
 def figure_text(name: str, value: Any) -> str:

@@ -6,8 +6,8 @@ import pytest
 import scipy.stats
 
 from lipnets import InputSpec
+from lipnets.reports import baseline, page, tables
 from lipnets.reports import findings as found
-from lipnets.reports import page, tables
 
 HOSTILE = ["<script>alert(1)</script>", '=HYPERLINK("x")', '"><img src=x onerror=alert(1)>']
 
@@ -96,3 +96,54 @@ def test_the_page_is_self_contained_and_names_stay_text(tmp_path, shape, picture
     assert not {tag for tag, _ in shown.tags} & {"script", "link", "a"}
     sources = [attrs["src"] for _, attrs in shown.tags if "src" in attrs]
     assert [source[:11] for source in sources] == ["data:image/"] * (1 + pictures)
+
+
+def test_the_constant_answer_and_the_classes_by_hand():
+    totals = findings().totals(False)
+    assert (totals["constant_class"], totals["constant_accuracy"]) == (HOSTILE[1], 3 / 6)
+    assert (totals["balanced_clean_accuracy"], totals["balanced_certified_accuracy"]) == (2 / 3, 1 / 3)
+    assert (totals["worst_class"], totals["worst_class_certified_accuracy"]) == (HOSTILE[1], 0)
+    assert totals["beats_constant"] is False
+    assert all(share in totals["warning"] for share in ("50.00%", "83.33%", "33.33%"))
+
+
+@pytest.mark.parametrize(
+    ("examples", "certified", "beats"),
+    [
+        ([7, 0, 3], [7, 0, 1], True),
+        ([7, 0, 3], [7, 0, 0], False),
+        ([0, 4, 0], [0, 4, 0], None),
+        ([0] * 3, [0] * 3, None),
+    ],
+)
+def test_only_a_model_that_does_not_beat_the_constant_answer_is_warned_of(examples, certified, beats):
+    figures = baseline.figures(np.array([examples, examples, certified]), "abc")
+    assert tuple(figures) == baseline.KEYS
+    assert (figures["beats_constant"], bool(figures["warning"])) == (beats, beats is False)
+
+
+def test_the_confusion_matrix_keeps_the_classes_with_the_most_mistakes():
+    shown, counts = findings().confusion(30)
+    assert (shown.tolist(), counts.tolist()) == ([0, 1, 2], [[2, 0, 0, 0], [0, 3, 0, 0], [1, 0, 0, 0]])
+    crowded = findings()
+    crowded.predicted[:3] = 2, 2, 0
+    shown, counts = crowded.confusion(2)
+    assert (shown.tolist(), counts.tolist()) == ([0, 2], [[0, 2, 0], [1, 0, 0]])
+    assert crowded.confusion(1)[1].tolist() == [[0, 2]]
+
+
+def test_the_page_and_the_terminal_show_mistakes_and_use_the_units_of_eps(tmp_path):
+    results, x = findings(), np.zeros((2, 2, 1), np.float32)
+    results.eps, results.exhibits = 8 / 255, [found.Exhibit(0, x), found.Exhibit(5, x)]
+    report = {"model": "m", "data": "d", "examples": 7, "eps": 8 / 255, "method": "crown", "backend": "cpu"}
+    report |= {"attack": "all", "audit": False, "user_layers": ["Mine"], **results.totals(False)}
+    page.write(tmp_path / "report.html", report, results, InputSpec(x.shape))
+    shown = Page((tmp_path / "report.html").read_text(encoding="utf-8")).text
+    for text in (shown, tables.terminal(report, results)):
+        wanted = ["eps 8/255", "76.5/255", "Median certified radius: 19.12/255", "does not beat", "Mine"]
+        assert [
+            part for part in [*wanted, "Constant answer", "Balanced", "Worst class"] if part not in text
+        ] == []
+        assert "0.3" not in text
+    assert f"{HOSTILE[2]}, taken for {HOSTILE[0]}" in shown.partition("Misclassified examples")[2]
+    assert all(f"{name}{row}" in shown for name, row in zip(HOSTILE, ["200", "030", "100"], strict=True))
