@@ -19,24 +19,54 @@ class UnavailableError(UserError):
     """This machine cannot run a back end, whatever the settings. The default is then another one."""
 
 
-class Backend(NamedTuple):
-    """Five raw functions on checked, non-empty float32 arrays. docs/kernels.md has their rules.
+Pair = Callable[..., tuple[Any, Any]]
 
-    `keep_in` and `keep_out` are int32 arrays or None, `p` is a scalar array, and `c` holds the weights of
-    the k largest distances. `saved` is any pytree: only the back end that made it reads it. A backward
-    function returns `(dx, dw)`, with None for a gradient that is not needed.
+# The raw functions behind each operation. A back end that lacks one is not used for that operation.
+OPERATIONS = {
+    "lp_distance": ("lp_forward", "lp_backward"),
+    "sort_distance": ("sort_forward", "sort_backward"),
+    "sort_distance_bounds": ("sort_bounds",),
+    "sparse_lp_distance": ("sparse_lp_forward", "sparse_lp_backward"),
+    "sparse_sort_distance": ("sparse_sort_forward", "sparse_sort_backward"),
+    "sparse_sort_distance_bounds": ("sparse_sort_bounds",),
+}
+
+
+class Backend(NamedTuple):
+    """Raw functions on checked, non-empty float32 arrays. docs/kernels.md has their rules.
+
+    Each may be None, which leaves its operation to plain JAX. `keep_in` and `keep_out` are int32 arrays or
+    None, `p` is a scalar array, and `c` holds the weights of the k largest distances. `saved` is any pytree:
+    only the back end that made it reads it. A backward function returns `(dx, dw)`, with None for a gradient
+    that is not needed.
     """
 
     # (x, w, p, keep_in, keep_out, *, group_size) -> (y, saved)
-    lp_forward: Callable[..., tuple[Array, Any]]
+    lp_forward: Pair | None = None
     # (x, w, p, keep_in, keep_out, saved, g, *, group_size, need_dx, need_dw)
-    lp_backward: Callable[..., tuple[Array | None, Array | None]]
+    lp_backward: Pair | None = None
     # (x, w, c, *, save) -> (y, saved); `save` is False when no backward pass follows
-    sort_forward: Callable[..., tuple[Array, Any]]
+    sort_forward: Pair | None = None
     # (x, w, c, saved, g, *, need_dx, need_dw)
-    sort_backward: Callable[..., tuple[Array | None, Array | None]]
+    sort_backward: Pair | None = None
     # (lower, upper, w, c) -> (lower, upper), not yet widened for rounding
-    sort_bounds: Callable[..., tuple[Array, Array]]
+    sort_bounds: Pair | None = None
+
+    # The same with an int32 `index` after w. It may be out of range: the function clamps it.
+    sparse_lp_forward: Pair | None = None
+    sparse_lp_backward: Pair | None = None
+    sparse_sort_forward: Pair | None = None
+    sparse_sort_backward: Pair | None = None
+    sparse_sort_bounds: Pair | None = None
+
+    def functions(self, operation: str) -> tuple[Pair, ...]:
+        """An operation's raw functions, or none if one is missing: only their own pair can read `saved`."""
+        found = tuple(getattr(self, name) for name in OPERATIONS[operation])
+        return () if None in found else found
+
+    def missing(self) -> list[str]:
+        """The operations that it leaves to plain JAX."""
+        return [operation for operation in OPERATIONS if not self.functions(operation)]
 
 
 def count_tiles(batch: int, group_size: int) -> int:
@@ -72,45 +102,46 @@ def _values(primals: Any) -> Any:
     return jax.custom_derivatives.custom_vjp_primal_tree_values(primals)
 
 
+def _pull_back(backward: Pair, residuals: Any, g: Any) -> tuple[Array | None, ...]:
+    operands, saved, needs = residuals
+    unused = isinstance(g, jax.custom_derivatives.SymbolicZero)
+    gradients = (None, None) if unused else backward(*operands, saved, g, **vars(needs))
+    return *gradients, *(None for _ in operands[2:])
+
+
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def lp(backend: Backend, group_size: int, *operands: Any) -> Array:
-    """`backend.lp_forward` on `(x, w, p, keep_in, keep_out)`, differentiable in x and w."""
-    return backend.lp_forward(*operands, group_size=group_size)[0]
+def lp(group_size: int, functions: tuple[Pair, ...], *operands: Any) -> Array:
+    """The dense or sparse Lp distance of `(x, w, ...)`, differentiable in x and w."""
+    return functions[0](*operands, group_size=group_size)[0]
 
 
-def _lp_forward(backend: Backend, group_size: int, *primals: Any) -> tuple[Array, Any]:
+def _lp_forward(group_size: int, functions: tuple[Pair, ...], *primals: Any) -> tuple[Array, Any]:
     operands = _values(primals)
-    y, saved = backend.lp_forward(*operands, group_size=group_size)
+    y, saved = functions[0](*operands, group_size=group_size)
     return y, (operands, saved, _Needs(primals[0].perturbed, primals[1].perturbed))
 
 
-def _lp_backward(backend: Backend, group_size: int, residuals: Any, g: Any) -> tuple[Array | None, ...]:
-    operands, saved, needs = residuals
-    if isinstance(g, jax.custom_derivatives.SymbolicZero):
-        return (None,) * 5
-    return *backend.lp_backward(*operands, saved, g, group_size=group_size, **vars(needs)), None, None, None
+def _lp_backward(group_size: int, functions: tuple[Pair, ...], residuals: Any, g: Any) -> Any:
+    return _pull_back(partial(functions[1], group_size=group_size), residuals, g)
 
 
 lp.defvjp(_lp_forward, _lp_backward, symbolic_zeros=True)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
-def sort(backend: Backend, x: Array, w: Array, c: Array) -> Array:
-    """`backend.sort_forward`, differentiable in x and w."""
-    return backend.sort_forward(x, w, c, save=False)[0]
+def sort(functions: tuple[Pair, ...], *operands: Array) -> Array:
+    """The dense or sparse sort distance of `(x, w, ...)`, differentiable in x and w."""
+    return functions[0](*operands, save=False)[0]
 
 
-def _sort_forward(backend: Backend, *primals: Any) -> tuple[Array, Any]:
+def _sort_forward(functions: tuple[Pair, ...], *primals: Any) -> tuple[Array, Any]:
     operands = _values(primals)
-    y, saved = backend.sort_forward(*operands, save=True)
+    y, saved = functions[0](*operands, save=True)
     return y, (operands, saved, _Needs(primals[0].perturbed, primals[1].perturbed))
 
 
-def _sort_backward(backend: Backend, residuals: Any, g: Any) -> tuple[Array | None, ...]:
-    operands, saved, needs = residuals
-    if isinstance(g, jax.custom_derivatives.SymbolicZero):
-        return (None,) * 3
-    return *backend.sort_backward(*operands, saved, g, **vars(needs)), None
+def _sort_backward(functions: tuple[Pair, ...], residuals: Any, g: Any) -> Any:
+    return _pull_back(functions[1], residuals, g)
 
 
 sort.defvjp(_sort_forward, _sort_backward, symbolic_zeros=True)

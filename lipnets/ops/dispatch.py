@@ -10,7 +10,7 @@ import jax
 
 from lipnets.errors import UserError
 from lipnets.ops import cpu, cuda, mends, xla
-from lipnets.ops.backend import Backend, UnavailableError, vary_alike
+from lipnets.ops.backend import Backend, Pair, UnavailableError, vary_alike
 
 # Each loader returns its back end, or raises an UnavailableError that says why not and what to do.
 LOADERS: dict[str, Callable[[], Backend]] = {"xla": lambda: xla.BACKEND, "cpu": cpu.load, "cuda": cuda.load}
@@ -18,14 +18,19 @@ LOADERS: dict[str, Callable[[], Backend]] = {"xla": lambda: xla.BACKEND, "cpu": 
 # The compiled back end of each platform, under the names that `lax.platform_dependent` uses.
 KERNELS = {"cpu": "cpu", "cuda": "cuda"}
 
-# Pairs of a platform, or "default", and its back end. Hashable, so that jit can cache on it.
-Choice = tuple[tuple[str, Backend], ...]
+# Each platform, or "default", with its raw functions for an operation. Hashable, so that jit can cache on it.
+Choice = tuple[tuple[str, tuple[Pair, ...]], ...]
 
 
 def default_backend() -> str:
-    """The back end that `backend=None` means on JAX's default device. `LIPNETS_BACKEND` forces one."""
-    names = _names(None)
-    return names.get(_default_platform(), names["default"])
+    """The back end that `backend=None` means on JAX's default device. `LIPNETS_BACKEND` forces one.
+
+    Example:
+        >>> from lipnets import ops
+        >>> ops.default_backend() in ("cpu", "cuda", "xla")
+        True
+    """
+    return _on_default_device(_names(None))
 
 
 def idle_gpu() -> str | None:
@@ -33,15 +38,22 @@ def idle_gpu() -> str | None:
     return mends.idle_gpu() if jax.default_backend() == "cpu" else None
 
 
-def choose(name: str | None) -> Choice:
-    """Resolves a `backend` argument."""
-    return tuple((platform, LOADERS[each]()) for platform, each in _names(name).items())
+def choose(name: str | None, operation: str = "lp_distance") -> Choice:
+    """Resolves a `backend` argument. Where a back end lacks the operation, plain JAX stands in."""
+    names = _names(name)
+    found = {each: LOADERS[each]().functions(operation) for each in names.values()}
+    if not found[in_use := _on_default_device(names)]:
+        _warn_once(
+            f"The {in_use} back end has no {operation}, so lipnets is using its plain JAX definition, "
+            "which is many times slower. `lipnets info` shows what each back end has."
+        )
+    return tuple((place, found[each] or xla.BACKEND.functions(operation)) for place, each in names.items())
 
 
-def run(choice: Choice, operation: Callable[..., Any], *args: Any) -> Any:
-    """Calls `operation(backend, *args)` with the back end of the platform that it is compiled for."""
+def run(choice: Choice, call: Callable[..., Any], *args: Any) -> Any:
+    """Calls `call(functions, *args)` with the raw functions of the platform that it is compiled for."""
     args = vary_alike(args)
-    branches = {platform: partial(operation, backend) for platform, backend in choice}
+    branches = {platform: partial(call, functions) for platform, functions in choice}
     if len(branches) == 1:
         return branches["default"](*args)
     return jax.lax.platform_dependent(*args, **branches)
@@ -59,6 +71,10 @@ def _names(name: str | None) -> dict[str, str]:
         raise UserError(f"Unknown {source} {name!r}. Choose one of: {', '.join(LOADERS)}.")
     LOADERS[name]()
     return {"default": name}
+
+
+def _on_default_device(names: dict[str, str]) -> str:
+    return names.get(_default_platform(), names["default"])
 
 
 def _default_platform() -> str:

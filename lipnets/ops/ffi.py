@@ -8,13 +8,15 @@ A library with the prefix P exports `lipnets_interface_version` and these handle
     P_sort_backward  x, w, c, saved, g -> dx, dw
     P_sort_bounds    lower, upper, w, c -> lower, upper
 
-Masks and `saved` are int32, the rest float32. An empty array stands for an absent mask, or for a result
-that is not wanted.
+and the same five as `P_sparse_lp_forward` and so on, with `index` after w. It may leave any of them out.
+`index`, masks and `saved` are int32, the rest float32. An empty array stands for an absent mask, or for a
+result that is not wanted.
 """
 
 import ctypes
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -43,11 +45,12 @@ def load_library(name: str) -> ctypes.CDLL:
     raise OSError("they were not compiled when lipnets was installed")
 
 
-def register(library: ctypes.CDLL, prefix: str, platform: str) -> None:
-    """Tells XLA about a library's handlers."""
-    for operation in Backend._fields:
-        target = f"{prefix}_{operation}"
+def register(library: ctypes.CDLL, prefix: str, platform: str) -> tuple[str, ...]:
+    """Tells XLA about a library's handlers, and returns their names without the prefix."""
+    handlers = tuple(name for name in Backend._fields if hasattr(library, f"{prefix}_{name}"))
+    for target in (f"{prefix}_{name}" for name in handlers):
         jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(getattr(library, target)), platform=platform)
+    return handlers
 
 
 def invoke(
@@ -59,35 +62,43 @@ def invoke(
     return vary_alike((tuple(handler(*vary_alike(given), **attributes)), given))[0]
 
 
-def make_backend(prefix: str, lp_saved: SavedShape, sort_saved: SavedShape, **constants: Any) -> Backend:
-    """The back end that calls the registered handlers. Each call also gets `constants` as attributes."""
+def make_backend(
+    prefix: str, handlers: Collection[str], saved: Mapping[str, SavedShape], **constants: Any
+) -> Backend:
+    """The back end that calls the registered handlers. Each call also gets `constants` as attributes.
 
-    def call(operation: str, results: tuple[Any, Any], *operands: Array | None, **attributes: Any) -> Any:
-        return invoke(f"{prefix}_{operation}", results, *operands, **attributes, **constants)
+    `saved` has an entry for each forward handler.
+    """
 
-    def lp_forward(x: Array, w: Array, *rest: Array | None, group_size: int) -> Any:
-        results = floats(len(x), len(w)), ints(*lp_saved(len(x), len(w), group_size))
-        return call("lp_forward", results, x, w, *rest, group_size=group_size)
+    def call(name: str, results: tuple[Any, Any], *operands: Array | None, **attributes: Any) -> Any:
+        return invoke(f"{prefix}_{name}", results, *operands, **attributes, **constants)
 
-    def sort_forward(x: Array, w: Array, c: Array, *, save: bool) -> Any:
-        saved = ints(*sort_saved(len(x), len(w), len(c))) if save else ints(0)
-        return call("sort_forward", (floats(len(x), len(w)), saved), x, w, c)
+    def lp_forward(name: str, x: Array, w: Array, *rest: Array | None, group_size: int) -> Any:
+        results = floats(len(x), len(w)), ints(*saved[name](len(x), len(w), group_size))
+        return call(name, results, x, w, *rest, group_size=group_size)
 
-    def backward(operation: str) -> Callable[..., tuple[Array | None, Array | None]]:
-        def gradients(x: Array, w: Array, *rest: Any, need_dx: bool, need_dw: bool, **attributes: int) -> Any:
-            results = (
-                floats(*x.shape) if need_dx else floats(0),
-                floats(*w.shape) if need_dw else floats(0),
-            )
-            dx, dw = call(operation, results, x, w, *rest, **attributes)
-            return dx if need_dx else None, dw if need_dw else None
+    def sort_forward(name: str, x: Array, w: Array, *rest: Array, save: bool) -> Any:
+        winners = ints(*saved[name](len(x), len(w), len(rest[-1]))) if save else ints(0)
+        return call(name, (floats(len(x), len(w)), winners), x, w, *rest)
 
-        return gradients
+    def backward(
+        name: str, x: Array, w: Array, *rest: Any, need_dx: bool, need_dw: bool, **attributes: int
+    ) -> Any:
+        results = floats(*x.shape) if need_dx else floats(0), floats(*w.shape) if need_dw else floats(0)
+        dx, dw = call(name, results, x, w, *rest, **attributes)
+        return dx if need_dx else None, dw if need_dw else None
 
-    def sort_bounds(lower: Array, upper: Array, w: Array, c: Array) -> Any:
-        return call("sort_bounds", (floats(len(lower), len(w)),) * 2, lower, upper, w, c)
+    def bounds(name: str, lower: Array, upper: Array, w: Array, *rest: Array) -> Any:
+        return call(name, (floats(len(lower), len(w)),) * 2, lower, upper, w, *rest)
 
-    return Backend(lp_forward, backward("lp_backward"), sort_forward, backward("sort_backward"), sort_bounds)
+    kinds: dict[str, Callable[..., Any]] = {
+        "lp_forward": lp_forward,
+        "lp_backward": backward,
+        "sort_forward": sort_forward,
+        "sort_backward": backward,
+        "sort_bounds": bounds,
+    }
+    return Backend(**{name: partial(kinds[name.removeprefix("sparse_")], name) for name in handlers})
 
 
 def floats(*shape: int) -> jax.ShapeDtypeStruct:

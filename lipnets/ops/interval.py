@@ -10,14 +10,31 @@ TINY = 2.0**-100  # covers 2**26 results or operands flushed to zero
 
 
 class Interval(NamedTuple):
-    """Entrywise bounds, `lower <= x <= upper`."""
+    """Entrywise bounds, `lower <= x <= upper`. It is a pytree, and unpacks as a pair.
+
+    Args:
+        lower: The least value of each entry.
+        upper: The greatest, in the same shape.
+
+    Example:
+        >>> from lipnets.ops import Interval
+        >>> lower, upper = Interval(jnp.array([-3.0, 1.0]), jnp.array([2.0, 4.0]))
+        >>> (upper - lower).tolist()
+        [5.0, 3.0]
+    """
 
     lower: Array
     upper: Array
 
     @property
     def size(self) -> Array:
-        """The largest magnitude in each entry's range."""
+        """The largest magnitude in each entry's range.
+
+        Example:
+            >>> from lipnets.ops import Interval
+            >>> Interval(jnp.array([-3.0, 1.0]), jnp.array([2.0, 4.0])).size.tolist()
+            [3.0, 4.0]
+        """
         return jnp.maximum(jnp.abs(self.lower), jnp.abs(self.upper))
 
 

@@ -28,6 +28,16 @@ def sort_rounding(rho: float, k: int, d_in: int) -> float:
     and k - 1 additions. One more covers the float64 error of the weights, and weights that underflow.
     Flushing denormals moves each of at most 2k + 3 numbers by under 2^-126, which TINY covers.
     A plain maximum rounds once.
+
+    Args:
+        rho: As in `sort_distance`.
+        k: As in `sort_distance`.
+        d_in: How many inputs a neuron reads: for a sparse one, its fan-in.
+
+    Example:
+        >>> from lipnets import ops
+        >>> round(ops.sort_rounding(0.3, 10, 784) * 2**24)
+        13
     """
     k = effective_k(rho, k, d_in)
     return UNIT if k == 1 else (k + 3) * UNIT / (1 - (k + 3) * UNIT)

@@ -1,7 +1,8 @@
 """The definition of every operation, in plain JAX. It runs on any device.
 
 The functions named `_*_neuron` say what one neuron computes for one sample. The rest maps them over
-blocks of samples and neurons, so that no `[batch, d_out, d_in]` array is ever stored.
+blocks of samples and neurons, so that no `[batch, d_out, d_in]` array is ever stored. A sparse neuron is
+the same function of the inputs that it lists.
 """
 
 from collections.abc import Callable
@@ -17,6 +18,8 @@ from lipnets.ops.backend import INFINITE_P, Backend
 BLOCK_ROWS = 32  # samples in a block, where no group size is given
 CPU_BLOCK_PAIRS = 2**19  # a block's distances stay in the cache
 ACCELERATOR_BLOCK_PAIRS = 2**25  # a block fills the device
+
+Neuron = Callable[[Array, Array], Array]  # of one sample and one row of weights
 
 
 def _relative(d: Array) -> tuple[Array, Array]:
@@ -73,7 +76,7 @@ def _reach_neuron(c: Array, ends: Array, w: Array) -> Array:
     return _weighted_top(c, jnp.maximum(jnp.maximum(ends[0] - w, w - ends[1]), 0))
 
 
-def _all_pairs(neuron: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
+def _all_pairs(neuron: Neuron) -> Callable[[Array, Array], Array]:
     return jax.vmap(jax.vmap(neuron, (None, 0)), (0, None))
 
 
@@ -102,6 +105,11 @@ def _spread(array: Array, index: Array | None, size: int) -> Array:
     return jnp.zeros((len(array), size), array.dtype).at[:, index].set(array, mode="drop")
 
 
+def _alive(keep: Array | None, size: int) -> Array:
+    """Whether each index is among a group's, which are `in_order`."""
+    return jnp.ones(size, bool) if keep is None else jnp.zeros(size, bool).at[keep].set(True, mode="drop")
+
+
 def _neuron_blocks(w: Array, keep_out: Array | None, rows: int) -> Array:
     """The indices of a group's neurons, a block to a row."""
     neurons = jnp.arange(len(w), dtype=jnp.int32) if keep_out is None else keep_out
@@ -111,14 +119,14 @@ def _neuron_blocks(w: Array, keep_out: Array | None, rows: int) -> Array:
 
 
 def _forward(
-    layer: Callable[[Array, Array], Array],
+    neuron: Neuron,
     x: Array,
     w: Array,
     keep_in: Array | None = None,
     keep_out: Array | None = None,
     rows: int = BLOCK_ROWS,
 ) -> Array:
-    """Applies `layer(x, w)` block by block, to each group's kept inputs and neurons."""
+    """Applies `neuron` block by block, to each group's kept inputs and neurons."""
     rows = min(rows, len(x))
     # Maxima and sorts can hide a NaN.
     finite_w = jnp.isfinite(w).all(axis=1)
@@ -129,7 +137,7 @@ def _forward(
         x = _columns(x, inputs)
 
         def block(neurons: Array) -> Array:
-            y = layer(x, _columns(jnp.take(w, neurons, axis=0, fill_value=0), inputs))
+            y = _all_pairs(neuron)(x, _columns(jnp.take(w, neurons, axis=0, fill_value=0), inputs))
             return jnp.where(finite & jnp.take(finite_w, neurons)[None], y, jnp.nan)
 
         blocks = _neuron_blocks(w, outputs, rows)
@@ -141,7 +149,7 @@ def _forward(
 
 
 def _backward(
-    slopes: Callable[[Array, Array], Array],
+    slope: Neuron,
     x: Array,
     w: Array,
     g: Array,
@@ -151,7 +159,7 @@ def _backward(
     keep_out: Array | None = None,
     rows: int = BLOCK_ROWS,
 ) -> tuple[Array | None, Array | None]:
-    """Sums `g[b, o] * slopes(x, w)[b, o, j]` over o for dx and over b for -dw, block by block."""
+    """Sums `g[b, o] * slope(x[b], w[o])[j]` over o for dx and over b for -dw, block by block."""
     rows, d_in = min(rows, len(x)), w.shape[1]
 
     def group(dw: Array, operands: tuple[Array, Array, Array | None, Array | None]) -> tuple[Array, Array]:
@@ -161,7 +169,7 @@ def _backward(
         def block(sums: tuple[Array, Array], neurons: Array) -> tuple[tuple[Array, Array], None]:
             dx, dw = sums
             weights = _columns(jnp.take(w, neurons, axis=0, fill_value=0), inputs)
-            terms = _columns(g, neurons)[:, :, None] * slopes(x, weights)
+            terms = _columns(g, neurons)[:, :, None] * _all_pairs(slope)(x, weights)
             dw = dw.at[neurons].add(_spread(-terms.sum(axis=0), inputs, d_in), mode="drop")
             return (dx + terms.sum(axis=1), dw), None
 
@@ -174,22 +182,85 @@ def _backward(
     return dx.reshape(-1, d_in)[: len(x)] if need_dx else None, dw if need_dw else None
 
 
-def _for_p(
-    p: Array,
-    finite: Callable[[Array, Array, Array], Array],
-    infinite: Callable[[Array, Array], Array],
-    run: Callable[[Callable[[Array, Array], Array]], Any],
-) -> Any:
+def _listed(neuron: Neuron, x: Array, w: Array, index: Array, alive: Array) -> Array:
+    """`neuron` on the inputs that each row of `index` lists, [batch, neurons, ...]. Dropped ones equal w."""
+
+    def one(x: Array, w: Array, index: Array) -> Array:
+        return neuron(jnp.where(alive[index], x.T[index].T, 0), jnp.where(alive[index], w, 0))
+
+    return jax.vmap(jax.vmap(one, (None, 0, 0)), (0, None, None))(x, w, index)
+
+
+def _sparse_forward(
+    neuron: Neuron,
+    x: Array,
+    w: Array,
+    index: Array,
+    keep_in: Array | None = None,
+    keep_out: Array | None = None,
+    rows: int = BLOCK_ROWS,
+) -> Array:
+    rows, d_in = min(rows, len(x)), x.shape[-1]
+    index, finite_w = jnp.clip(index, 0, d_in - 1), jnp.isfinite(w).all(axis=1)
+
+    def group(operands: tuple[Array, Array | None, Array | None]) -> Array:
+        x, inputs, outputs = operands
+        finite, alive = jnp.isfinite(x).reshape(rows, -1).all(axis=1)[:, None], _alive(inputs, d_in)
+
+        def block(neurons: Array) -> Array:
+            y = _listed(neuron, x, w[neurons], index[neurons], alive)
+            return jnp.where(finite & finite_w[neurons][None], y, jnp.nan)
+
+        blocks = _neuron_blocks(w, outputs, rows)
+        return _spread(lax.map(block, blocks).swapaxes(0, 1).reshape(rows, -1), blocks.ravel(), len(w))
+
+    y = lax.map(group, (_split(x, rows), in_order(keep_in, d_in), in_order(keep_out, len(w))))
+    return y.reshape(-1, len(w))[: len(x)]
+
+
+def _sparse_backward(
+    slope: Neuron,
+    x: Array,
+    w: Array,
+    index: Array,
+    g: Array,
+    need_dx: bool,
+    need_dw: bool,
+    keep_in: Array | None = None,
+    keep_out: Array | None = None,
+    rows: int = BLOCK_ROWS,
+) -> tuple[Array | None, Array | None]:
+    rows, d_in = min(rows, len(x)), x.shape[1]
+    index = jnp.clip(index, 0, d_in - 1)
+
+    def group(dw: Array, operands: tuple[Array, Array, Array | None, Array | None]) -> tuple[Array, Array]:
+        x, g, inputs, outputs = operands
+        alive = _alive(inputs, d_in)
+
+        def block(sums: tuple[Array, Array], neurons: Array) -> tuple[tuple[Array, Array], None]:
+            dx, dw = sums
+            weights = jnp.take(w, neurons, axis=0, fill_value=0)
+            terms = _columns(g, neurons)[:, :, None] * _listed(slope, x, weights, index[neurons], alive)
+            dx = dx.at[:, index[neurons]].add(terms)
+            return (dx, dw.at[neurons].add(-terms.sum(axis=0), mode="drop")), None
+
+        (dx, dw), _ = lax.scan(block, (jnp.zeros_like(x), dw), _neuron_blocks(w, outputs, rows))
+        return dw, dx
+
+    groups = (_split(x, rows), _split(g, rows), in_order(keep_in, d_in), in_order(keep_out, len(w)))
+    dw, dx = lax.scan(group, jnp.zeros_like(w), groups)
+    return dx.reshape(-1, d_in)[: len(x)] if need_dx else None, dw if need_dw else None
+
+
+def _for_p(p: Array, finite: Callable[..., Array], infinite: Neuron, run: Callable[[Neuron], Any]) -> Any:
     """Branches once, around all blocks: a GPU waits for the host at every branch."""
-    return lax.cond(
-        p >= INFINITE_P, lambda: run(_all_pairs(infinite)), lambda: run(_all_pairs(partial(finite, p)))
-    )
+    return lax.cond(p >= INFINITE_P, lambda: run(infinite), lambda: run(partial(finite, p)))
 
 
 def lp_forward(
     x: Array, w: Array, p: Array, keep_in: Array | None, keep_out: Array | None, *, group_size: int
 ) -> tuple[Array, None]:
-    y = _for_p(p, _lp_neuron, _max_neuron, lambda layer: _forward(layer, x, w, keep_in, keep_out, group_size))
+    y = _for_p(p, _lp_neuron, _max_neuron, lambda f: _forward(f, x, w, keep_in, keep_out, group_size))
     return jnp.where(p >= 1, y, jnp.nan), None
 
 
@@ -207,22 +278,73 @@ def lp_backward(
     need_dw: bool,
 ) -> tuple[Array | None, Array | None]:
     operands = x, w, g, need_dx, need_dw, keep_in, keep_out, group_size
-    return _for_p(p, _lp_slope_neuron, _max_slope_neuron, lambda slopes: _backward(slopes, *operands))
+    return _for_p(p, _lp_slope_neuron, _max_slope_neuron, lambda slope: _backward(slope, *operands))
 
 
 def sort_forward(x: Array, w: Array, c: Array, *, save: bool) -> tuple[Array, None]:
-    return _forward(_all_pairs(partial(_sort_neuron, c)), x, w), None
+    return _forward(partial(_sort_neuron, c), x, w), None
 
 
 def sort_backward(
     x: Array, w: Array, c: Array, saved: Any, g: Array, *, need_dx: bool, need_dw: bool
 ) -> tuple[Array | None, Array | None]:
-    return _backward(_all_pairs(partial(_sort_slope_neuron, c)), x, w, g, need_dx, need_dw)
+    return _backward(partial(_sort_slope_neuron, c), x, w, g, need_dx, need_dw)
 
 
 def sort_bounds(lower: Array, upper: Array, w: Array, c: Array) -> tuple[Array, Array]:
-    reach = partial(_forward, _all_pairs(partial(_reach_neuron, c)))
+    reach = partial(_forward, partial(_reach_neuron, c))
     return reach(jnp.stack([lower, upper], axis=1), w), reach(jnp.stack([upper, lower], axis=1), w)
 
 
-BACKEND = Backend(lp_forward, lp_backward, sort_forward, sort_backward, sort_bounds)
+def sparse_lp_forward(
+    x: Array,
+    w: Array,
+    index: Array,
+    p: Array,
+    keep_in: Array | None,
+    keep_out: Array | None,
+    *,
+    group_size: int,
+) -> tuple[Array, None]:
+    operands = x, w, index, keep_in, keep_out, group_size
+    y = _for_p(p, _lp_neuron, _max_neuron, lambda neuron: _sparse_forward(neuron, *operands))
+    return jnp.where(p >= 1, y, jnp.nan), None
+
+
+def sparse_lp_backward(
+    x: Array,
+    w: Array,
+    index: Array,
+    p: Array,
+    keep_in: Array | None,
+    keep_out: Array | None,
+    saved: None,
+    g: Array,
+    *,
+    group_size: int,
+    need_dx: bool,
+    need_dw: bool,
+) -> tuple[Array | None, Array | None]:
+    operands = x, w, index, g, need_dx, need_dw, keep_in, keep_out, group_size
+    return _for_p(p, _lp_slope_neuron, _max_slope_neuron, lambda slope: _sparse_backward(slope, *operands))
+
+
+def sparse_sort_forward(x: Array, w: Array, index: Array, c: Array, *, save: bool) -> tuple[Array, None]:
+    return _sparse_forward(partial(_sort_neuron, c), x, w, index), None
+
+
+def sparse_sort_backward(
+    x: Array, w: Array, index: Array, c: Array, saved: Any, g: Array, *, need_dx: bool, need_dw: bool
+) -> tuple[Array | None, Array | None]:
+    return _sparse_backward(partial(_sort_slope_neuron, c), x, w, index, g, need_dx, need_dw)
+
+
+def sparse_sort_bounds(lower: Array, upper: Array, w: Array, index: Array, c: Array) -> tuple[Array, Array]:
+    reach = partial(_sparse_forward, partial(_reach_neuron, c), w=w, index=index)
+    return reach(jnp.stack([lower, upper], axis=1)), reach(jnp.stack([upper, lower], axis=1))
+
+
+BACKEND = Backend(
+    *(lp_forward, lp_backward, sort_forward, sort_backward, sort_bounds),
+    *(sparse_lp_forward, sparse_lp_backward, sparse_sort_forward, sparse_sort_backward, sparse_sort_bounds),
+)

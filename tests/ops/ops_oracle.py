@@ -40,3 +40,24 @@ def sort(x, w, rho, k=10):
     c[:k] = geometric(rho, min(k, len(c)))
     ranks = np.argsort(np.argsort(-np.abs(np.float32(d)), axis=2, kind="stable"), axis=2)
     return np.sort(np.abs(d), axis=2)[..., ::-1] @ c, np.sign(d) * c[ranks]
+
+
+def sparse(dense, x, w, index, g, keep_in=None, keep_out=None, group_size=32):
+    """`dense(x, w)` for each neuron on the inputs that it lists.
+
+    Returns the values, (dx, dw), and for each of those the sum of its terms' magnitudes.
+    """
+    alive_in, alive_out = (
+        masks(keep_in, x.shape[1], len(x), group_size),
+        masks(keep_out, len(w), len(x), group_size),
+    )
+    y, terms = np.zeros(g.shape), np.zeros((len(x), *w.shape))
+    for o, listed in enumerate(index):
+        counted = alive_in[:, listed] & alive_out[:, [o]]
+        values, slopes = dense(np.where(counted, x[:, listed], w[o]), w[[o]])
+        y[:, o], terms[:, o] = values[:, 0], g[:, [o]] * slopes[:, 0]
+
+    def by_input(terms):
+        return np.stack([np.bincount(index.ravel(), row.ravel(), x.shape[1]) for row in terms])
+
+    return y, (by_input(terms), -terms.sum(axis=0)), (by_input(np.abs(terms)), np.abs(terms).sum(axis=0))

@@ -15,18 +15,22 @@ from lipnets.ops import cpu, dispatch, ffi
 
 RNG = np.random.default_rng(0)
 X, W = RNG.standard_normal((2, 5, 20), np.float32), RNG.standard_normal((7, 20), np.float32)
+INDEX = RNG.integers(20, size=W.shape)
 KEEP = np.array([[[3, 0, 19, 7]], [[1, 2, 9, 4]]])
 
 
 def everything(backend):
-    """All three operations and both gradients, as a function of one batch and its mask."""
+    """All operations and both gradients, as a function of one batch and its mask."""
 
     def loss(x, w, keep):
         y = ops.lp_distance(x, w, 8, keep_in=keep, backend=backend)
+        y += ops.sparse_lp_distance(x, w, INDEX, 8, keep_in=keep, backend=backend)
+        y -= ops.sparse_sort_distance(x, w, INDEX, 0.3, backend=backend)
         return jnp.sum(y * ops.sort_distance(x, w, 0.3, backend=backend))
 
     def run(x, w, keep):
         bounds = ops.sort_distance_bounds(x, x + 1, w, 0.3, backend=backend)
+        bounds += ops.sparse_sort_distance_bounds(x, x + 1, w, INDEX, 0.3, backend=backend)
         return jax.value_and_grad(loss, (0, 1))(x, w, keep), bounds
 
     return run
@@ -63,7 +67,8 @@ def test_shard_map_sums_the_gradient_of_shared_weights(backend):
     mesh, spec = jax.sharding.Mesh(jax.devices()[:2], "batch"), jax.sharding.PartitionSpec
 
     def layer(x, w):
-        return ops.lp_distance(x, w, 8, backend=backend) + ops.sort_distance(x, w, 0.3, backend=backend)
+        y = ops.sparse_lp_distance(x, w, INDEX, 8, backend=backend)
+        return y + ops.lp_distance(x, w, 8, backend=backend) + ops.sort_distance(x, w, 0.3, backend=backend)
 
     sharded = jax.shard_map(layer, mesh=mesh, in_specs=(spec("batch"), spec()), out_specs=spec("batch"))
     x = X.reshape(10, 20)
@@ -79,9 +84,28 @@ def test_the_default_calls_the_kernels_on_a_cpu_and_only_there(monkeypatch):
     select("cpu-baseline", monkeypatch)
     monkeypatch.delenv("LIPNETS_BACKEND", raising=False)
     text = lowered("cpu", everything(None), X[0], W, KEEP[0])
-    assert all(f"lipnets_cpu_{operation}" in text for operation in ops.backend.Backend._fields)
-    assert "stablehlo.while" not in text
+    assert all(f"lipnets_cpu_{operation}" in text for operation in ops.backend.Backend._fields[:5])
     assert "lipnets_cpu" not in lowered("tpu", everything(None), X[0], W, KEEP[0])
+
+
+def test_a_missing_function_leaves_its_whole_operation_to_plain_jax_and_warns_once(monkeypatch, caplog):
+    select("cpu-baseline", monkeypatch)
+    partial = cpu.load()._replace(lp_backward=None)
+    monkeypatch.setitem(dispatch.LOADERS, "partial", lambda: partial)
+    monkeypatch.setattr(logging.getLogger("lipnets"), "propagate", True)
+    dispatch._warn_once.cache_clear()
+
+    def gradient(x, backend="partial"):
+        return jax.grad(lambda x: jnp.vdot(*(f(x, W, a, backend=backend) for f, a in operations)))(x)
+
+    operations = (ops.lp_distance, 8), (ops.sort_distance, 0.3)
+    text = lowered("cpu", gradient, X[0])
+    assert "lipnets_cpu_lp" not in text
+    assert "lipnets_cpu_sort_backward" in text
+    np.testing.assert_allclose(gradient(X[0]), gradient(X[0], "cpu"), atol=1e-4)
+    (warning,) = caplog.messages
+    assert "partial back end has no lp_distance" in warning
+    assert set(partial.missing()) - set(cpu.load().missing()) == {"lp_distance"}
 
 
 def test_an_unwanted_gradient_is_not_computed(monkeypatch):
@@ -124,7 +148,7 @@ def test_an_instruction_set_that_the_machine_lacks_is_refused(monkeypatch):
 def test_without_usable_kernels_one_warning_says_how_to_get_them(cause, monkeypatch, caplog, tmp_path):
     select("cpu-baseline", monkeypatch)
     monkeypatch.delenv("LIPNETS_BACKEND", raising=False)
-    monkeypatch.setattr(cpu, "instruction_sets", cpu.instruction_sets.__wrapped__)
+    monkeypatch.setattr(cpu, "_library", cpu._library.__wrapped__)
     monkeypatch.setattr(logging.getLogger("lipnets"), "propagate", True)
     dispatch._warn_once.cache_clear()
     with monkeypatch.context() as patch, jax.default_device(jax.devices("cpu")[0]):
@@ -161,6 +185,11 @@ def test_without_usable_kernels_one_warning_says_how_to_get_them(cause, monkeypa
         (lambda: ops.sort_distance(X[0], W, 0.3, k=0), "k must"),
         (lambda: ops.sort_distance_bounds(X[0], X[0, :1], W, 0.3), "one shape"),
         (lambda: jax.grad(lambda x: ops.sort_distance_bounds(x, x, W, 0)[0].sum())(X[0]), "no gradient"),
+        (lambda: ops.sparse_lp_distance(X, W, INDEX, 2), r"x is \(2, 5, 20\)"),
+        (lambda: ops.sparse_lp_distance(X[0], W, INDEX[:, :3], 2), r"w is \(7, 20\).*\(7, 3\)"),
+        (lambda: ops.sparse_sort_distance(X[0], W, W, 0.3), "index is float32"),
+        (lambda: ops.sparse_sort_distance(X[0, :, :9], W, INDEX, 0.3), r"index .* \[0, 9\)"),
+        (lambda: ops.sparse_sort_distance_bounds(X[0], X[0, :1], W, INDEX, 0.3), "one shape"),
     ],
 )
 def test_bad_arguments_name_their_cause(call, message):
@@ -172,3 +201,4 @@ def test_empty_arrays():
     assert ops.lp_distance(X[0, :0], W, 2).shape == ops.sort_distance(X[0, :0], W, 0.3).shape == (0, 7)
     assert ops.sort_distance_bounds(X[0], X[0], W[:0], 0.3).upper.shape == (5, 0)
     assert not ops.lp_distance(X[0], W, 2, keep_in=KEEP[0, :, :0]).any()
+    assert ops.sparse_sort_distance(X[0], W[:, :0], INDEX[:, :0], 0.3).tolist() == [[0] * 7] * 5

@@ -1,5 +1,6 @@
 """The `cpu` back end: the C++ kernels in src/, for the best instruction set that the processor has."""
 
+import ctypes
 import os
 from functools import cache
 
@@ -9,8 +10,8 @@ from lipnets.ops.backend import TILE, Backend, UnavailableError, count_tiles
 
 
 @cache
-def instruction_sets() -> tuple[str, ...]:
-    """Loads the kernels, and lists the instruction sets that they can use here, best first."""
+def _library() -> tuple[ctypes.CDLL, tuple[str, ...]]:
+    """Loads the kernels, and names their handlers."""
     try:
         library = ffi.load_library("_cpu_kernels")
     except OSError as error:
@@ -18,7 +19,12 @@ def instruction_sets() -> tuple[str, ...]:
             f"The fast CPU kernels are not available: {error}. Install a C++17 compiler (g++ or clang++), "
             f"then run: {mends.rebuild()}"
         ) from error
-    ffi.register(library, "lipnets_cpu", "cpu")
+    return library, ffi.register(library, "lipnets_cpu", "cpu")
+
+
+def instruction_sets() -> tuple[str, ...]:
+    """Those that the kernels can use here, best first."""
+    library, _ = _library()
     return tuple(isa for isa in ("avx512", "avx2", "baseline") if library.lipnets_cpu_supports(isa.encode()))
 
 
@@ -35,11 +41,16 @@ def load() -> Backend:
     return _backend(instruction_set())
 
 
+def _lp_saved(batch: int, d_out: int, group_size: int) -> tuple[int, ...]:
+    return count_tiles(batch, group_size), d_out, 2 * TILE + 2  # as kLpSavedWords
+
+
+def _sort_saved(batch: int, d_out: int, k: int) -> tuple[int, ...]:
+    return count_tiles(batch, TILE), d_out, k, TILE
+
+
 @cache
 def _backend(isa: str) -> Backend:
-    return ffi.make_backend(
-        "lipnets_cpu",
-        lp_saved=lambda batch, d_out, group_size: (count_tiles(batch, group_size), d_out, 2 * TILE + 2),
-        sort_saved=lambda batch, d_out, k: (count_tiles(batch, TILE), d_out, k, TILE),
-        isa=isa,
-    )
+    saved = {"lp_forward": _lp_saved, "sort_forward": _sort_saved}
+    saved |= {f"sparse_{name}": shape for name, shape in saved.items()}
+    return ffi.make_backend("lipnets_cpu", _library()[1], saved, isa=isa)
