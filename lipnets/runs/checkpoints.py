@@ -1,17 +1,16 @@
 """The resume state, in Orbax checkpoints that the leader alone reads and writes."""
 
+import asyncio
 import contextlib
 import errno
-import functools
 import hashlib
 import json
 import logging
 import os
 import re
 import shutil
-import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -46,15 +45,21 @@ def _quietly() -> Iterator[None]:
         absl.setLevel(level)
 
 
-@functools.cache
-def _ignore_late_writes() -> None:
-    """After one failed write Orbax closes its event loop, and each other write then prints a traceback.
+async def _each_to_its_end(transfer: Callable[..., Any], *columns: Any) -> list[Any]:
+    """At the first failure Orbax would close its event loop, and each other array then print a traceback."""
+    calls = (transfer(*([item] for item in row)) for row in zip(*columns, strict=True))
+    outcomes = await asyncio.gather(*calls, return_exceptions=True)
+    for error in (outcome for outcome in outcomes if isinstance(outcome, BaseException)):
+        raise error
+    return outcomes
 
-    That happens whenever they end or are collected, so `_quietly` cannot cover it.
-    """
-    report = sys.unraisablehook
-    sys.unraisablehook = lambda error: str(error.exc_value) == "Event loop is closed" or report(error)
-    logging.getLogger("asyncio").addFilter(lambda record: "coro=<NumpyHandler." not in record.getMessage())
+
+class _ArrayHandler(ocp.type_handlers.NumpyHandler):
+    async def _background_serialize(self, values: Any, infos: Any, args: Any = None) -> None:
+        await _each_to_its_end(super()._background_serialize, values, infos, args)
+
+    async def deserialize(self, infos: Any, args: Any = None) -> list[np.ndarray]:
+        return [array for (array,) in await _each_to_its_end(super().deserialize, infos, args)]
 
 
 class Checkpoints:
@@ -70,7 +75,6 @@ class Checkpoints:
                 "not UTF-8. Choose another --workdir."
             )
         self.folder.mkdir(exist_ok=True)
-        _ignore_late_writes()
         alone = ocp.options.MultiprocessingOptions(active_processes={0}, barrier_sync_key_prefix="leader")
         options = ocp.CheckpointManagerOptions(
             max_to_keep=KEPT,
@@ -80,7 +84,7 @@ class Checkpoints:
             multiprocessing_options=alone,
         )
         # A save blocks, so it needs no copy of the arrays; and weights hardly compress.
-        in_place = ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)
+        in_place = _ArrayHandler(deepcopy_host_arrays=False)
         registry = ocp.type_handlers.create_type_handler_registry((np.ndarray, in_place))
         handlers = {
             "state": ocp.PyTreeCheckpointHandler(
@@ -133,15 +137,19 @@ class Checkpoints:
             self._read_back = True
 
     @_quietly()
-    def restore(self, template: TrainState) -> tuple[TrainState, dict[str, Any]]:
+    def restore(
+        self, template: TrainState | Callable[[int], TrainState]
+    ) -> tuple[TrainState, dict[str, Any]]:
         """The newest whole state, as NumPy arrays of the template's shapes, and its progress.
 
-        Damaged ones after it are set aside, so `step` is then that of the result.
+        Damaged ones after it are set aside, so `step` is then that of the result. A template whose shapes
+        change during a run is a function of the step.
         """
         damaged = {}
         for step in sorted(self.manager.all_steps(), reverse=True):
+            shapes = template(step) if callable(template) else template
             try:
-                arrays, progress = self._read(step, _arrays(template))
+                arrays, progress = self._read(step, _arrays(shapes))
                 break
             except files.LaterFormatError:
                 raise
@@ -158,10 +166,10 @@ class Checkpoints:
         if damaged:
             self.manager.reload()
         empty = traverse_util.flatten_dict(
-            serialization.to_state_dict(template), keep_empty_nodes=True, sep="."
+            serialization.to_state_dict(shapes), keep_empty_nodes=True, sep="."
         )
         tree = traverse_util.unflatten_dict(empty | arrays, sep=".")
-        return serialization.from_state_dict(template, tree), progress
+        return serialization.from_state_dict(shapes, tree), progress
 
     def _read(self, step: int, wanted: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """A checkpoint's arrays and progress. A ValueError says what is wrong with it."""

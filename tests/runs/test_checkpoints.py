@@ -17,6 +17,8 @@ from lipnets import UserError, files
 from lipnets.runs.checkpoints import Checkpoints
 from lipnets.training.task import TrainState
 
+pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+
 OCDBT = {"use_ocdbt": True}
 
 
@@ -116,15 +118,9 @@ def test_writes_that_fail_after_the_first_log_nothing(tmp_path, monkeypatch, cap
     assert [record.getMessage() for record in caplog.records if record.name == "asyncio"] == []
 
 
-def test_the_errors_of_other_tasks_are_still_logged(tmp_path, caplog):
-    async def mine():
-        raise ValueError("not a checkpoint's")
+def test_a_template_may_depend_on_the_step(tmp_path):
+    def template(step):
+        return state_at(0).replace(params={"w": np.zeros((2, 3 if step == 1 else 5), np.float32)})
 
-    async def forget():
-        asyncio.ensure_future(mine())  # noqa: RUF006
-        await asyncio.sleep(0)
-
-    Checkpoints(tmp_path)
-    asyncio.run(forget())
-    gc.collect()
-    assert "not a checkpoint's" in caplog.text
+    state, _ = Checkpoints(saved(tmp_path, 1, 2)).restore(template)
+    np.testing.assert_array_equal(state.params["w"], state_at(1).params["w"])
