@@ -33,8 +33,9 @@ def main(argv: Sequence[str]) -> int:
     facts["kernels in use"] = f"{ops.default_backend()} ({why})"
     for name in dispatch.KERNELS.values():
         try:
-            dispatch.LOADERS[name]()
-            facts[f"{name} kernels"] = f"ready ({cpu.instruction_set() if name == 'cpu' else 'checked'})"
+            missing = ", ".join(dispatch.LOADERS[name]().missing())
+            ready = f"ready ({cpu.instruction_set() if name == 'cpu' else 'checked'})"
+            facts[f"{name} kernels"] = f"{ready}; plain JAX stands in for {missing}" if missing else ready
         except UserError as error:
             facts[f"{name} kernels"] = str(error)
     if idle := dispatch.idle_gpu():
