@@ -61,6 +61,7 @@ DEFAULTS: dict[str, Any] = {
         "eps_warmup": 0.5,
         "calibration": 0,
         "max_steps": 0,
+        "init": "",
     },
     "graph": {
         "rows": "diffused",
@@ -94,7 +95,7 @@ DEFAULTS: dict[str, Any] = {
 }
 
 # Files may move, since a run checks their contents.
-PATHS = ("data.dir", "graph.split_file", "graph.attacked_file")
+PATHS = ("data.dir", "graph.split_file", "graph.attacked_file", "train.init")
 # How a graph's files are read. Each is also an argument of `load_graph`.
 READING = tuple(f"graph.{name}" for name in DEFAULTS["graph"] if name.endswith(("_columns", "_labels")))
 
@@ -131,7 +132,14 @@ RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
 
 
 def defaults() -> ConfigDict:
-    """A fresh config that refuses unknown fields."""
+    """A fresh config that refuses unknown fields: the paper's recipe on MNIST.
+
+    Example:
+        >>> config = lipnets.config.defaults()
+        >>> config.model.width = 1024
+        >>> config.data.name, config.eps
+        ('mnist', 0.1)
+    """
     return ConfigDict(DEFAULTS).lock()
 
 
@@ -143,7 +151,17 @@ def bundled() -> dict[str, Path]:
 
 
 def load(source: str | Path, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
-    """Reads a config file, or a shipped one by name, and applies overrides such as `{"model.rho": 0.2}`."""
+    """Reads a config, applies overrides and checks the result.
+
+    Args:
+        source: a Python file with a function `get_config()`, which is run; or a shipped config's name.
+        overrides: values, or their text, by dotted field.
+
+    Example:
+        >>> config = lipnets.config.load("quickstart", {"model.rho": 0.2, "eps": "1/4"})
+        >>> config.model.rho, config.eps
+        (0.2, 0.25)
+    """
     path = user_path(source, "The config")
     if not path.is_file():
         if str(source) not in bundled():

@@ -38,20 +38,27 @@ def main(argv: Sequence[str]) -> int:
 
     config = configs.load(args.config, overrides)
     plain, changed = configs.flatten(configs.load(args.config)), configs.flatten(config)
-    # A split or an attack from another file is another experiment, though a run can follow a moved one.
-    named = {*configs.decisive(config), "graph.split_file", "graph.attacked_file"} & set(overrides)
+    # Another file to split, attack or start from is a new experiment, though a run can follow a moved one.
+    named = {*configs.decisive(config), *configs.PATHS} & set(overrides) - {"data.dir"}
     differences = {field: changed[field] for field in sorted(named) if changed[field] != plain[field]}
     workdir = args.workdir or Path("runs", run_name(Path(args.config).stem, differences))
     for field in differences:
         if field.startswith(GRAPHS_ONLY if config.task == "images" else IMAGES_ONLY):
             log.warning("warning: %s has no effect on the task %s.", field, config.task)
 
-    from lipnets.reports import tables
-    from lipnets.runs import driver, preflight
+    from lipnets.reports import baseline, tables
+    from lipnets.runs import driver, folder, preflight
+    from lipnets.tasks import fine_tuning
     from lipnets.training import hosts
 
     hosts.connect(args.coordinator, args.processes, args.process_id, args.independent)
-    preflight.warn_if_long(config)
+    asked = {
+        field.removeprefix("model."): changed[field] for field in overrides if field.startswith("model.")
+    }
+    if not config.train.init:
+        preflight.warn_if_long(config)
+    elif asked:
+        hosts.on_all(lambda: fine_tuning.check_settings(folder.load_init(config.train.init), asked))
     outcome = driver.train(config, workdir)
     if hosts.is_leader() and outcome.report is None:
         how = (
@@ -63,8 +70,12 @@ def main(argv: Sequence[str]) -> int:
     elif hosts.is_leader() and outcome.report is not None:
         print(f"Finished in {workdir}.")
         for name, value in outcome.report.items():
-            if name not in ("format_version", "task") and not isinstance(value, dict | list):
+            if name not in ("format_version", "task", *baseline.KEYS) and not isinstance(value, dict | list):
                 print(f"  {name.replace('_', ' '):<31}{tables.figure_text(name, value)}")
+        for line in baseline.sentences(outcome.report):
+            print(line)
+        if outcome.report.get("warning"):
+            log.warning("warning: %s", outcome.report["warning"])
         if config.task == "images":
             print(
                 f"For radii, attacks and a report: lipnets certify {shlex.quote(str(workdir))} --attack pgd"

@@ -87,11 +87,12 @@ def _read(path: Path) -> _Run:
         name: float(value)
         for name in (*HEADLINES, *report)
         if name in HEADLINES or name.endswith(("_accuracy", "dunn", "nmi", "hits_at_1", "hits_at_10"))
+        if name != "constant_accuracy"  # the data's figure, and no score of the run
         if isinstance(value := report.get(name), int | float) and math.isfinite(value)
     }
     if not scores:
         raise UserError(f"{path} has no result in its {folder.REPORT}.")
-    settings = configs.decisive(record["config"])
+    settings = configs.decisive(record["config"]) | record.get("given", {})
     data, _, _ = str(record["fingerprint"]).partition("/")  # the rest depends on the seed
     return _Run(path, settings.pop("seed"), settings, data, scores)
 

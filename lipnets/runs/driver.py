@@ -22,6 +22,7 @@ from lipnets.runs.checkpoints import Checkpoints
 from lipnets.runs.metrics import Metrics
 from lipnets.runs.progress import Progress
 from lipnets.tasks import Task
+from lipnets.tasks.classification import ImageTask
 from lipnets.training import allocator, hosts, loop
 from lipnets.training.loop import Diverged
 from lipnets.training.task import TrainState
@@ -44,11 +45,12 @@ def train(config: ConfigDict, workdir: Path, task: Task | None = None) -> Outcom
     # This loads the kernels on every device. One that loaded them between two collectives could hang.
     backend = hosts.on_all(ops.default_backend)
     hosts.check_same({k: v for k, v in configs.flatten(config).items() if k not in configs.PATHS})
-    task = task or hosts.on_all(lambda: tasks.create(config))
-    hosts.check_same({"the data's fingerprint": task.fingerprint})
+    task = task or hosts.on_all(lambda: _create(config))
+    given = task.given if isinstance(task, ImageTask) else {}
+    hosts.check_same({"the data's fingerprint": task.fingerprint, **given})
     hosts.on_leader(lambda: preflight.check(task, config))
     with contextlib.ExitStack() as stack:
-        hosts.on_leader(lambda: stack.enter_context(folder.claimed(workdir, config, task.fingerprint)))
+        hosts.on_leader(lambda: stack.enter_context(folder.claimed(workdir, config, task.fingerprint, given)))
         run = _Run(config, workdir, task, stack)
         report = hosts.on_leader(run.finished_report)
         if report is not None:
@@ -63,6 +65,14 @@ def train(config: ConfigDict, workdir: Path, task: Task | None = None) -> Outcom
                 else f"The checkpoint of step {run.saved} is kept"
             )
             raise Diverged(f"{error} {kept}. Try a lower train.lr.") from None
+
+
+def _create(config: ConfigDict) -> Task:
+    if not config.train.init:
+        return tasks.create(config)
+    if config.task != "images":
+        raise UserError(f"train.init is for the task images; {config.task} would ignore it.")
+    return ImageTask(config, init=folder.load_init(config.train.init))
 
 
 class _Run:

@@ -12,6 +12,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import numpy as np
+import optax
 from ml_collections import ConfigDict
 
 from lipnets import config as configs
@@ -20,11 +21,14 @@ from lipnets.certification.certifiable import trusted_layers
 from lipnets.classifier import Classifier
 from lipnets.errors import UserError
 from lipnets.files import user_path
+from lipnets.inputs import InputSpec
 from lipnets.layers.base import settings_of
 from lipnets.layers.sequence import Chain
 from lipnets.runs import driver, folder
+from lipnets.tasks import fine_tuning
 from lipnets.tasks.classification import ImageTask
 from lipnets.training import batches
+from lipnets.training.recipe import Loss
 
 STEPS, LEAST_EPOCHS = 1500, 10  # the default length of a run
 # Config fields by their last name. The other fields describe files, or have arguments of their own.
@@ -32,7 +36,7 @@ SETTINGS = {
     field.rpartition(".")[2]: field
     for field in configs.flatten(configs.DEFAULTS)
     if field in ("seed", "data.crop", "data.flip", "data.resize")
-    or (field.startswith(("model.", "train.", "log.")) and field != "model.name")
+    or (field.startswith(("model.", "train.", "log.")) and field not in ("model.name", "train.init"))
 }
 
 
@@ -41,10 +45,13 @@ def fit(
     y: Any,
     *,
     eps: float | str,
-    model: str | nn.Module = "sortnet",
+    model: str | nn.Module | None = None,
     range: tuple[float, float] | None = None,
     class_names: list[str] | None = None,
     workdir: str | os.PathLike[str] | None = None,
+    loss: str | Loss | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    init: Classifier | str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> Classifier:
     """Trains a classifier to be certified at `eps`.
@@ -54,15 +61,45 @@ def fit(
             tensors, tables and lists of PIL images will do.
         y: a class number or name per example, or one-hot rows.
         eps: the largest change of any one entry, in the units of `x` (for images, of [0, 1]).
-        model: a name such as "sortnet" or "maxmin", or a `layers.Sequential` or another model of ours.
+        model: a name such as "sortnet" (the default) or "maxmin", or a `layers.Sequential` or another
+            model of ours.
         range: the values that an input can take. Features are unbounded by default.
         class_names: the name of each class number.
         workdir: a run folder, which keeps the metrics and lets the same call resume.
+        loss: "soft" (the default), "hinge", or a JAX function `loss(logits, labels)` that gives one value
+            per example. A function is the whole loss, unless `lambda0` adds cross-entropy to it. A model
+            with a head also keeps the interval loss that makes it certifiable.
+        optimizer: an Optax transformation, in place of AdamW with `lr` and `weight_decay`.
+        init: a classifier to fine-tune, or its run folder or file. It brings the model and the
+            normalisation, and is left as it is. If `y` has a class that it lacks, the class layer is new.
         settings: config fields by their last name, such as width, depth, epochs, lr, theta, resize or seed.
+
+    Example:
+        >>> x, y = np.float32([[0, 0], [1, 1]]), ["low", "high"]
+        >>> classifier = lipnets.fit(x, y, eps=0.1, width=4, depth=1, epochs=40, lr=0.2)
+        >>> classifier.certify(x, y, eps=0.1).certified.tolist()
+        [True, True]
     """
+    start = None if init is None else folder.load_init(init)
+    if start is not None:
+        range = start.inputs.range if range is None else range
+        settings = ({"resize": start.inputs.shape[0]} if start.inputs.resize else {}) | settings
     dataset = data.from_arrays(x, y, range=range, class_names=class_names, resize=settings.get("resize", 0))
-    config = _config(dataset, eps, model, settings)
-    task = ImageTask(config, dataset, None if isinstance(model, str) else model)
+    _check_settings(settings, loss, optimizer)
+    chosen = _loss_fields(dataset.spec.check_eps(eps), loss, settings)
+    if start is None:
+        chosen |= _model_fields("sortnet" if model is None else model, dataset, settings)
+    else:
+        chosen |= _init_fields(start, model, settings)
+    config = _config(dataset, chosen | {SETTINGS[name]: value for name, value in settings.items()})
+    task = ImageTask(
+        config,
+        dataset,
+        None if isinstance(model, str) else model,
+        loss=loss if callable(loss) else None,
+        optimizer=optimizer,
+        init=start,
+    )
     with contextlib.ExitStack() as stack:
         if workdir is None:
             workdir = stack.enter_context(tempfile.TemporaryDirectory(prefix="lipnets-"))
@@ -74,54 +111,82 @@ def fit(
     return classifier
 
 
-def _config(dataset: data.Dataset, eps: float | str, model: Any, settings: dict[str, Any]) -> ConfigDict:
+def _check_settings(settings: dict[str, Any], loss: Any, optimizer: Any) -> None:
     for name in sorted(settings.keys() - SETTINGS.keys()):
         close = difflib.get_close_matches(name, SETTINGS, 1)
         hint = f"Did you mean {close[0]}?" if close else f"The settings are {', '.join(SETTINGS)}."
         raise UserError(f"fit has no setting {name}. {hint}")
-    eps = dataset.spec.check_eps(eps)
+    if not (loss is None or isinstance(loss, str) or callable(loss)):
+        raise UserError(f'loss must be "soft", "hinge" or a function loss(logits, labels); got {loss!r:.80}.')
+    replaced = dict.fromkeys(("lr", "weight_decay") if optimizer is not None else (), "optimizer")
+    replaced |= {"theta": "loss"} if callable(loss) else {}
+    for name in sorted(replaced.keys() & settings.keys()):
+        raise UserError(f"{name} would have no effect beside your {replaced[name]}. Set it there instead.")
+
+
+def _loss_fields(eps: float, loss: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    if callable(loss):
+        return {"eps": eps, "train.loss": "own", "train.lambda0": 0.0, "train.theta": 1.0}  # theta is unused
     if eps == 0 and "theta" not in settings:
         raise UserError("The margin that training aims for is 4 * eps. Give an eps above 0, or a theta.")
-    chosen = {
-        "eps": eps,
-        "data.name": dataset.name,
-        "data.crop": 0,  # nothing says that a shift keeps these labels
-        "train.theta": 4 * eps,
-        "log.checkpoint_epochs": 0,  # a small set's epoch is a single step
-    }
+    return {"eps": eps, "train.theta": 4 * eps} | ({} if loss is None else {"train.loss": loss})
+
+
+def _model_fields(model: Any, dataset: data.Dataset, settings: dict[str, Any]) -> dict[str, Any]:
     if isinstance(model, str):
         # The model's own size, since the general SortNet cannot afford the others' width.
         default = models.create(model, len(dataset.class_names), dataset.spec)
-        chosen |= {"model.name": model, "model.width": default.width, "model.depth": default.depth}
+        chosen = {"model.name": model, "model.width": default.width, "model.depth": default.depth}
         fields = {field.name for field in dataclasses.fields(default)}
     else:
         # A run folder compares this name, so it never resumes another network.
-        chosen["model.name"], fields = _describe(model, dataset), set()
+        chosen, fields = {"model.name": _describe(model, dataset.spec, len(dataset.class_names))}, set()
     for name in settings:
         if SETTINGS[name].startswith("model.") and name not in fields:
             owner = f"The model {model!r}" if isinstance(model, str) else "A model that is already built"
             raise UserError(f"{owner} has no setting {name}.")
-    config = configs.load("custom", chosen | {SETTINGS[name]: value for name, value in settings.items()})
-    if "batch_size" not in settings:
+    return chosen
+
+
+def _init_fields(init: Classifier, model: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    """The model's settings may be repeated beside `init`, but not changed."""
+    asked = {name: value for name, value in settings.items() if SETTINGS[name].startswith("model.")}
+    fine_tuning.check_settings(init, asked | ({"name": model} if isinstance(model, str) else {}))
+    classes = len(init.class_names)
+    own = _describe(init.model, init.inputs, classes)
+    if not (model is None or isinstance(model, str) or _describe(model, init.inputs, classes) == own):
+        raise UserError("init brings its model, and this one differs. Drop the argument model.")
+    return {
+        f"model.{name}": value for name, value in (fine_tuning.model_fields(init) or {"name": own}).items()
+    }
+
+
+def _config(dataset: data.Dataset, chosen: dict[str, Any]) -> ConfigDict:
+    usual = {
+        "data.name": dataset.name,
+        "data.crop": 0,  # nothing says that a shift keeps these labels
+        "log.checkpoint_epochs": 0,  # a small set's epoch is a single step
+    }
+    config = configs.load("custom", usual | chosen)
+    if "train.batch_size" not in chosen:
         config.train.batch_size += -config.train.batch_size % jax.device_count()
-    if "epochs" not in settings:
+    if "train.epochs" not in chosen:
         per_epoch = batches.steps_per_epoch(len(dataset.train), config.train.batch_size)
         config.train.epochs = max(LEAST_EPOCHS, math.ceil(STEPS / per_epoch))
     return config
 
 
-def _describe(model: Any, dataset: data.Dataset) -> str:
+def _describe(model: Any, inputs: InputSpec, classes: int) -> str:
     """A user's network as text. One that could not be certified is refused now, not after training."""
     if not isinstance(model, nn.Module):
         raise UserError(f"model must be a name or a layers.Sequential; got {model!r}.")
-    example = jax.ShapeDtypeStruct((1, *dataset.spec.shape), np.float32)
+    example = jax.ShapeDtypeStruct((1, *inputs.shape), np.float32)
     if isinstance(model, Chain):
         logits, variables = jax.eval_shape(model.init_with_output, jax.random.key(0), example)
     else:
         logits, variables = example, {}
-    layers = trusted_layers(model, variables, dataset.spec)
-    if logits.shape[1:] != (len(dataset.class_names),):
-        classes = len(dataset.class_names)
+    layers = trusted_layers(model, variables, inputs)
+    if logits.shape[1:] != (classes,):
         raise UserError(f"The data has {classes} classes, but the model's output is {logits.shape[1:]}.")
 
     def text(layer: nn.Module) -> str:

@@ -1,26 +1,41 @@
 """A run folder's files, its lock, and the check that it holds the same run."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import filelock
+import jax
 from ml_collections import ConfigDict
 
 from lipnets import config as configs
 from lipnets import files
+from lipnets.certification.certifiable import trusted_layers
 from lipnets.classifier import Classifier, model_file, serialization
 from lipnets.errors import UserError
 from lipnets.graphs import graph_model
+
+log = logging.getLogger(__name__)
 
 CONFIG, METRICS, MODEL, REPORT = "config.json", "metrics.jsonl", "model.npz", "report.json"
 CHECKPOINTS, CURVES, EVENTS, LOCK = "checkpoints", "curves.png", "tensorboard", ".lock"
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The model of a run folder or a model file: a `Classifier`, or for a graph task a `GraphModel`."""
+    """The model of a run folder or a model file: a `Classifier`, or for a graph task a `GraphModel`.
+
+    Args:
+        path: a run folder that has paused or ended, or a file that `save` or `lipnets export` wrote.
+
+    Example:
+        >>> network = lipnets.constructions.nearest_neighbour(np.float32([[0, 0], [1, 1]]), [0, 1])
+        >>> lipnets.Classifier(*network).save("model.npz")
+        >>> lipnets.load("model.npz").predict([[0.9, 0.8]]).tolist()
+        [1]
+    """
     source = files.user_path(path, "The run folder or model file")
     if not os.path.exists(source):
         raise UserError(f"There is no run folder or model file {source}.")
@@ -41,23 +56,44 @@ def load(path: str | os.PathLike[str]) -> Any:
     return Classifier(*parts)
 
 
+def load_init(init: Any) -> Classifier:
+    """The classifier that a run starts from, given as itself or by its path."""
+    found = load(init) if isinstance(init, str | os.PathLike) else init
+    if not isinstance(found, Classifier):
+        raise UserError(
+            f"init must be a Classifier, or its run folder or file; got a {type(found).__name__}."
+        )
+    trusted_layers(found.model, found.variables, found.inputs)  # refused now, and not after training
+    return found
+
+
 def read_config(workdir: Path) -> dict[str, Any]:
-    """The record of a run: its `config` and its data's `fingerprint`."""
+    """The record of a run: its `config`, its data's `fingerprint`, and any parts that it was `given`."""
     record = files.read_json(workdir / CONFIG)
     if not isinstance(record.get("config"), dict) or "fingerprint" not in record:
         raise UserError(f"{workdir / CONFIG} is damaged: it lacks the config or the data's fingerprint.")
+    if not isinstance(record.get("given", {}), dict):
+        raise UserError(f"{workdir / CONFIG} is damaged: its entry `given` is malformed.")
     return record
 
 
 @contextlib.contextmanager
-def claimed(workdir: Path, config: ConfigDict, fingerprint: str) -> Iterator[None]:
-    """Holds the folder for this run, or refuses before anything in it is changed."""
+def claimed(
+    workdir: Path, config: ConfigDict, fingerprint: str, given: dict[str, str] | None = None
+) -> Iterator[None]:
+    """Holds the folder for this run, or refuses before anything in it is changed.
+
+    given: the digests of the run's own `loss`, `optimizer` and `init`.
+    """
+    record: dict[str, Any] = {"config": configs.record(config), "fingerprint": fingerprint}
+    if given:
+        record |= {"given": given, "jax": jax.__version__}
     if workdir.exists() and not workdir.is_dir():
         raise UserError(f"The run folder {workdir} is a file. Choose another --workdir.")
     with files.writing(workdir):
         workdir.mkdir(parents=True, exist_ok=True)
     if not os.access(workdir, os.W_OK):
-        _check_same_run(workdir, config, fingerprint)
+        _check_same_run(workdir, record)
         if not all((workdir / name).exists() for name in (MODEL, REPORT)):
             raise UserError(
                 f"The run folder {workdir} is read-only. Make it writable, or copy it and name the copy "
@@ -73,20 +109,20 @@ def claimed(workdir: Path, config: ConfigDict, fingerprint: str) -> Iterator[Non
             f"Another process is training in {workdir}. Stop it, or choose another --workdir."
         ) from None
     with lock:
-        _check_same_run(workdir, config, fingerprint)
+        _check_same_run(workdir, record)
         files.remove_partial(workdir)
-        files.write_json(workdir / CONFIG, {"config": configs.record(config), "fingerprint": fingerprint})
+        files.write_json(workdir / CONFIG, record)
         yield
 
 
-def _check_same_run(workdir: Path, config: ConfigDict, fingerprint: str) -> None:
+def _check_same_run(workdir: Path, now: dict[str, Any]) -> None:
     if not (workdir / CONFIG).exists():
         for name in (METRICS, MODEL, REPORT, CHECKPOINTS, CURVES, EVENTS):
             if (workdir / name).exists():
                 raise UserError(f"{workdir} holds {name} but no {CONFIG}. Choose another --workdir.")
         return
     record = read_config(workdir)
-    old, new = configs.decisive(record["config"]), configs.decisive(config)
+    old, new = configs.decisive(record["config"]), configs.decisive(now["config"])
     # The fingerprint tells whether these matter, so a run can be told how to read files that it once guessed.
     old = {field: value for field, value in old.items() if field not in configs.READING}
     if (old["data.name"], new["data.name"]) == ("auto", "folders"):
@@ -94,9 +130,21 @@ def _check_same_run(workdir: Path, config: ConfigDict, fingerprint: str) -> None
     changes = [
         f"{field} was {old[field]!r}, now {new.get(field)!r}" for field in old if old[field] != new.get(field)
     ]
-    if not changes and record["fingerprint"] != fingerprint:
+    if not changes and record["fingerprint"] != now["fingerprint"]:
         changes = ["its data differs from what its files, or its split, give now"]
+    changes = changes or list(_changed_parts(record, now))
     if changes:
         raise UserError(
             f"{workdir} holds another run: {'; '.join(changes)}. Undo that, or choose another --workdir."
         )
+
+
+def _changed_parts(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
+    old, new = before.get("given", {}), now.get("given", {})
+    for part in sorted(part for part in old | new if old.get(part) != new.get(part)):
+        if part not in new or part not in old:
+            yield f"it was started {'with' if part in old else 'without'} an own {part}"
+        elif part == "init" or before.get("jax") == now["jax"]:
+            yield f"it was started with another {part}"
+        else:  # the digest is of JAX's program, which each release may write differently
+            log.warning("warning: JAX has changed since this run began, so its %s cannot be compared.", part)

@@ -1,4 +1,4 @@
-"""Certified classification of images or feature vectors: the recipe of the SortNet paper."""
+"""Certified classification of images or feature vectors: a recipe, a model and a data set as one task."""
 
 import functools
 import math
@@ -18,16 +18,16 @@ from lipnets.batched import chunks
 from lipnets.classifier import Classifier
 from lipnets.classifier.validation import Indices
 from lipnets.config import record
-from lipnets.errors import UserError
-from lipnets.layers import Normalize, sequence
-from lipnets.layers.base import Mode
-from lipnets.training import batches, hosts, loop, losses, schedules
+from lipnets.layers import sequence
+from lipnets.reports import baseline
+from lipnets.tasks import fine_tuning
+from lipnets.training import batches, hosts, loop, own_parts
 from lipnets.training.batches import augment
-from lipnets.training.head import least_gap
+from lipnets.training.calibration import batch_means
 from lipnets.training.loop import AXIS
+from lipnets.training.recipe import Loss, Recipe
 from lipnets.training.task import TrainState
 
-EPS_OVERSHOOT = 1.1  # the head trains at this multiple of eps
 QUICK_CALIBRATION = 4096  # examples behind the means of a paused or monitored model
 
 
@@ -39,45 +39,56 @@ def load_data(config: ConfigDict) -> data.Dataset:
 
 
 class ImageTask:
-    """The data and the model come from the config, unless they are given."""
+    """The data, model, loss and optimiser come from the config, unless they are given.
+
+    init: a trained classifier, whose model and variables the run starts from.
+    """
 
     metrics: tuple[str, ...] = ("loss", "accuracy")
 
     def __init__(
-        self, config: ConfigDict, dataset: data.Dataset | None = None, model: nn.Module | None = None
+        self,
+        config: ConfigDict,
+        dataset: data.Dataset | None = None,
+        model: nn.Module | None = None,
+        *,
+        loss: Loss | None = None,
+        optimizer: optax.GradientTransformation | None = None,
+        init: Classifier | None = None,
     ) -> None:
-        if config.train.loss not in losses.MARGIN_LOSSES:
-            raise UserError(
-                f"train.loss must be {' or '.join(losses.MARGIN_LOSSES)}; got {config.train.loss!r}."
-            )
+        self.recipe = Recipe.from_config(config, loss=config.train.loss if loss is None else loss)
         hosts.check_batch_size(config.train.batch_size)
-        self.config, self.seed = config, config.seed
+        self.config, self.seed, self.record = config, config.seed, record(config)
         self.data = load_data(config) if dataset is None else dataset
         self.data.spec.check_eps(config.eps)
         classes = len(self.data.class_names)
-        self.model = model or models.create(num_classes=classes, inputs=self.data.spec, **config.model)
         self.fingerprint = self.data.fingerprint
+        self.given: dict[str, str] = {}  # digests of the parts that the config does not describe
+        self.initial: dict[str, Any] | None = None
+        if init is None:
+            self.model = model or models.create(num_classes=classes, inputs=self.data.spec, **config.model)
+        else:
+            self.data = fine_tuning.with_inputs(init, self.data)
+            self.model, self.initial = fine_tuning.adapted(
+                init, self.data.class_names, loop.keys(self.seed)[0]
+            )
+            self.given["init"] = fine_tuning.digest(init)
+            self.record["model"] |= fine_tuning.model_fields(init)
         self.steps_per_epoch = batches.steps_per_epoch(len(self.data.train), config.train.batch_size)
         self.total_steps = self.steps_per_epoch * config.train.epochs
 
         shapes = jax.eval_shape(self.init, jax.random.key(0))
-        backbone, head = sequence.split_head(self.model.bind(shapes).layers)
-        decayed = {"scale", *(getattr(layer, "name", None) for layer in head)}
-        self.optimizer = optax.adamw(
-            optax.cosine_decay_schedule(config.train.lr, self.total_steps),
-            b2=0.99,
-            eps=1e-10,
-            weight_decay=config.train.weight_decay,
-            mask={name: name in decayed for name in shapes["params"]},
-        )
-        # eps and theta are in the data's units, and the normalisation stretches those.
-        self.stretch = float(
-            np.prod([layer.lipschitz() for layer in backbone if isinstance(layer, Normalize)])
-        )
+        if loss is not None:
+            self.given["loss"] = own_parts.loss_digest(loss, classes)
+        if optimizer is None:
+            self.optimizer = self.recipe.optimizer(self.model, shapes, self.total_steps)
+        else:
+            self.given["optimizer"] = own_parts.optimizer_digest(optimizer, shapes["params"])
+            self.optimizer = own_parts.storable(optimizer)
         self.parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes["params"]))
         self.summary = (
-            f"{type(self.model).__name__} with {self.parameters:,} parameters on {self.data.name} "
-            f"({len(self.data.train):,} training examples, {classes} classes)"
+            f"{'' if init is None else 'a trained '}{type(self.model).__name__} with {self.parameters:,} "
+            f"parameters on {self.data.name} ({len(self.data.train):,} training examples, {classes} classes)"
         )
 
     def init(self, key: Array) -> dict[str, Any]:
@@ -89,55 +100,36 @@ class ImageTask:
         return train.images[rows.ravel()].reshape(*rows.shape, *self.data.spec.shape), train.labels[rows]
 
     def loss(self, variables: dict[str, Any], batch: Any, key: Array, step: Array) -> tuple[Array, Any]:
-        recipe, (images, labels) = self.config.train, batch
-        done = step.astype(jnp.float32) / self.total_steps
-        ramped = schedules.ramp(done, recipe.ramp_start, recipe.ramp_end)
-        mode = Mode(
-            True, schedules.exponent(ramped, recipe.p_start, recipe.p_end, recipe.p_rounded), axis_name=AXIS
-        )
-        augment_key, mask_key = jax.random.split(key)
-
-        def forward(model: sequence.Chain, x: Array) -> tuple[Array, Array]:
-            backbone, head = sequence.split_head(model.layers)
-            features = sequence.run(backbone, x, mode)
-            logits = sequence.run(head, features, mode)
-            if not head:
-                return logits, losses.MARGIN_LOSSES[recipe.loss](logits, labels, recipe.theta * self.stretch)
-            reach = EPS_OVERSHOOT * self.config.eps * self.stretch * schedules.warmup(done, recipe.eps_warmup)
-            gap = least_gap(head, features, reach, labels)
-            return logits, losses.interval_hinge(logits, labels, gap[:, None])
-
-        x = self._augmented(augment_key, images)
-        (logits, robust), updated = self.model.apply(
-            variables, x, method=forward, rngs={"dropout": mask_key}, mutable="batch_stats"
-        )
-        plain = losses.cross_entropy(variables["params"]["scale"] * logits, labels)
-        loss = (schedules.mixing(ramped, recipe.lambda0) * plain + robust).mean()
+        (images, labels), (augment_key, mask_key) = batch, jax.random.split(key)
+        x, done = self._augmented(augment_key, images), step.astype(jnp.float32) / self.total_steps
+        loss, (means, logits) = self.recipe.objective(self.model, variables, x, labels, mask_key, done, AXIS)
         accuracy = (logits.argmax(axis=1) == labels).mean(dtype=jnp.float32)
-        return loss, (updated.get("batch_stats", {}), {"loss": loss, "accuracy": accuracy})
+        return loss, (means, {"loss": loss, "accuracy": accuracy})
 
     def snapshot(self, state: TrainState, final: bool) -> Classifier:
-        variables = {"params": loop.to_host(state.params)}
+        variables = loop.to_host({"params": state.params, **state.others})
         if state.batch_stats:
             examples = self.config.train.calibration or len(self.data.train)
             variables["batch_stats"] = self._calibrated(
                 state, examples if final else min(examples, QUICK_CALIBRATION)
             )
-        return Classifier(self.model, variables, self.data.spec, self.data.class_names, record(self.config))
+        return Classifier(self.model, variables, self.data.spec, self.data.class_names, self.record)
 
     def monitor(self, model: Classifier) -> dict[str, float]:
         name, split = (
             ("validation", self.data.validation) if self.data.validation else ("test", self.data.test)
         )
-        return {f"{name}_{key}": value for key, value in self._accuracies(model, split).items()}
+        return {f"{name}_{key}": value for key, value in _accuracies(self._tally(model, split)).items()}
 
     def evaluate(self, model: Classifier) -> dict[str, Any]:
+        counts = self._tally(model, self.data.test)
         return {
             "examples": len(self.data.test or ()),
             "eps": self.config.eps,
             "method": model.prover.resolve("auto"),
             "backend": ops.default_backend(),
-            **self._accuracies(model, self.data.test),
+            **_accuracies(counts),
+            **(baseline.figures(counts, self.data.class_names) if self.data.test else {}),
             **(self.monitor(model) if self.data.validation else {}),
         }
 
@@ -155,28 +147,33 @@ class ImageTask:
         steps = range(min(self.steps_per_epoch, -(-examples // self.config.train.batch_size)))
         total = jax.tree.map(lambda leaf: np.zeros(leaf.shape[1:]), state.batch_stats)
         for step, (images, _) in enumerate(batches.prefetch(self.batch, steps)):
-            means = self._batch_means(state.params, state.batch_stats, images, np.int32(step))
+            means = self._batch_means(state.variables, images, np.int32(step))
             total = jax.tree.map(lambda a, b: a + np.asarray(b)[0], total, means)
         return jax.tree.map(lambda leaf: leaf / len(steps), total)
 
     @functools.cached_property
     def _batch_means(self) -> Any:
-        def means(params: Any, stats: Any, images: Array, step: Array) -> Any:
+        def means(variables: Any, images: Array, step: Array) -> Any:
             x = self._augmented(jax.random.fold_in(loop.keys(self.seed)[2], step), images)
-            variables = {"params": params, "batch_stats": stats}
-            return self.model.apply(variables, x, calibrate=True, axis_name=AXIS, mutable="batch_stats")[1][
-                "batch_stats"
-            ]
+            return batch_means(self.model, variables, x, AXIS)
 
-        return jax.pmap(means, AXIS, in_axes=(0, 0, 0, None))
+        return jax.pmap(means, AXIS, in_axes=(0, 0, None))
 
-    def _accuracies(self, model: Classifier, split: data.Split | None) -> dict[str, float]:
+    def _tally(self, model: Classifier, split: data.Split | None) -> np.ndarray:
+        """Each class's examples, correct ones and certified ones, over all hosts."""
+        counts = np.zeros((3, len(self.data.class_names)), np.int64)
         if not split:
-            return {}
-        mine, correct, certified = np.arange(len(split))[hosts.share(len(split))], 0, 0
+            return counts
+        mine = np.arange(len(split))[hosts.share(len(split))]
         for part in chunks(len(mine), 4 * math.prod(self.data.spec.shape)):
-            rows = mine[part]
-            result = model.certify(split.images[rows], Indices(split.labels[rows]), self.config.eps)
-            correct, certified = correct + int(result.correct.sum()), certified + int(result.certified.sum())
-        correct, certified = hosts.total([correct, certified])
-        return {"clean_accuracy": correct / len(split), "certified_accuracy": certified / len(split)}
+            labels = split.labels[mine[part]]
+            result = model.certify(split.images[mine[part]], Indices(labels), self.config.eps)
+            counts += baseline.tally(labels, result.correct, result.certified, counts.shape[1])
+        return np.reshape(hosts.total(counts.ravel().tolist()), counts.shape)
+
+
+def _accuracies(counts: np.ndarray) -> dict[str, float]:
+    examples, correct, certified = counts.sum(axis=1).tolist()
+    return (
+        {"clean_accuracy": correct / examples, "certified_accuracy": certified / examples} if examples else {}
+    )

@@ -28,8 +28,8 @@ def keys(seed: int) -> tuple[Array, Array, Array]:
     return first, second, third
 
 
-def new_state(problem: Problem) -> TrainState:
-    variables = problem.init(keys(problem.seed)[0])
+def new_state(problem: Problem, variables: dict[str, Any] | None = None) -> TrainState:
+    variables = variables or problem.init(keys(problem.seed)[0])
     return TrainState(
         step=jnp.zeros((), jnp.int32),
         apply_fn=None,  # type: ignore[arg-type]
@@ -38,6 +38,7 @@ def new_state(problem: Problem) -> TrainState:
         opt_state=problem.optimizer.init(variables["params"]),
         batch_stats=variables.get("batch_stats", {}),
         totals={name: jnp.zeros((), jnp.float32) for name in problem.metrics},
+        others={name: tree for name, tree in variables.items() if name not in ("params", "batch_stats")},
     )
 
 
@@ -45,7 +46,8 @@ def starter(problem: Problem, restored: TrainState | None = None) -> Callable[[]
     """Each call puts the state on every device. A new one is made in place there, which spares a copy."""
     if restored is not None:
         return functools.partial(jax_utils.replicate, restored, axis_name=AXIS)
-    return functools.partial(jax.pmap(lambda _: new_state(problem), AXIS), np.zeros(jax.local_device_count()))
+    make = jax.pmap(lambda _, variables: new_state(problem, variables), AXIS, in_axes=(0, None))
+    return functools.partial(make, np.zeros(jax.local_device_count()), getattr(problem, "initial", None))
 
 
 def start(problem: Problem, restored: TrainState | None = None) -> TrainState:
@@ -62,9 +64,7 @@ def gradients(problem: Problem, state: TrainState, batch: Any) -> tuple[Any, Any
     key = jax.random.fold_in(keys(problem.seed)[1], state.step)
 
     def loss(params: Any) -> tuple[Array, Any]:
-        return problem.loss(
-            {"params": params, "batch_stats": state.batch_stats}, batch, key, jnp.asarray(state.step)
-        )
+        return problem.loss(state.variables | {"params": params}, batch, key, jnp.asarray(state.step))
 
     grads, (stats, metrics) = jax.grad(loss, has_aux=True)(state.params)
     if lax.axis_size(AXIS) > 1:

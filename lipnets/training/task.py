@@ -4,12 +4,16 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import optax
+from flax import struct
 from flax.training import train_state
 from jax import Array
 
 
 class Problem(Protocol):
-    """What the loop needs of a task. A step must depend on the seed and the step number alone."""
+    """What the loop needs of a task. A step must depend on the seed and the step number alone.
+
+    A problem may also have `initial`, the variables to start from in place of those of `init`.
+    """
 
     seed: int
     steps_per_epoch: int
@@ -29,6 +33,12 @@ class Problem(Protocol):
 class TrainState(train_state.TrainState):
     batch_stats: Any
     totals: dict[str, Array]  # this epoch's sums, kept here so that a checkpoint holds them
+    # The model's other collections, which no step changes. Empty, they leave no trace in a checkpoint.
+    others: dict[str, Any] = struct.field(default_factory=dict)
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        return {"params": self.params, "batch_stats": self.batch_stats, **self.others}
 
 
 class Task(Problem, Protocol):
