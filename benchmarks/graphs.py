@@ -17,8 +17,7 @@ import optax
 
 from lipnets import config as configs
 from lipnets import tasks
-from lipnets.graphs.tasks import clusters
-from lipnets.graphs.tasks.embedding import negative_sampling
+from lipnets.graphs.tasks.embedding import cluster_scores, negative_sampling
 from lipnets.graphs.tasks.nodes import label_scores
 from lipnets.training import loop
 
@@ -53,7 +52,7 @@ def train_gcn(task, smoother, decay):
             )
 
         embed = gcn.train(smoother(graph), len(graph), task.outputs, loss, task.draw, **common)
-        return lambda data, role: clusters.scores(z := embed(smoother(data)), task.cluster(z), data)
+        return lambda data, role: cluster_scores(z := embed(smoother(data)), task.cluster(z), data)
 
     nodes = task.split["train"]
     targets = jnp.asarray(graph.labels[nodes].toarray())

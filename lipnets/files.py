@@ -5,11 +5,12 @@ import errno
 import json
 import os
 import shutil
-import sys
 import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+
+import platformdirs
 
 from lipnets.errors import UserError
 
@@ -39,10 +40,8 @@ def user_path(given: Any, what: str) -> Path:
 
 def cache_folder() -> Path:
     """LIPNETS_CACHE, or `lipnets` in the user's cache directory."""
-    if chosen := os.environ.get("LIPNETS_CACHE"):
-        return Path(os.path.expanduser(chosen)).absolute()
-    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    return Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or usual)).absolute() / "lipnets"
+    chosen = os.environ.get("LIPNETS_CACHE") or platformdirs.user_cache_dir("lipnets")
+    return Path(os.path.expanduser(chosen)).absolute()
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from lipnets.batched import Evaluator
 from lipnets.inputs import InputSpec
 
 
-class Hunt:
+class SearchState:
     """`x`, `lower`, `upper`, `labels` and `logits` hold the unbroken examples, and shrink as those fall."""
 
     def __init__(

@@ -4,38 +4,38 @@ import math
 
 import numpy as np
 
-from lipnets.attacks.search_state import Hunt
+from lipnets.attacks.search_state import SearchState
 
 FIRST_SHARE = 0.8  # of the entries that one query redraws
 HALVINGS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)  # fractions of the budget
 DRAWN_AHEAD = 64  # queries whose random numbers are drawn at once
 
 
-def square(hunt: Hunt, queries: int) -> None:
+def square(state: SearchState, queries: int) -> None:
     """Starts from vertical stripes and redraws ever smaller squares, keeping what does not widen the margin.
 
     Inputs that are not [height, width, channels] start from random signs and flip runs of entries.
     """
-    shape = hunt.x.shape[1:]
+    shape = state.x.shape[1:]
     image = len(shape) == 3
-    generators = np.array(hunt.generators(0))
+    generators = np.array(state.generators(0))
     stripes = (1, *shape[1:]) if image else shape
     best = np.stack([np.broadcast_to(rng.random(stripes) < 0.5, shape) for rng in generators])
-    least = np.full(len(hunt), np.inf)
+    least = np.full(len(state), np.inf)
     for query in range(queries):
         if query % DRAWN_AHEAD == 0:
             draws = np.stack([rng.random((DRAWN_AHEAD, 2 + shape[-1] * image)) for rng in generators])
         share = FIRST_SHARE / 2 ** sum(query > point * queries for point in HALVINGS)
         propose = _redraw_square if image else _flip_run
         trial = propose(best, share, draws[:, query % DRAWN_AHEAD]) if query else best
-        points = np.where(trial, hunt.upper, hunt.lower)
-        logits = hunt.evaluator.logits(points)
-        margin = _margin(logits, hunt.labels)
+        points = np.where(trial, state.upper, state.lower)
+        logits = state.evaluator.logits(points)
+        margin = _margin(logits, state.labels)
         # Ties are taken too: networks of maxima are flat in most directions.
         taken = margin <= least
         best[taken], least[taken] = trial[taken], margin[taken]
-        left = hunt.settle("square", points, logits)
-        if not hunt:
+        left = state.settle("square", points, logits)
+        if not state:
             return
         generators, draws, best, least = generators[left], draws[left], best[left], least[left]
 

@@ -6,7 +6,7 @@ import numbers
 import numpy as np
 
 from lipnets.attacks import pgd, search_state, square
-from lipnets.attacks.search_state import Hunt
+from lipnets.attacks.search_state import SearchState
 from lipnets.batched import Evaluator
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
@@ -72,13 +72,15 @@ def search(
     if inputs.norm != "inf":
         raise UserError(f"These attacks are for the L-infinity norm, not the {inputs.norm} norm.")
     box = search_state.inner_box(given, inputs, eps)
-    hunt = Hunt(evaluator, inputs.to_float(given), box, labels, min(eps, search_state.LARGEST), plan.seed)
-    with np.errstate(over="ignore", invalid="ignore"):  # `Hunt.clip` mends both
-        if eps > 0 and hunt and plan.method != "square":
-            pgd.paper(hunt)
+    state = SearchState(
+        evaluator, inputs.to_float(given), box, labels, min(eps, search_state.LARGEST), plan.seed
+    )
+    with np.errstate(over="ignore", invalid="ignore"):  # `SearchState.clip` mends both
+        if eps > 0 and state and plan.method != "square":
+            pgd.paper(state)
             for number in range(plan.restarts):
-                if hunt:
-                    pgd.restart(hunt, number)
-        if eps > 0 and hunt and plan.method != "pgd":
-            square.square(hunt, plan.queries)
-    return hunt.adversarial, hunt.broken_by
+                if state:
+                    pgd.restart(state, number)
+        if eps > 0 and state and plan.method != "pgd":
+            square.square(state, plan.queries)
+    return state.adversarial, state.broken_by

@@ -1,10 +1,9 @@
 """The hand-built networks of Zhang et al. (2022), sections 3 and 4. See docs/theory.md."""
 
+from lipnets.constructions.affine import sorting_network, threshold_dataset, tight_standard_net
 from lipnets.constructions.distance import boolean_function, nearest_neighbour, order_statistic
 from lipnets.constructions.embeddings import distance_net_as_sortnet, groupsort_as_sortnet
-from lipnets.constructions.maxmin import sorting_network
 from lipnets.constructions.network import Network
-from lipnets.constructions.standard import threshold_dataset, tight_standard_net
 
 __all__ = [
     "Network",

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from lipnets.constructions.network import (
+    MAX_INPUTS,
     Network,
     check_count,
     power_of_two_above,
@@ -23,7 +24,6 @@ from lipnets.layers import Bias, Sequential, SortDense
 from lipnets.models import DistanceNet
 
 MAX_BITS = 16
-MAX_INPUTS = 4096
 
 
 def boolean_function(function: Callable[[np.ndarray], Any] | Sequence[int], d: int) -> Network:

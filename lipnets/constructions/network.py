@@ -14,6 +14,7 @@ from lipnets.batched import Evaluator
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
 
+MAX_INPUTS = 4096
 MAX_ENTRIES = 2**24  # of a weight matrix or a data set; several constructions grow exponentially
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from lipnets.data.io import limits
-from lipnets.data.readers.source import PIXEL_RANGE, check_labels
+from lipnets.data.readers.source import check_labels
 from lipnets.errors import UserError
-from lipnets.inputs import CHANNELS_LAST, as_values
+from lipnets.inputs import CHANNELS_LAST, UNIT_RANGE, as_values
 
 log = logging.getLogger(__name__)
 
 
 def input_range(given: Any, ndim: int) -> tuple[float, float]:
     if given is None:
-        return (-math.inf, math.inf) if ndim == 2 else PIXEL_RANGE
+        return (-math.inf, math.inf) if ndim == 2 else UNIT_RANGE
     try:
         low, high = (float(value) for value in given)
     except (TypeError, ValueError):
@@ -29,7 +30,7 @@ def input_range(given: Any, ndim: int) -> tuple[float, float]:
     return low, high
 
 
-def check_count(shape: tuple[int, ...], labels: np.ndarray | None, origin: str) -> None:
+def check_examples(shape: tuple[int, ...], labels: np.ndarray | None, origin: str) -> None:
     if not 2 <= len(shape) <= 4 or min(shape) < 1:
         raise UserError(
             f"{origin} has shape {list(shape)}. Give images as [N, H, W] or [N, H, W, C], or features as "
@@ -54,12 +55,19 @@ def class_name(value: Any) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def numbers_first(names: Iterable[str]) -> tuple[str, ...]:
+    """Whole numbers by value, then text, so that the order of a file's lines changes no result."""
+    return tuple(sorted(names, key=lambda n: (0, int(n), n) if re.fullmatch(r"-?\d{1,99}", n) else (1, 0, n)))
+
+
 def in_class_order(names: Iterable[str]) -> tuple[str, ...]:
-    """Sorts names, by value if all are numerals, so that classes named 0 to 11 keep their numbers."""
-    ordered = sorted(set(names))
-    if all(name.isascii() and name.isdigit() and len(name) < 20 for name in ordered):
-        ordered.sort(key=int)
-    return tuple(ordered)
+    """As text, like PyTorch's class folders, unless all are numerals. Stored runs rest on this order."""
+    ordered = tuple(sorted(set(names)))
+    return numbers_first(ordered) if all(re.fullmatch("[0-9]{1,19}", name) for name in ordered) else ordered
+
+
+def numerals(count: int, first: int = 0) -> tuple[str, ...]:
+    return tuple(map(str, range(first, first + count)))
 
 
 def check_class_names(given: Any, origin: str) -> tuple[str, ...]:
@@ -138,7 +146,7 @@ def encode_labels(
         names = in_class_order(distinct.tolist())
     elif len(distinct) and distinct[0] == 0 and distinct[-1] < 2 * len(distinct):
         # A small sample may lack a few classes; renumbering would shift the others.
-        names = tuple(map(str, range(distinct[-1] + 1)))
+        names = numerals(distinct[-1] + 1)
     else:
         names, numbered = tuple(map(str, distinct)), False
     if numbered:

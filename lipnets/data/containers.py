@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from lipnets.data.arrays import class_name, is_one_hot, match_classes, some
+from lipnets.data.arrays import class_name, is_one_hot, match_classes, numerals, some
 from lipnets.data.readers import pixels
 from lipnets.errors import UserError
 
@@ -62,7 +62,7 @@ def labels(y: Any, origin: str, classes: Sequence[str] = ()) -> np.ndarray:
         if len({len(label) for label in y if isinstance(label, list | tuple)}) > 1:
             raise UserError("The labels differ in shape. Give one label for each example.")
     array, names = to_numpy(y, origin), tuple(map(class_name, column_names(y)))
-    if not is_one_hot(array) or names == _numbered(len(names)):
+    if not is_one_hot(array) or names == numerals(len(names)):
         return array
     if set(names) <= set(map(class_name, classes)):
         return match_classes(names, classes, origin)[array.argmax(axis=1), None] == np.arange(len(classes))
@@ -113,16 +113,9 @@ def _record(row: Any) -> dict[str, Any]:
     return values if all(isinstance(name, str) for name in values) else {}
 
 
-def _numbered(count: int) -> tuple[str, ...]:
-    return tuple(map(str, range(count)))
-
-
 def _image(item: Any, origin: str, decode: bool) -> np.ndarray:
-    return (
-        pixels.from_image(item, origin)
-        if decode and isinstance(item, Image.Image)
-        else to_numpy(item, origin)
-    )
+    read = pixels.from_image if decode and isinstance(item, Image.Image) else to_numpy
+    return read(item, origin)
 
 
 def _is_number(value: Any) -> bool:
@@ -167,7 +160,7 @@ def column_order(names: Sequence[str], wanted: Sequence[str], origin: str) -> Se
     if len(set(names)) == len(wanted) and sorted(names) == sorted(wanted):
         place = {name: index for index, name in enumerate(names)}
         return [place[name] for name in wanted]
-    if names == wanted or _numbered(len(names)) in (names, wanted):
+    if names == wanted or numerals(len(names)) in (names, wanted):
         return range(len(names))
     lacking, extra = (sorted(set(a) - set(b)) for a, b in ((wanted, names), (names, wanted)))
     found = [

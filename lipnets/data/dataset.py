@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from lipnets.data.arrays import numerals
 from lipnets.data.readers.source import blocks
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
@@ -188,9 +189,7 @@ def assemble(
     if len(decoded.class_names) < 2:
         raise UserError(f"A classifier needs two classes or more; the data has {list(decoded.class_names)}.")
     names = decoded.class_names
-    if all(name.removeprefix("-").isdigit() for name in names) and names != tuple(
-        map(str, range(len(names)))
-    ):
+    if all(name.removeprefix("-").isdigit() for name in names) and names != numerals(len(names)):
         log.warning("Labels count from 0 here: label 0 is the class %s, and label 1 is %s.", *names[:2])
     train, test, held = (decoded.splits.get(role) for role in ("train", "test", "validation"))
     assert train is not None

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import itertools
 import os
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -15,13 +14,13 @@ from lipnets.data.arrays import class_name, unknown_class
 from lipnets.data.dataset import Split
 from lipnets.data.io import cache, decoded
 from lipnets.data.io.file_tree import Tree, existing, list_files
+from lipnets.data.loading import DISTINCTIVE, recognise
 from lipnets.data.readers import folders, npz, pixels
-from lipnets.data.readers.formats import DISTINCTIVE, recognise
+from lipnets.data.readers.imagenet import WORDNET_ID
 from lipnets.data.readers.source import UNLABELLED, Chunk, Part, Source
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
 
-WORDNET_ID = re.compile(r"n\d{8}")
 _UNKNOWN = -2
 
 
@@ -50,7 +49,7 @@ def read(
         spec = dataclasses.replace(spec, resize=True)
     place = existing(path, "The data path")
     known = tuple(map(class_name, class_names))
-    own = [functools.partial(folders.read_examples, known=known), functools.partial(npz.read, spec=spec)]
+    own = [functools.partial(folders.read_for_model, known=known), functools.partial(npz.read, spec=spec)]
 
     def decode(folder: Path) -> None:
         with Tree(place, list_files(place)) as tree:

@@ -11,7 +11,7 @@ from lipnets.data import containers
 from lipnets.data.arrays import (
     as_examples,
     check_class_names,
-    check_count,
+    check_examples,
     encode_labels,
     input_range,
     warn_of_regression,
@@ -19,9 +19,9 @@ from lipnets.data.arrays import (
 from lipnets.data.dataset import Dataset, Decoded, Split, assemble, check_fractions, digest_of
 from lipnets.data.io import limits
 from lipnets.data.readers import pixels
-from lipnets.data.readers.source import PIXEL_RANGE, Chunk
+from lipnets.data.readers.source import Chunk
 from lipnets.errors import UserError
-from lipnets.inputs import CHANNELS_LAST, is_uint16
+from lipnets.inputs import CHANNELS_LAST, UNIT_RANGE, is_uint16
 
 log = logging.getLogger(__name__)
 
@@ -66,9 +66,9 @@ def from_arrays(
     columns, white = containers.column_names(x), 0
     splits: dict[str, Split] = {}
     for role, (origin, examples, key, _) in given.items():
-        opened = containers.opened(examples, origin, columns, decode=input_range(range, 4) == PIXEL_RANGE)
+        opened = containers.opened(examples, origin, columns, decode=input_range(range, 4) == UNIT_RANGE)
         parts = opened if isinstance(opened, list) else [containers.to_numpy(opened, origin)]
-        check_count((sum(map(len, parts)), *parts[0].shape[1:]), labels[key], origin)
+        check_examples((sum(map(len, parts)), *parts[0].shape[1:]), labels[key], origin)
         range = input_range(range, parts[0].ndim)
         if role == "train":
             _warn_of_odd_images(parts[0].shape)
@@ -86,7 +86,7 @@ def from_arrays(
 
 
 def _white(x: np.ndarray, bounds: tuple[float, float]) -> int:
-    if x.ndim == 2 or bounds != PIXEL_RANGE or x.dtype.kind not in "iu":
+    if x.ndim == 2 or bounds != UNIT_RANGE or x.dtype.kind not in "iu":
         return 0
     return 65535 if is_uint16(x) else 255
 

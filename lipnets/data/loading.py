@@ -1,19 +1,18 @@
-"""From a name and a path to a data set."""
+"""From a name and a path to a data set: finds the files, and recognises their format."""
 
 import dataclasses
 import functools
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from lipnets.data.catalog import PUBLISHED
 from lipnets.data.dataset import Dataset, assemble, check_fractions
 from lipnets.data.io import cache, decoded, download
-from lipnets.data.io.file_tree import Tree, existing, list_files
-from lipnets.data.readers import folders, npz, tfds
-from lipnets.data.readers.formats import DISTINCTIVE, Reader, recognise
+from lipnets.data.io.file_tree import ARCHIVE, Tree, existing, list_files
+from lipnets.data.readers import cifar, folders, idx, imagenet, npz, tfds
 from lipnets.data.readers.pixels import check_resize
 from lipnets.data.readers.source import Source
 from lipnets.errors import UserError
@@ -22,6 +21,19 @@ from lipnets.files import cache_folder
 log = logging.getLogger(__name__)
 
 NAMES = ("mnist_sample", *PUBLISHED, "tfds:NAME", "auto", "folders")
+Reader = Callable[[Tree], Source | None]
+
+# Formats with file names of their own. They go before the readers that take any image or `.npz` file.
+DISTINCTIVE: tuple[Reader, ...] = (
+    idx.read,
+    cifar.read_10,
+    cifar.read_100,
+    imagenet.read_64,
+    imagenet.read_tiny,
+    tfds.read,
+)
+# A folder with more archives than this is somebody's downloads, not one data set.
+MOST_ARCHIVES = 16
 
 
 def load(
@@ -67,6 +79,21 @@ def load(
     statistics = PUBLISHED[found.name].statistics if found.name in PUBLISHED else None
     title = found.name or "custom" if name in ("auto", "folders") else name
     return assemble(title, found, validation, holdout, statistics)
+
+
+def recognise(tree: Tree, readers: Sequence[Reader]) -> Source | None:
+    """The first reader's find. A folder's archives are opened only if its other files are not enough."""
+
+    def first() -> Source | None:
+        return next(filter(None, (read(tree) for read in readers)), None)
+
+    archives = tree.archives()
+    if (source := first()) or not 0 < len(archives) <= MOST_ARCHIVES:
+        return source
+    for name in archives:
+        # train.zip beside test.zip reads as train/ beside test/, and a lone archive as its contents.
+        tree.mount(name, ARCHIVE.sub("/", name) if len(archives) > 1 else "")
+    return first()
 
 
 def _warnings(tree: Tree, source: Source) -> list[str]:

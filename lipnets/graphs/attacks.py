@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from lipnets.graphs import spectrum
-from lipnets.graphs.features import largest, scaled, with_self_loops
+from lipnets.graphs.features import keep_largest, scaled, with_self_loops
 from lipnets.graphs.graph import indicator, largest_component, undirected
 
 DRAWS = 20  # rounds of drawing absent pairs, of which a nearly complete graph has too few
@@ -75,7 +75,7 @@ def _likeliest_ends(step: Adjacency, back: Adjacency, sources: np.ndarray) -> Ad
     while left and SPARSE_COST * degrees[mass.indices].sum() < len(sources) * step.nnz:
         mass, left = mass.sorted_indices() @ step, left - 1
     if not left and len(degrees) > DENSE_NODES:
-        return largest(mass, STRONGEST)
+        return keep_largest(mass, STRONGEST)
     dense, keep = mass.T.toarray(order="C"), min(STRONGEST, len(degrees))
     for _ in range(left):
         dense = back @ dense

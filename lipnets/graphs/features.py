@@ -29,7 +29,7 @@ def unit_length(matrix: Any) -> sparse.csr_array:
     return scaled(matrix, 1 / np.maximum(lengths, 1e-30))
 
 
-def largest(matrix: sparse.csr_array, keep: int) -> sparse.csr_array:
+def keep_largest(matrix: sparse.csr_array, keep: int) -> sparse.csr_array:
     """Each row's `keep` largest entries. Ties at the cut go by their place in the row."""
     for row in np.flatnonzero(np.diff(matrix.indptr) > keep):
         values = matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]]
@@ -60,7 +60,7 @@ def diffused(
             if not walking.nnz:
                 break
             walking = walking @ step
-        blocks.append(largest(visits if columns is None else visits[:, np.array(columns)], keep).sqrt())
+        blocks.append(keep_largest(visits if columns is None else visits[:, np.array(columns)], keep).sqrt())
     return sparse.vstack(blocks, format="csr")
 
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from lipnets.graphs.graph import Graph, GraphPair, GraphSet, indicator, numbered, undirected
+from lipnets.data.arrays import numerals
+from lipnets.graphs.graph import Graph, GraphPair, GraphSet, indicator, undirected
 
 
 def communities(nodes: int = 600, classes: int = 4, degree: int = 8, mixing: float = 0.2) -> Graph:
@@ -12,7 +13,7 @@ def communities(nodes: int = 600, classes: int = 4, degree: int = 8, mixing: flo
     inside = (targets - targets % classes + sources % classes) % nodes
     adjacency = undirected(sources, np.where(rng.random(len(sources)) < mixing, targets, inside), nodes)
     labels = indicator(np.arange(nodes), np.arange(nodes) % classes, (nodes, classes))
-    return Graph(adjacency, numbered(nodes, 0), labels, numbered(classes, 0))
+    return Graph(adjacency, numerals(nodes), labels, numerals(classes))
 
 
 def noisy_copies() -> GraphPair:
@@ -31,5 +32,5 @@ def trees(count: int = 120, size: int = 16) -> GraphSet:
     reach = np.where(owner % 2, np.minimum(rank, 2), rank)
     adjacency = undirected(nodes, nodes - np.ceil(rng.random(len(nodes)) * reach).astype(int), len(nodes))
     labels = indicator(nodes, np.zeros(len(nodes), int), (len(nodes), 1))
-    union = Graph(adjacency, numbered(len(nodes), 1), labels, ("0",))
+    union = Graph(adjacency, numerals(len(nodes), 1), labels, ("0",))
     return GraphSet(union, owner, adjacency.astype(int), np.arange(count) % 2, ("bushy", "long"))

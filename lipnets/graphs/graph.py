@@ -2,8 +2,6 @@
 
 import dataclasses
 import hashlib
-import re
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -139,24 +137,6 @@ def undirected(sources: np.ndarray, targets: np.ndarray, nodes: int, origin: str
     limits.check(len(sources), limits.EDGES, "edges", origin)
     sources, targets = sources[sources != targets], targets[sources != targets]
     return indicator(np.r_[sources, targets], np.r_[targets, sources], (nodes, nodes))
-
-
-def in_order(names: Iterable[str]) -> tuple[str, ...]:
-    """Whole numbers by value, then text, so that the order of a file's lines changes no result."""
-    return tuple(sorted(names, key=lambda n: (0, int(n), n) if re.fullmatch(r"-?\d{1,99}", n) else (1, 0, n)))
-
-
-def numbered(count: int, first: int) -> tuple[str, ...]:
-    return tuple(map(str, range(first, first + count)))
-
-
-def encode(
-    nodes: Any, names: Sequence[str], count: int, origin: str
-) -> tuple[sparse.csr_array, tuple[str, ...]]:
-    """The label matrix and the class names, from a class name for each of `nodes`."""
-    classes = {name: index for index, name in enumerate(in_order(set(names)))}
-    limits.check(len(classes), limits.CLASSES, "classes", origin)
-    return indicator(nodes, [classes[name] for name in names], (count, len(classes))), tuple(classes)
 
 
 def checked_attributes(matrix: Any, nodes: int, origin: str) -> sparse.csr_array:

@@ -11,7 +11,7 @@ from tiny_classifier import EPS, SPEC, classifier, examples
 
 from lipnets import Classifier, InputSpec, UserError, layers
 from lipnets.attacks import search_state
-from lipnets.attacks.search_state import Hunt
+from lipnets.attacks.search_state import SearchState
 
 QUICK = {"restarts": 3, "queries": 150}
 
@@ -122,11 +122,11 @@ def test_any_module_on_unbounded_features_breaks_exactly_past_its_true_radius(me
 def test_a_break_counts_only_if_inference_confirms_it_inside_the_box():
     model, (images, labels) = classifier(), examples()
     x = SPEC.to_float(images[:3])
-    hunt = Hunt(model.evaluator, x, search_state.inner_box(x, SPEC, EPS), labels[:3], EPS, 0)
+    state = SearchState(model.evaluator, x, search_state.inner_box(x, SPEC, EPS), labels[:3], EPS, 0)
     others = np.roll(x, 1, axis=0)
-    hunt.settle("square", x, model.logits(others))
-    hunt.settle("square", others, model.logits(others))
-    assert len(hunt) == 3
+    state.settle("square", x, model.logits(others))
+    state.settle("square", others, model.logits(others))
+    assert len(state) == 3
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ FEATURES = np.random.default_rng(0).normal(5, 3, (30, 4))
 @pytest.fixture(params=["arrays", "npz"])
 def make(request, tmp_path, monkeypatch):
     """Makes a data set from arrays, directly or through a file that is read in several chunks."""
-    monkeypatch.setattr(source, "CHUNK_BYTES", 1000)
+    monkeypatch.setattr(source, "READ_BYTES", 1000)
 
     def through_a_file(x, y, **extra):
         np.savez_compressed(tmp_path / "set.npz", x=x, y=y, **extra)

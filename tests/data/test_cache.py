@@ -13,6 +13,7 @@ import pytest
 from lipnets import data
 from lipnets.data.io import decoded
 from lipnets.errors import UserError
+from lipnets.files import cache_folder
 
 TRAIN, TEST = datasets.examples(30, (8, 8, 1)), datasets.examples(6, (8, 8, 1), seed=1)
 
@@ -20,12 +21,12 @@ TRAIN, TEST = datasets.examples(30, (8, 8, 1)), datasets.examples(6, (8, 8, 1), 
 CHILD = """
 import os, sys, time
 from lipnets import data
-write = data.store.write
+write = data.io.decoded.write
 def slow(*arguments):
     write(*arguments)
     print("decoded", flush=True)
     os.kill(os.getpid(), 9) if sys.argv[2] == "kill" else time.sleep(0.5)
-data.store.write = slow
+data.io.decoded.write = slow
 print(data.load("mnist", sys.argv[1]).fingerprint)
 """
 
@@ -116,3 +117,15 @@ def test_a_cache_inside_the_data_folder_is_not_data(folder, monkeypatch):
     first = data.load("mnist", folder)
     monkeypatch.delattr(decoded, "write")
     assert data.load("mnist", folder).fingerprint == first.fingerprint
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have other places")
+def test_the_cache_folder_stays_where_earlier_releases_filled_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
+    monkeypatch.setenv("LIPNETS_CACHE", "~/mine")
+    assert cache_folder() == tmp_path / "mine"
+    monkeypatch.setenv("LIPNETS_CACHE", "")
+    assert cache_folder() == tmp_path / "xdg/lipnets"
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    assert cache_folder() == tmp_path / ".cache/lipnets"

@@ -83,7 +83,7 @@ def publish(server, name, paths, port=None):
         download.Download(
             f"http://127.0.0.1:{port or server.server_port}/{file}",
             len(body),
-            f"sha256:{hashlib.sha256(body).hexdigest()}",
+            hashlib.sha256(body).hexdigest(),
         )
         for file, body in server.files.items()
     ]
@@ -157,7 +157,7 @@ BODY = bytes(range(75))
 def fetch(server, tmp_path):
     """Downloads BODY, which the hosts a/ and b/ offer, and checks that nothing else is left."""
     server.files, host = {"file": BODY}, f"http://127.0.0.1:{server.server_port}/"
-    checksum = f"sha256:{hashlib.sha256(BODY).hexdigest()}"
+    checksum = hashlib.sha256(BODY).hexdigest()
 
     def run(first=host + "a/file"):
         download.fetch([download.Download(first, len(BODY), checksum, (host + "b/",))], tmp_path / "set")

@@ -228,7 +228,7 @@ def test_annotations_are_read_however_they_were_saved(tmp_path, save):
     ],
 )
 def test_bad_arguments_are_named(arguments, message, monkeypatch):
-    monkeypatch.setattr(data.limits, "UNPACKED_BYTES", 10**7)
+    monkeypatch.setattr(data.io.limits, "UNPACKED_BYTES", 10**7)
     with pytest.raises(UserError, match=message):
         data.load(**arguments)
 

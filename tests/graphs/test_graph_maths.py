@@ -7,7 +7,7 @@ from scipy import sparse
 
 from lipnets.graphs import attacks, features, generated, spectrum
 from lipnets.graphs.graph import undirected
-from lipnets.graphs.tasks import clusters
+from lipnets.graphs.tasks import embedding
 
 GRAPH = generated.communities(300, degree=6)
 
@@ -115,12 +115,12 @@ def test_neas_estimate_is_the_eigenvalues_derivative():
 
 def test_cluster_scores_by_hand():
     points = np.array([[0.0], [2], [10], [14], [100], [100]])
-    found = clusters.kmeans(points, 3, np.random.default_rng(0))
-    assert clusters.dunn(points, found) == pytest.approx(3 * 11**2 / 4)
-    assert clusters.nmi(found, np.array([5, 5, 1, 1, 0, 0])) == pytest.approx(1)
-    assert clusters.nmi(found, np.array([0, 1, 0, 1, 0, 1])) == pytest.approx(0)
-    assert clusters.nmi(np.array([0, 0, 1, 1]), np.arange(4)) == pytest.approx(2 / 3)
+    found = embedding.kmeans(points, 3, np.random.default_rng(0))
+    assert embedding.dunn(points, found) == pytest.approx(3 * 11**2 / 4)
+    assert embedding.nmi(found, np.array([5, 5, 1, 1, 0, 0])) == pytest.approx(1)
+    assert embedding.nmi(found, np.array([0, 1, 0, 1, 0, 1])) == pytest.approx(0)
+    assert embedding.nmi(np.array([0, 0, 1, 1]), np.arange(4)) == pytest.approx(2 / 3)
     assert (
-        clusters.dunn(np.zeros((4, 1)), clusters.kmeans(np.zeros((4, 1)), 3, np.random.default_rng(0)))
+        embedding.dunn(np.zeros((4, 1)), embedding.kmeans(np.zeros((4, 1)), 3, np.random.default_rng(0)))
         is None
     )

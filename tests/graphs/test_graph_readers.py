@@ -133,6 +133,7 @@ def test_each_fault_is_named(files, cause, tmp_path):
     [
         ({"adj_indices": [0, 1, 2, 3, 99]}, "damaged"),
         ({"adj_indptr": [0, 5, 1, 2, 3, 4, 5]}, "damaged"),
+        ({"adj_indptr": [0, 10**8, 0, 0, 0, 0, 0]}, "damaged"),  # SciPy's check_format passes this
         ({"adj_shape": [6, 7]}, "not square"),
         ({"adj_shape": [10**12, 10**12]}, "past the limit"),
         ({"labels": [0, 1]}, "labels of shape"),
@@ -168,6 +169,15 @@ def test_a_pickle_that_calls_anything_else_is_not_run(tmp_path):
     with pytest.raises(UserError, match="was not run"):
         load_graph(tmp_path)
     assert not (tmp_path / "made").exists()
+
+
+def test_a_mat_file_that_crashes_scipy_is_named(tmp_path):
+    scipy.io.savemat(path := tmp_path / "toy.mat", {"network": np.ones((3, 3))})
+    content = bytearray(path.read_bytes())
+    content[145] = 0xFB  # the flag "complex", with no imaginary part to read
+    path.write_bytes(content + content[128:])
+    with pytest.raises(UserError, match=r"toy\.mat is damaged"):
+        load_graph(path)
 
 
 def test_the_tu_format(tmp_path):

@@ -28,7 +28,7 @@ def _key(*values: object) -> str:
 
 
 @contextlib.contextmanager
-def writing(folder: Path) -> Iterator[None]:
+def storing(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -56,7 +56,7 @@ def locked(path: Path) -> Iterator[None]:
 def uncached(decode: Callable[[Path], None]) -> Decoded:
     """Decodes into files that last only as long as their memory maps."""
     scratch = scratch_folder()
-    with writing(scratch), tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as folder:
+    with storing(scratch), tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as folder:
         decode(Path(folder))
         return decoded.read(Path(folder))
 
@@ -87,7 +87,7 @@ def cached(
             "Cannot write to %s, so the data is decoded on every run. Set LIPNETS_CACHE.", home.parent
         )
         return uncached(decode)
-    with writing(home.parent), locked(home / "lock"):
+    with storing(home.parent), locked(home / "lock"):
         if found := _intact(entry):
             return found
         # Outdated entries, and what a killed process left. Maps that are open on them stay valid.

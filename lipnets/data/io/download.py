@@ -1,7 +1,7 @@
 """Downloads that retry, resume and change to a mirror, and that end quickly when offline.
 
-A file gets its name only once its checksum is right, so no host needs to be trusted. Pooch would retry, but
-it starts each attempt from the first byte and knows one address for a file.
+A file gets its name only once its checksum is right, so no host needs to be trusted. Pooch does only that: it
+deletes what a failed attempt brought, and knows one address for a file.
 """
 
 import concurrent.futures
@@ -35,7 +35,7 @@ SLOW_BYTES, SLOW_SECONDS = 5_000_000, 20.0  # a host that sends less in that tim
 class Download(NamedTuple):
     url: str
     size: int
-    checksum: str  # such as "sha256:..."
+    sha256: str
     mirrors: tuple[str, ...] = ()  # addresses of other folders that hold a file of this name
 
     @property
@@ -149,10 +149,9 @@ def _append(response: Any, position: int, file: IO[bytes], item: Download, patie
 
 def _transfer(url: str, item: Download, folder: Path, patient: bool) -> None:
     """Has one host send what is missing of the file, and puts that in place if its checksum is right."""
-    algorithm, expected = item.checksum.split(":")
     partial, start = _partial(item, folder), min(_held(item, folder), item.size - 1)  # no range is empty
     # Connecting comes before the lock, so that offline processes do not fail one after another.
-    with connect(url, start) as response, cache.writing(folder):
+    with connect(url, start) as response, cache.storing(folder):
         start = _first_byte(response, item)
         folder.mkdir(parents=True, exist_ok=True)
         with cache.locked(folder / ".lock"):
@@ -164,13 +163,13 @@ def _transfer(url: str, item: Download, folder: Path, patient: bool) -> None:
                 _append(response, start, file, item, patient)
                 file.seek(0)
                 os.fsync(file.fileno())
-                found = hashlib.file_digest(file, algorithm).hexdigest()
-            if found == expected:
+                found = hashlib.file_digest(file, "sha256").hexdigest()
+            if found == item.sha256:
                 partial.replace(folder / item.name)
                 return
             partial.unlink()
     if not resumed:
-        raise NotThere(f"its {algorithm} checksum is {found} instead of {expected}")
+        raise NotThere(f"its sha256 checksum is {found} instead of {item.sha256}")
     log.warning("warning: The resumed %s has the wrong checksum, so it starts again.", item.name)
     _transfer(url, item, folder, patient)
 

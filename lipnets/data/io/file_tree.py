@@ -1,6 +1,7 @@
 """One view of a folder, an archive or a single file. No archive member is ever written under its name."""
 
 import bz2
+import codecs
 import contextlib
 import functools
 import gzip
@@ -19,29 +20,34 @@ from typing import IO, Any
 
 from lipnets.data.io import limits
 from lipnets.data.io.cache import scratch_folder
-from lipnets.data.readers.source import CHUNK_BYTES, reading
+from lipnets.data.readers.source import READ_BYTES, reading
 from lipnets.errors import UserError
 from lipnets.files import cache_folder, user_path
 
 log = logging.getLogger(__name__)
 
 _NOTES = re.compile(r"(^|/)(read_?me|licen[cs]e|citation)(\.(txt|md|rst|html|pdf|cff))?$", re.IGNORECASE)
+_LITTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "lost+found")
 ARCHIVE = re.compile(r"\.(zip|tar|tgz|tbz2|txz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
-_COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-}
+_CODECS: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh[1-9]1AY&SY": bz2, rb"\xfd7zXZ": lzma}
+
+
+def unpacked(file: IO[bytes]) -> IO[bytes]:
+    """`file`, or its content if it is compressed. Browsers unpack without renaming, so no suffix tells."""
+    start = file.read(10)
+    file.seek(0)
+    return next((codec.open(file) for magic, codec in _CODECS.items() if re.match(magic, start)), file)
+
+
+def encoding_of(data: bytes) -> str:
+    """By its byte-order mark."""
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    return "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
 
 
 def _is_litter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in (
-        "__macosx",
-        "thumbs.db",
-        "desktop.ini",
-        "@eadir",
-        "lost+found",
-    )
+    return name.startswith(".") or name.lower() in _LITTER
 
 
 def existing(given: str | os.PathLike, what: str) -> Path:
@@ -147,7 +153,7 @@ class Tree(contextlib.ExitStack):
         limits.check(self.sizes[name], limits.TEXT_BYTES, "bytes", self.origin(name))
         data = self.read(name)
         with reading(self.origin(name)):
-            text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+            text = data.decode(encoding_of(data))
         return [line.strip() for line in text.splitlines() if line.strip()]
 
     def find(self, pattern: str) -> str | None:
@@ -197,12 +203,9 @@ class Tree(contextlib.ExitStack):
                 yield name, info.file_size, functools.partial(archive.open, info)
 
     def _tar_members(self, file: IO[bytes], origin: str) -> Iterator[tuple[str, int, Callable[[], Any]]]:
-        start = file.read(6)
-        file.seek(0)
-        for magic, decompress in _COMPRESSIONS.items():
-            if start.startswith(magic):
-                # Members are read in our order, and a compressed stream cannot seek backwards.
-                file = self.enter_context(_spooled(decompress(file), file, origin))
+        if (stream := unpacked(file)) is not file:
+            # Members are read in our order, and a compressed stream cannot seek backwards.
+            file = self.enter_context(_spooled(stream, file, origin))
         archive = self.enter_context(tarfile.TarFile(fileobj=file, encoding="utf-8"))
         for count, info in enumerate(archive):
             limits.check(count, limits.FILES, "entries or more", origin)
@@ -222,7 +225,7 @@ class Tree(contextlib.ExitStack):
 def _spooled(stream: IO[bytes], packed: IO[bytes], origin: str) -> Iterator[IO[bytes]]:
     """Copies `stream` to a nameless file. Comparing with what it has read of `packed` stops a bomb early."""
     with tempfile.TemporaryFile(dir=scratch_folder()) as copy:
-        while data := stream.read(CHUNK_BYTES):
+        while data := stream.read(READ_BYTES):
             limits.check_unpacked(copy.tell() + len(data), packed.tell(), origin)
             copy.write(data)
         copy.seek(0)

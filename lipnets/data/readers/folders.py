@@ -174,7 +174,7 @@ def read(tree: Tree, confirmed: bool = False) -> Source | None:
     return Source(parts, names)
 
 
-def read_examples(tree: Tree, known: Sequence[str]) -> Source | None:
+def read_for_model(tree: Tree, known: Sequence[str]) -> Source | None:
     """Images to classify into `known`, labelled or not. Of a data set with splits, the one to test on."""
     files = _unwrapped(_images(tree), known)
     if not files:

@@ -1,16 +1,16 @@
 """MNIST's IDX files, plain or gzipped, which Fashion-MNIST and others use too."""
 
 import contextlib
-import gzip
 import math
 import struct
 from collections.abc import Iterator
-from typing import IO, cast
+from typing import IO
 
 import numpy as np
 
+from lipnets.data.arrays import numerals
 from lipnets.data.io import limits
-from lipnets.data.io.file_tree import Tree
+from lipnets.data.io.file_tree import Tree, unpacked
 from lipnets.data.readers.source import Chunk, Part, Source, check_labels, read_rows
 from lipnets.errors import UserError
 
@@ -35,10 +35,7 @@ _UINT8 = np.dtype(np.uint8)
 def _open(tree: Tree, name: str, axes: int) -> Iterator[tuple[IO[bytes], tuple[int, ...]]]:
     origin = tree.origin(name)
     with tree.open(name) as file:
-        # Browsers unpack downloads without renaming them, so the suffix says nothing.
-        compressed = file.read(2) == b"\x1f\x8b"
-        file.seek(0)
-        stream = cast(IO[bytes], gzip.GzipFile(fileobj=file)) if compressed else file
+        stream = unpacked(file)
         header = stream.read(4 + 4 * axes)
         if len(header) < 4 + 4 * axes:
             raise UserError(f"{origin} is truncated: it ends inside its header. Copy or download it again.")
@@ -46,7 +43,7 @@ def _open(tree: Tree, name: str, axes: int) -> Iterator[tuple[IO[bytes], tuple[i
         if header[:4] != bytes([0, 0, 8, axes]) or 0 in shape:
             kind = "labels" if axes == 1 else "images"
             raise UserError(f"{origin} is not an IDX file of 8-bit {kind}. Copy or download it again.")
-        if compressed:
+        if stream is not file:
             limits.check_unpacked(math.prod(shape), tree.sizes[name], origin)
         try:
             yield stream, shape
@@ -90,7 +87,7 @@ def read(tree: Tree, name: str = "") -> Source | None:
         )
     name = name or next(iter(seen), "")
     count = 1 + max(int(values.max()) for _, _, values in found.values())
-    class_names = CLASS_NAMES.get(name) or tuple(map(str, range(count)))
+    class_names = CLASS_NAMES.get(name) or numerals(count)
     parts = {
         role: Part(_chunks(tree, images, check_labels(values, 0, len(class_names) - 1, origin)))
         for role, (images, origin, values) in found.items()

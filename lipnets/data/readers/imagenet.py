@@ -20,7 +20,7 @@ _TINY_IMAGE = re.compile(r"(.*/)?(train|val)/(?:(?!images/)([^/]+)/)?(?:images/)
 _TINY_SPARE = (
     r"test/images/test_\d+\.JPEG$|(_boxes|wnids|words|val_annotations)\.txt$|tiny-imagenet-200\.zip$"
 )
-_WNID = re.compile(r"n\d{8}")
+WORDNET_ID = re.compile(r"n\d{8}")
 
 
 def _annotations(tree: Tree) -> dict[str, str]:
@@ -41,7 +41,7 @@ def read_tiny(tree: Tree, certain: bool = False) -> Source | None:
     images = filter(folders.is_image, tree.sizes)
     matches = [m for name in images if (m := _TINY_IMAGE.fullmatch(above + name))]
     wnids = sorted({m[3] for m in matches if m[3]})
-    typical = len(wnids) == 200 and all(map(_WNID.fullmatch, wnids))
+    typical = len(wnids) == 200 and all(map(WORDNET_ID.fullmatch, wnids))
     if not matches or not (certain or typical or tree.find(r"wnids\.txt|val_annotations\.txt")):
         return None
     roots = sorted({m[1] or "" for m in matches})

@@ -9,7 +9,7 @@ from typing import IO
 
 import numpy as np
 
-from lipnets.data.arrays import as_examples, check_count, encode_labels, input_range, some
+from lipnets.data.arrays import as_examples, check_examples, encode_labels, input_range, some
 from lipnets.data.io import limits
 from lipnets.data.io.file_tree import Tree
 from lipnets.data.readers.source import ROLES, UNLABELLED, Chunk, Part, Source, blocks, read_rows
@@ -160,7 +160,7 @@ def read(tree: Tree, spec: InputSpec | None = None) -> Source | None:
         if spec and spec.shape in (shape, (*shape, 1)):
             shape = (1, *shape)
         given = encoded[labels[role][0]] if role in labels else None
-        check_count(shape, given, origin)
+        check_examples(shape, given, origin)
         limits.check(shape[0], limits.EXAMPLES, "examples", origin)
         bounds = input_range(bounds, len(shape))
         given = np.full(shape[0], UNLABELLED, np.int32) if given is None else given

@@ -10,8 +10,9 @@ from PIL import ExifTags, Image
 
 from lipnets.data.arrays import as_examples
 from lipnets.data.io import limits
-from lipnets.data.readers.source import PIXEL_RANGE, Chunk, blocks
+from lipnets.data.readers.source import Chunk, blocks
 from lipnets.errors import UserError
+from lipnets.inputs import UNIT_RANGE
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +78,7 @@ def _deep_grey(image: Image.Image, tiff_tags: Mapping[int, Any], origin: str) ->
     values = np.asarray(image)
     inverted = tiff_tags.get(ExifTags.Base.PhotometricInterpretation) == 0
     if values.dtype.kind == "f":
-        values = as_examples(values[None], PIXEL_RANGE, origin)[0]
+        values = as_examples(values[None], UNIT_RANGE, origin)[0]
         return 1 - values if inverted else values
     white = 4095 if tiff_tags.get(ExifTags.Base.BitsPerSample) == (12,) else 65535
     if values.min() < 0 or values.max() > white:

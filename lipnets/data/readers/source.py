@@ -11,10 +11,10 @@ import numpy as np
 
 from lipnets.data.io import limits
 from lipnets.errors import UserError
+from lipnets.inputs import UNIT_RANGE
 
-CHUNK_BYTES = 2**22
+READ_BYTES = 2**22
 UNLABELLED = -1
-PIXEL_RANGE = (0.0, 1.0)
 # The split that a folder, file or array of this name holds.
 ROLES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -43,7 +43,7 @@ class Source:
     parts: dict[str, Part]
     class_names: tuple[str, ...]
     name: str = ""
-    range: tuple[float, float] = PIXEL_RANGE
+    range: tuple[float, float] = UNIT_RANGE
     numbered: bool = False  # the files hold bare label numbers, which stand in as class names
     spare: str = ""  # a pattern that finds the format's own files that hold nothing to read
 
@@ -67,8 +67,8 @@ def reading(origin: str) -> Iterator[None]:
 
 
 def blocks(count: int, row_bytes: int) -> Iterator[slice]:
-    """Cuts `count` rows into slices of about CHUNK_BYTES."""
-    step = max(1, CHUNK_BYTES // max(1, row_bytes))
+    """Cuts `count` rows into slices of about READ_BYTES."""
+    step = max(1, READ_BYTES // max(1, row_bytes))
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 

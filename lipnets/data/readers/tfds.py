@@ -89,7 +89,7 @@ def prepare(name: str, given: Path | None) -> Path:
         # TFDS itself takes minutes to give up on a server.
         for url in list(builder_class.url_infos or ())[:1]:
             download.check_reachable(url)
-        with cache.writing(root):
+        with cache.storing(root):
             root.mkdir(parents=True, exist_ok=True)
         # TFDS installs array_record on Linux only. TensorFlow, which is here, writes the other format.
         file_format = "array_record" if importlib.util.find_spec("array_record") else "tfrecord"

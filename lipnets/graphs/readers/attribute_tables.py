@@ -12,6 +12,7 @@ from lipnets.data.io.file_tree import Tree
 from lipnets.errors import UserError
 from lipnets.graphs.readers import columns, tables
 from lipnets.graphs.readers.columns import FEATURES, Choices
+from lipnets.graphs.readers.names import plain_ids
 from lipnets.graphs.readers.tables import Table
 
 log = logging.getLogger(__name__)
@@ -63,7 +64,7 @@ def read(tree: Tree, name: str, labelled: bool, choices: Choices) -> Attributes:
         with np.errstate(over="ignore"):
             values.append(np.array(decimals.read(number, cells), np.float32))
     decimals.check()
-    ids = tables.plain_ids(ids, origin)
+    ids = plain_ids(ids, origin)
     if len(set(ids)) < len(ids) or not ids:
         raise UserError(f"{origin} needs exactly one line for each node, which starts with its id.")
     matrix = np.array(values)

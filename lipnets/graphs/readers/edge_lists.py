@@ -9,18 +9,20 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from lipnets.data.arrays import numbers_first
 from lipnets.data.io import limits
 from lipnets.data.io.file_tree import Tree
 from lipnets.errors import UserError
-from lipnets.graphs.graph import Graph, GraphPair, checked_attributes, in_order, undirected
-from lipnets.graphs.readers import attribute_tables, columns, labels, tables
+from lipnets.graphs.graph import Graph, GraphPair, checked_attributes, undirected
+from lipnets.graphs.readers import attribute_tables, columns, tables
 from lipnets.graphs.readers.columns import ANCHORS, EDGES, LABELS, Choices, Role
+from lipnets.graphs.readers.names import plain_ids, read_labels
 from lipnets.graphs.readers.tables import Table
 
 log = logging.getLogger(__name__)
 
 # What a file's name says that it holds. The first that fits counts, and any other text file holds edges.
-ROLES = {
+CONTENTS = {
     "notes": r"readme|licen[cs]e|\.(md|json|npz|mat|pdf|png|py)$",
     "content": r"\.content",
     "anchors": r"anchor|align|match|mapping|truth",
@@ -41,12 +43,12 @@ class Pairs(NamedTuple):
 
 
 def files(tree: Tree) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {role: [] for role in ROLES}
+    found: dict[str, list[str]] = {kind: [] for kind in CONTENTS}
     for name in sorted(tree.sizes):
         own = name.rpartition("/")[2].lower()
-        found[next(role for role, pattern in ROLES.items() if re.search(pattern, own))].append(name)
+        found[next(kind for kind, pattern in CONTENTS.items() if re.search(pattern, own))].append(name)
     found["edges"] = found["edges"] or found["other"] or (list(tree.sizes) if len(tree.sizes) == 1 else [])
-    return {role: names if role == "edges" or len(tree.sizes) > 1 else [] for role, names in found.items()}
+    return {kind: names if kind == "edges" or len(tree.sizes) > 1 else [] for kind, names in found.items()}
 
 
 def _pairs(tree: Tree, name: str, role: Role, choices: Choices, known: Collection[str] = ()) -> Pairs:
@@ -180,14 +182,14 @@ def read_graph(tree: Tree, choices: Choices, found: dict[str, list[str]] | None 
     described, origin = given.ids if given else [], tree.origin(edge_file)
     labelled, classes = (described, given.labels) if given and found["content"] else ([], [])
     edges = _pairs(tree, edge_file, EDGES, choices, set(described))
-    ends = tables.plain_ids(edges.left_names + edges.right_names, origin)
+    ends = plain_ids(edges.left_names + edges.right_names, origin)
     if given:
         attribute_tables.check_nodes(given, set(ends))
     if label_file:
         if labelled:
             log.warning("warning: The labels in %s replace those in %s.", tree.origin(label_file), table_file)
         pairs = _pairs(tree, label_file, LABELS, choices, set(ends))
-        who = tables.plain_ids(pairs.left_names, tree.origin(label_file))
+        who = plain_ids(pairs.left_names, tree.origin(label_file))
         labelled, classes = [who[i] for i in pairs.left], [pairs.right_names[i] for i in pairs.right]
     for name, mentioned in ((label_file, labelled), (table_file, described)):
         if name and set(ends).isdisjoint(mentioned):
@@ -200,13 +202,13 @@ def read_graph(tree: Tree, choices: Choices, found: dict[str, list[str]] | None 
                 *(strangers, len(set(mentioned)), tree.origin(name), edge_file),
             )
 
-    ids = in_order({*ends, *labelled, *described} - {""})
+    ids = numbers_first({*ends, *labelled, *described} - {""})
     index = {name: i for i, name in enumerate(ids)}
     place = np.array([index.get(name, -1) for name in ends], np.int32)
     sources, targets = place[edges.left], place[len(edges.left_names) + edges.right]
     adjacency = undirected(sources[targets >= 0], targets[targets >= 0], len(ids), origin)
     nodes, source = [index[name] for name in labelled], tree.origin(label_file or table_file or edge_file)
-    marks, class_names = labels.from_names(nodes, classes, len(ids), choices.missing_labels, source)
+    marks, class_names = read_labels(nodes, classes, len(ids), choices.missing_labels, source)
     attributes = None
     if table_file and given:
         if bare := len(ids) - len(described):
@@ -242,7 +244,7 @@ def read_pair(tree: Tree, choices: Choices) -> GraphPair:
     pairs = _pairs(tree, link_file, ANCHORS, choices, set(graphs[0].ids))
     sides = ((pairs.left, pairs.left_names), (pairs.right, pairs.right_names))
     for graph, edge_file, (codes, names) in zip(graphs, found["edges"], sides, strict=True):
-        index, names = {name: i for i, name in enumerate(graph.ids)}, tables.plain_ids(names, origin)
+        index, names = {name: i for i, name in enumerate(graph.ids)}, plain_ids(names, origin)
         for unknown in sorted(set(names) - set(index)):
             raise UserError(f"{origin} links the node {unknown!r:.80}, which {edge_file} lacks.")
         links.append(np.array([index[name] for name in names], int)[codes])

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from lipnets.data.arrays import class_name
+from lipnets.data.arrays import class_name, numerals
 from lipnets.data.io import limits
 from lipnets.data.io.file_tree import Tree
 from lipnets.data.readers import npz
 from lipnets.data.readers.source import reading
 from lipnets.errors import UserError
-from lipnets.graphs.graph import Graph, GraphPair, checked_attributes, indicator, numbered, undirected
-from lipnets.graphs.readers import labels, mat_process, tables
+from lipnets.graphs.graph import Graph, GraphPair, checked_attributes, indicator, undirected
+from lipnets.graphs.readers import mat_process, tables
+from lipnets.graphs.readers.names import read_labels
 
 ADJACENCY = ("", "adj", "adj_matrix", "adjacency", "network", "net", "graph", "a")
 LABELS = ("labels", "label", "group", "y", "gnd")
@@ -27,13 +28,9 @@ _PIECES = ("data", "shape", "row", "col", "indices", "indptr", "format", "_is_ar
 
 
 def compressed(data: Any, indices: Any, indptr: Any, shape: Any, origin: str) -> sparse.coo_array:
-    """A CSR matrix from a file's arrays, checked before SciPy's C code follows the indices."""
+    """A CSR matrix from a file's arrays. SciPy's `check_format` passes some that then crash its C code."""
     limits.check(max(map(int, shape)), limits.NODES, "rows or columns", origin)
-    if (
-        indices.dtype.kind not in "iu"
-        or indptr.dtype.kind not in "iu"
-        or (np.diff(indptr.astype(int)) < 0).any()
-    ):
+    if not {indices.dtype.kind, indptr.dtype.kind} <= set("iu") or (np.diff(indptr.astype(int)) < 0).any():
         raise ValueError("its indices are not whole numbers in order")
     rows = np.repeat(np.arange(len(indptr) - 1), np.diff(np.clip(indptr.astype(int), 0, len(indices))))
     return sparse.coo_array((data.astype(float), (rows, indices)), tuple(map(int, shape)))
@@ -115,7 +112,7 @@ def _labels(
             raise UserError(f"{origin} has labels that are not whole numbers.")
         else:
             names = ["NaN" if np.isnan(value) else str(int(value)) for value in values]
-        return labels.from_names(np.arange(nodes), names, nodes, missing_labels, origin)
+        return read_labels(np.arange(nodes), names, nodes, missing_labels, origin)
     if matrix.ndim != 2 or matrix.shape[0] != nodes:
         raise UserError(f"{origin} has labels of shape {list(matrix.shape)} for {nodes:,} nodes.")
     limits.check(matrix.shape[1], limits.CLASSES, "classes", origin)
@@ -125,7 +122,7 @@ def _labels(
             "one label for each node, or a column of 0 and 1 for each class."
         )
     rows, columns = (matrix > 0).nonzero()
-    return indicator(rows, columns, matrix.shape), numbered(matrix.shape[1], first)
+    return indicator(rows, columns, matrix.shape), numerals(matrix.shape[1], first)
 
 
 def read_graph(tree: Tree, name: str, missing_labels: str) -> Graph:
@@ -141,7 +138,7 @@ def read_graph(tree: Tree, name: str, missing_labels: str) -> Graph:
         marks, names = (None, ()) if given is None else _labels(given, nodes, first, missing_labels, origin)
         attributes = None if attributes is None else checked_attributes(attributes, nodes, origin)
     _warn_of_unused(tree, name, found, used)
-    return Graph(adjacency, numbered(nodes, first), marks, names, attributes)
+    return Graph(adjacency, numerals(nodes, first), marks, names, attributes)
 
 
 def read_pair(tree: Tree, name: str) -> GraphPair:
@@ -166,7 +163,7 @@ def read_pair(tree: Tree, name: str) -> GraphPair:
             if column.min() < 0 or column.max() >= nodes:
                 raise UserError(f"gnd in {origin} must count the nodes of {key} from 1 to {nodes:,}.")
             attributes = None if extra is None else checked_attributes(extra, nodes, origin)
-            graphs.append(Graph(_adjacency(found[key], origin), numbered(nodes, 1), attributes=attributes))
+            graphs.append(Graph(_adjacency(found[key], origin), numerals(nodes, 1), attributes=attributes))
         # Some files hold similarities in H. Only a 0/1 matrix lists anchors.
         anchored = prior is not None and prior.nnz and np.isin(prior.data, (0, 1)).all()
         used = [*keys, *(f"{key}_node_feat" for key in keys), "gnd", "H" if anchored else None]

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from lipnets.data.arrays import numerals
 from lipnets.data.io import limits, pickles
 from lipnets.data.io.file_tree import Tree
 from lipnets.data.readers.source import reading
 from lipnets.errors import UserError
-from lipnets.graphs.graph import Graph, checked_attributes, indicator, numbered, undirected
+from lipnets.graphs.graph import Graph, checked_attributes, indicator, undirected
 from lipnets.graphs.readers import tables
 from lipnets.graphs.readers.matrices import compressed
 
@@ -52,4 +53,4 @@ def read_graph(tree: Tree, name: str) -> Graph:
         labels = indicator(node_of_row[y.nonzero()[0]], y.nonzero()[1], (nodes, y.shape[1]))
         attributes = sparse.coo_array((x.data, (node_of_row[x.row], x.col)), (nodes, x.shape[1]))
         attributes = checked_attributes(attributes, nodes, origin)
-    return Graph(adjacency, numbered(nodes, 0), labels, numbered(y.shape[1], 0), attributes)
+    return Graph(adjacency, numerals(nodes), labels, numerals(y.shape[1]), attributes)

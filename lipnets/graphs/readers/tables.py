@@ -1,35 +1,32 @@
 """Text tables as editors, spreadsheets and scripts save them."""
 
 import csv
-import decimal
-import gzip
 import io
 import itertools
 import logging
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
+from lipnets.data.arrays import some
 from lipnets.data.io import limits
-from lipnets.data.io.file_tree import Tree
+from lipnets.data.io.file_tree import Tree, encoding_of, unpacked
 from lipnets.errors import UserError
 
 log = logging.getLogger(__name__)
 
 SEPARATORS = "\t;,|"  # a semicolon goes before a comma, which may then be a decimal one
 SAMPLE = 200  # lines that the separator is read from
-SHOWN = 8  # cells of a line in a message
 # Whole-line comments, also as a spreadsheet quotes them: as one cell.
 _COMMENT = re.compile(r'(#|%|//)|"(#|%|//)([^"]|"")*"[\s,;|]*$')
 _SPACED = re.compile(r'"?([#%]+|//)(\s|$|MatrixMarket)')  # unlike #tag, no value starts so
 _HINT = re.compile(r'"?sep=.?"?[\s,;]*$')  # Excel's hint at the separator
-_ERROR_CELL = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!|SPILL!)")
+ERROR_CELL = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!|SPILL!)")
 _REMARK = re.compile(r"\s#(\s|$)")
 _EDGE_DATA = re.compile(r"""[\s,;|]\{(['"].*)?\}$""")  # as NetworkX appends it
 _NUMBER = re.compile(r"[+-]?(\d{1,99}([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,2})?", re.ASCII)
 THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
-_GROUPED = re.compile(r"-?[1-9]\d{0,2}([., ']\d{3})+")
-_MISSING = ("", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "None", "null", "NULL", "?")
+MISSING = ("", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "None", "null", "NULL", "?")
 _TYPOGRAPHY = str.maketrans({"\ufeff": "", "\u200b": "", "\u00a0": " ", "\u202f": " ", "\u2212": "-"})
 
 Row = tuple[int, list[str]]
@@ -40,33 +37,30 @@ def is_number(text: str) -> bool:
 
 
 def is_missing(text: str) -> bool:
-    return text in _MISSING or _ERROR_CELL.fullmatch(text) is not None
+    return text in MISSING or ERROR_CELL.fullmatch(text) is not None
 
 
 def shown(fields: Sequence[str]) -> str:
-    more = f" and {len(fields) - SHOWN:,} more" if len(fields) > SHOWN else ""
-    return ", ".join(repr(field[:40]) for field in fields[:SHOWN]) + more
+    return some([repr(field[:40]) for field in fields], 8)
 
 
 def _text(tree: Tree, name: str, most_lines: int) -> str:
     data, origin = tree.read(name), tree.origin(name)
     with tree.open(name) as file:
-        if data[:2] == b"\x1f\x8b":
+        if (stream := unpacked(file)) is not file:
             most = min(limits.WHOLE_FILE_BYTES, max(limits.FREE_BYTES, limits.EXPANSION * len(data)))
-            data = gzip.open(file).read(most + 1)  # noqa: SIM115
+            data = stream.read(most + 1)
             limits.check(len(data), most, "bytes or more when unpacked", origin)
-        if data[:4] in (b"\xff\xfe\0\0", b"\0\0\xfe\xff"):
-            text = data.decode("utf-32")
-        elif data[:2] in (b"\xff\xfe", b"\xfe\xff"):
-            text = data.decode("utf-16")
-        elif b"\0" in data[:1024]:
+        encoding = encoding_of(data)
+        if encoding == "utf-8-sig" and b"\0" in data[:1024]:
             raise UserError(f"{origin} is not text, or is UTF-16 without its mark. Save it as CSV in UTF-8.")
-        else:
-            try:
-                text = data.decode()
-            except UnicodeDecodeError:
-                log.warning("%s is not UTF-8, so it is read as Windows-1252.", origin)
-                text = data.decode("cp1252")
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError:
+            if encoding != "utf-8-sig":
+                raise
+            log.warning("%s is not UTF-8, so it is read as Windows-1252.", origin)
+            text = data.decode("cp1252")
     # Parsing that many lines would take minutes. The spare ones are for a header and comments.
     if (lines := text.count("\n") or text.count("\r")) > most_lines + SAMPLE:
         limits.check(lines, most_lines, "lines", origin)
@@ -120,7 +114,7 @@ class Table:
             line, padded = line.rstrip(), line.rstrip(" \n").endswith(tuple(SEPARATORS))
             if not line.strip(' \t;,|"') or (not begun and _HINT.match(line)):
                 continue
-            if _COMMENT.match(bare := line.lstrip()) and not _ERROR_CELL.match(bare.lstrip('"')):
+            if _COMMENT.match(bare := line.lstrip()) and not ERROR_CELL.match(bare.lstrip('"')):
                 if not (spaced := _SPACED.match(bare)):
                     self.commented.add(re.split(r"[\s;,|]", bare)[0])
                 if begun or not spaced:
@@ -204,54 +198,3 @@ class Decimals:
                 f"In {self.origin}, the {'point' if mark == '.' else 'comma'} in {cell} may mark decimals or "
                 "thousands. Use points for decimals, and no mark for thousands."
             )
-
-
-def plain_names(names: Collection[str], origin: str, ids: bool = True) -> dict[str, str]:
-    """Each name's plain spelling. Where all are whole numbers, `7.0` and `7e+00` are 7; `007` stays."""
-    words, plain = sorted(name for name in names if not is_number(name)), {name: name for name in names}
-    # Where thousands are marked, only numbers below a thousand are bare.
-    small = {name for name in names if len(name) < 4 and name.isdigit()}
-    if ids and small and all(_GROUPED.fullmatch(name) for name in names if name not in small):
-        for name in sorted(set(names) - small)[:1]:
-            raise UserError(f"{origin} has the id {name}, which may count thousands. Save bare digits.")
-    _check_words(words, len(names), origin, ids)
-    spelt = {
-        name: decimal.Decimal(name.replace(",", "."))
-        for name in ([] if words else names)
-        if not name.removeprefix("-").isdigit()
-    }
-    if all(value == int(value) for value in spelt.values()):
-        for name, value in spelt.items():
-            if int(value.as_tuple().exponent) > 0:
-                raise UserError(
-                    f"{origin} has the id {name}, whose digits a spreadsheet cut. Save ids as text."
-                )
-            if THOUSANDS.fullmatch(name):
-                raise UserError(f"{origin} has the id {name}, which may count thousands. Save bare digits.")
-            plain[name] = str(int(value))
-    return plain
-
-
-def plain_ids(names: list[str], origin: str) -> list[str]:
-    plain = plain_names(set(names) - {""}, origin)
-    return [plain.get(name, "") for name in names]
-
-
-def _check_words(words: list[str], names: int, origin: str, ids: bool) -> None:
-    """Names are taken as they are, so say where a slip would make a node or a class of its own."""
-    seen: dict[str, str] = {}
-    twins = []
-    for word in words:
-        if _ERROR_CELL.fullmatch(word) and ids:
-            raise UserError(f"{origin} has {word}, a spreadsheet's error, as an id. Fill in or remove it.")
-        if word in _MISSING and ids and len(words) < names / 2:
-            raise UserError(f"{origin} has {word} among its numbered ids. Fill in or remove that line.")
-        if (
-            first := seen.setdefault(unicodedata.normalize("NFKC", word).casefold().rstrip("."), word)
-        ) != word:
-            twins.append((first, word))
-    if twins:
-        log.warning("warning: %s has both %r and %r, which count as different names.", origin, *twins[0])
-    slips = [seen[w] for w in ("total", "sum") if w in seen] + [w for w in words if ids and w in _MISSING]
-    for odd in (words if len(words) < names / 2 else slips)[:1]:
-        log.warning("warning: %s has %r, which counts as a name like any other.", origin, odd)

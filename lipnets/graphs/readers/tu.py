@@ -5,12 +5,14 @@ import itertools
 import numpy as np
 from scipy import sparse
 
+from lipnets.data.arrays import numerals
 from lipnets.data.io import limits
 from lipnets.data.io.file_tree import Tree
 from lipnets.errors import UserError
-from lipnets.graphs.graph import Graph, GraphSet, checked_attributes, encode, numbered, undirected
+from lipnets.graphs.graph import Graph, GraphSet, checked_attributes, undirected
 from lipnets.graphs.readers import tables
 from lipnets.graphs.readers.columns import counts_rows
+from lipnets.graphs.readers.names import label_matrix
 
 MARK = r".+_A\.(txt|csv)"
 
@@ -45,7 +47,7 @@ def _node_labels(marks: np.ndarray, origin: str) -> tuple[sparse.csr_array, tupl
     """A node has a label for each column, as in PyTorch Geometric."""
     nodes, columns = marks.shape
     names = [f"{i + 1}:{mark}" if columns > 1 else str(mark) for row in marks for i, mark in enumerate(row)]
-    return encode(np.repeat(np.arange(nodes), columns), names, nodes, origin)
+    return label_matrix(np.repeat(np.arange(nodes), columns), names, nodes, origin)
 
 
 def read_set(tree: Tree, name: str) -> GraphSet:
@@ -93,5 +95,5 @@ def read_set(tree: Tree, name: str) -> GraphSet:
         tree.warn(f"{origin} repeats {clashes:,} edge(s) under another label. The first label counts.")
     upper = sparse.triu(sparse.coo_array((kinds[first] + 1, tuple(pairs.T)), (nodes, nodes)), 1)
     labels, names = _node_labels(marks, origin)
-    union = Graph(adjacency, numbered(nodes, 1), labels, names, attributes)
+    union = Graph(adjacency, numerals(nodes, 1), labels, names, attributes)
     return GraphSet(union, owner, sparse.csr_array(upper + upper.T), classes, tuple(map(str, values)))
