@@ -22,7 +22,8 @@ import numpy as np
 from lipnets import config as configs
 from lipnets import data, ops
 from lipnets.ops import cuda
-from lipnets.ops.cuda.launches import Kernels, Sizes
+from lipnets.ops.cuda.launches import Kernels
+from lipnets.ops.cuda.tiles import Sizes
 from lipnets.tasks.classification import ImageTask
 from lipnets.training import loop
 

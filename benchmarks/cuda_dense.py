@@ -9,8 +9,9 @@ from typing import Any
 
 from jax import numpy as jnp
 
-from lipnets.ops.cuda import launches, nvrtc
-from lipnets.ops.cuda.launches import Kernels, Sizes
+from lipnets.ops.cuda import nvrtc
+from lipnets.ops.cuda.launches import Kernels
+from lipnets.ops.cuda.tiles import Sizes, poison_of
 from lipnets.ops.ffi import floats
 from lipnets.ops.xla import in_order
 
@@ -48,8 +49,8 @@ def ptx(compiler: nvrtc.Compiler, architecture: str) -> bytes:
 class DenseKernels(Kernels):
     def lp_forward(self, x: Any, w: Any, p: Any, keep_in: Any, keep_out: Any, *, group_size: int) -> Any:
         n = Sizes.of(x, w, keep_in, keep_out, group_size)
-        layer = x, w, p, in_order(keep_in, n.d_in), in_order(keep_out, n.d_out), launches._poison(w, x)
-        y, blocks = jnp.zeros((n.batch, n.d_out)), n.forward_blocks("max")
+        layer = x, w, p, in_order(keep_in, n.d_in), in_order(keep_out, n.d_out), poison_of(w, x)
+        y, blocks = jnp.zeros((n.batch, n.d_out)), n.tiles * -(-n.kept_out // 64)
         y, saved = self.launch("dense_values", blocks, n, layer, (y, jnp.zeros((2, *y.shape), jnp.int32)))
         y, saved = self.launch("max_values", blocks, n, layer, (y, saved))
         return y, (layer, saved)
@@ -67,4 +68,4 @@ class DenseKernels(Kernels):
             partial, dw = self.launch("dense_gradients", columns * splits, this, (*layer, saved, g), results)
             if need_dx:
                 (dx,) = self.launch("dense_gather", columns * 32, this, (*layer, partial), [dx])
-        return self._scatter(n, (p, None, saved, g), dx if need_dx else None, dw.sum(axis=0))
+        return self.scatter(n, (p, None, saved, g), dx if need_dx else None, dw.sum(axis=0))

@@ -20,6 +20,8 @@ RANKS = 1, 10, 13  # a maximum, one list in registers, and more than one
 RHO = 0.8
 BOTH = {"need_dx": True, "need_dw": True}
 
+Comparison = tuple[str, Any, Any, float, float]  # a name, the actual and the expected result, rtol and atol
+
 
 def find_fault(backend: Backend, device: Any, shape: tuple[int, int, int] = SHAPE) -> str | None:
     """The first thing that the back end gets wrong on a device, or None."""
@@ -45,9 +47,7 @@ def _first_fault(backend: Backend, device: Any, shape: tuple[int, int, int]) -> 
     return None
 
 
-def _comparisons(
-    backend: Backend, batch: int, d_in: int, d_out: int
-) -> Iterator[tuple[str, Any, Any, float, float]]:
+def _comparisons(backend: Backend, batch: int, d_in: int, d_out: int) -> Iterator[Comparison]:
     rng = np.random.default_rng(0)
     x, w = (np.round(16 * rng.standard_normal((rows, d_in), np.float32)) / 16 for rows in (batch, d_out))
     # Each input gets its own fraction of that grid, so that no comparison rests on how a device breaks ties.
@@ -55,10 +55,26 @@ def _comparisons(
     g = rng.standard_normal((batch, d_out), np.float32)
     groups = range(0, batch, GROUP_SIZE)
     masks = [np.array([rng.permutation(n)[: n - n // 8] for _ in groups], np.int32) for n in (d_in, d_out)]
+    yield from _layer_comparisons(backend, x, w, [], masks, g)
+    # The neurons and the first inputs have more connections than a warp takes at once; some inputs have none.
+    w = w[: d_out // 2, : d_in // 2]
+    index = rng.integers(d_in, size=w.shape, dtype=np.int32) ** 2 // d_in
+    yield from _layer_comparisons(backend, x, w, [index], masks, g[:, : len(w)])
+
+
+def _layer_comparisons(
+    backend: Backend,
+    x: np.ndarray,
+    w: np.ndarray,
+    index: list[np.ndarray],
+    masks: list[np.ndarray],
+    g: np.ndarray,
+) -> Iterator[Comparison]:
+    """`index` is empty for a dense layer."""
     bad_x, bad_w = x.copy(), w.copy()
     bad_x[1, -1], bad_w[-1, 0] = np.nan, np.inf
 
-    def cases(name: str, both: Any, rtol: float, slope_error: float) -> Iterator[Any]:
+    def cases(name: str, both: Any, rtol: float, slope_error: float) -> Iterator[Comparison]:
         for label, operands in ("", (x, w)), (" of rows that are not finite", (bad_x, bad_w)):
             (values, gradients), (right_values, right_gradients) = jax.device_get(both(*operands))
             yield name + label, np.stack(values), np.stack(right_values), rtol, 0
@@ -73,31 +89,42 @@ def _comparisons(
                     )
 
     def lp(p: float, x: np.ndarray, w: np.ndarray) -> list[Any]:
-        return [_lp(each, x, w, np.float32(p), masks, g) for each in (backend, xla.BACKEND)]
+        return [_lp(each, x, w, index, np.float32(p), masks, g) for each in (backend, xla.BACKEND)]
 
     def sort(c: np.ndarray, x: np.ndarray, w: np.ndarray) -> list[Any]:
         padded = np.pad(c, (0, max(RANKS) - len(c)))  # the reference then compiles once
-        return [_sort(backend, x, w, c, g), _sort(xla.BACKEND, x, w, padded, g)]
+        return [_sort(backend, x, w, index, c, g), _sort(xla.BACKEND, x, w, index, padded, g)]
 
+    kind, fan_in = "the sparse" if index else "the", w.shape[1]
     for p in POWERS:
         # A power multiplies the rounding error of its base by p.
         slope_error = 1e-4 if p == np.inf else 1e-4 + 2e-6 * p
-        yield from cases(f"the Lp distance at p = {p}", partial(lp, p), 1e-5, slope_error)
+        yield from cases(f"{kind} Lp distance at p = {p}", partial(lp, p), 1e-5, slope_error)
     for k in RANKS:
-        rtol = 2 * sort_rounding(RHO, k, d_in)
+        rtol = 2 * sort_rounding(RHO, k, fan_in)
         yield from cases(
-            f"the sort distance at k = {k}", partial(sort, sort_weights(RHO, k, d_in)), rtol, 1e-4
+            f"{kind} sort distance at k = {k}", partial(sort, sort_weights(RHO, k, fan_in)), rtol, 1e-4
         )
 
 
-@partial(jax.jit, static_argnums=0)
-def _lp(backend: Backend, x: Array, w: Array, p: Array, masks: list[Array], g: Array) -> Any:
-    y, saved = backend.lp_forward(x, w, p, *masks, group_size=GROUP_SIZE)
-    return [y], backend.lp_backward(x, w, p, *masks, saved, g, group_size=GROUP_SIZE, **BOTH)
+def _functions(backend: Backend, operation: str, index: list[Array]) -> tuple[Any, ...]:
+    return backend.functions(f"sparse_{operation}" if index else operation)
 
 
 @partial(jax.jit, static_argnums=0)
-def _sort(backend: Backend, x: Array, w: Array, c: Array, g: Array) -> Any:
-    y, saved = backend.sort_forward(x, w, c, save=True)
-    values = [y, backend.sort_forward(x, w, c, save=False)[0], *backend.sort_bounds(x - 0.25, x + 0.5, w, c)]
-    return values, backend.sort_backward(x, w, c, saved, g, **BOTH)
+def _lp(
+    backend: Backend, x: Array, w: Array, index: list[Array], p: Array, masks: list[Array], g: Array
+) -> Any:
+    forward, backward = _functions(backend, "lp_distance", index)
+    y, saved = forward(x, w, *index, p, *masks, group_size=GROUP_SIZE)
+    return [y], backward(x, w, *index, p, *masks, saved, g, group_size=GROUP_SIZE, **BOTH)
+
+
+@partial(jax.jit, static_argnums=0)
+def _sort(backend: Backend, x: Array, w: Array, index: list[Array], c: Array, g: Array) -> Any:
+    forward, backward = _functions(backend, "sort_distance", index)
+    (bounds,) = _functions(backend, "sort_distance_bounds", index)
+    rest = w, *index, c
+    y, saved = forward(x, *rest, save=True)
+    values = [y, forward(x, *rest, save=False)[0], *bounds(x - 0.25, x + 0.5, *rest)]
+    return values, backward(x, *rest, saved, g, **BOTH)

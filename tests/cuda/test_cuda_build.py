@@ -2,6 +2,8 @@
 
 import math
 import re
+import subprocess
+from pathlib import Path
 
 import cuda_emulation
 import jax
@@ -34,8 +36,19 @@ def test_the_kernels_have_no_atomics_and_those_of_certificates_only_exact_roundi
     _, *entries = re.split(r"\.entry (\w+)", cuda_emulation.ptx().decode())
     for name, code in zip(entries[::2], entries[1::2], strict=True):
         assert not re.search(r"\b(atom|red)\.", code)
-        assert bool(re.search(r"\.(approx|ftz|full)\b", code)) == name.startswith("lp_")
+        assert bool(re.search(r"\.(approx|ftz|full)\b", code)) == ("lp_" in name)
     assert len(entries) > 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sanitizers", ["address,undefined", "thread"])
+def test_the_launcher_serves_four_devices_and_a_failing_driver_under_a_sanitizer(sanitizers, tmp_path):
+    cuda_emulation.compiler()  # skips where the launcher is not built
+    flags = f"-std=c++17 -pthread -rdynamic -fsanitize={sanitizers} -fno-sanitize-recover=all".split()
+    folders = "-I", nvrtc.SOURCE, "-isystem", jax.ffi.include_dir()
+    source, program = Path(__file__).with_name("check_launcher.cc"), tmp_path / "check"
+    subprocess.run(["g++", *flags, *folders, source, "-o", program, "-ldl"], check=True)
+    assert subprocess.check_output(program) == b"1200\n"
 
 
 @pytest.fixture

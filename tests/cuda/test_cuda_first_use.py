@@ -139,6 +139,10 @@ def test_without_a_gpu_nothing_is_even_opened(monkeypatch, caplog):
         ("sort_backward", 1, 1.01, "the gradient in w of the sort"),
         ("sort_bounds", 0, 1 + 1e-6, "the sort distance"),
         ("sort_bounds", 1, 1 - 1e-6, "the sort distance"),
+        ("sparse_lp_forward", 0, 1 + 1e-4, "the sparse Lp distance"),
+        ("sparse_lp_backward", 0, 1.01, "the gradient in x of the sparse Lp"),
+        ("sparse_sort_backward", 1, 1.01, "the gradient in w of the sparse sort"),
+        ("sparse_sort_bounds", 1, 1 - 1e-6, "the sparse sort distance"),
     ],
 )
 def test_a_small_error_in_any_result_is_found(operation, result, factor, name):

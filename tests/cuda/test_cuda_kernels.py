@@ -1,6 +1,7 @@
 """What only the CUDA kernels can get wrong. tests/ops runs the shared suite on them as `emulated`."""
 
 import re
+from functools import partial
 
 import cuda_emulation
 import jax
@@ -46,7 +47,8 @@ def test_a_difference_cannot_cancel_the_offset_of_a_chain():
 
 
 @pytest.mark.parametrize("k", [10, 23])
-def test_rows_long_enough_for_spans_of_several_slabs(k):
+@pytest.mark.parametrize("sparse", [False, True])
+def test_rows_long_enough_for_spans_of_several_slabs(sparse, k):
     x, w = (np.round(8 * array) for array in normal((3, 2801), (5, 2801)))
     x[0, -11:], x[1, :11] = 90, 90  # all winners in the ragged last span, or in the first
     c = 0.9 ** np.arange(k) / (0.9 ** np.arange(k)).sum()
@@ -56,11 +58,10 @@ def test_rows_long_enough_for_spans_of_several_slabs(k):
     np.put_along_axis(slopes, order, c[None, None], axis=2)
     slopes *= np.sign(d)
 
-    y, dx, dw = value_and_gradients(
-        lambda x, w: ops.sort_distance(x, w, 0.9, k=k), x, w, np.ones((3, 5), "f")
-    )
+    layer = partial(ops.sparse_sort_distance, index=np.indices(w.shape)[1]) if sparse else ops.sort_distance
+    y, dx, dw = value_and_gradients(partial(layer, rho=0.9, k=k), x, w, np.ones((3, 5), "f"))
     np.testing.assert_allclose(y, (slopes * d).sum(axis=2), rtol=ops.sort_rounding(0.9, k, 2801))
-    np.testing.assert_array_equal(ops.sort_distance(x, w, 0.9, k=k), y)
+    np.testing.assert_array_equal(layer(x, w, rho=0.9, k=k), y)
     np.testing.assert_allclose(dx, slopes.sum(axis=1), atol=1e-6)
     np.testing.assert_allclose(dw, -slopes.sum(axis=0), atol=1e-6)
 
@@ -68,9 +69,13 @@ def test_rows_long_enough_for_spans_of_several_slabs(k):
 def test_no_bit_depends_on_the_order_of_blocks_and_threads():
     # Several copies of dw, and several chunks in each split of the neurons.
     x, w, g = normal((66, 40), (530, 40), (66, 530))
+    index = np.random.default_rng(1).integers(20, size=(530, 7))
 
     def layer(x, w):
-        return ops.lp_distance(x, w, 8) + ops.lp_distance(x, w, np.inf) + ops.sort_distance(x, w, 0.5, k=2)
+        y = ops.sort_distance(x, w, 0.5, k=2) + ops.sparse_sort_distance(x, w[:, :7], index, 0.5, k=2)
+        for p in 8, np.inf:
+            y += ops.lp_distance(x, w, p) + ops.sparse_lp_distance(x, w[:, :7], index, p)
+        return y
 
     forwards = value_and_gradients(layer, x, w, g)
     with cuda_emulation.settings(backwards=True) as state:
@@ -91,7 +96,8 @@ def float64_lp(x, w, p, g):
 
 @pytest.mark.parametrize("p", [1.5, 8, 20.5, 96, 255, 1000])
 @pytest.mark.parametrize("kind", ["plain", "outlier", "hidden maximum", "many just below"])
-def test_skipping_loses_nothing(kind, p):
+@pytest.mark.parametrize("sparse", [False, True])
+def test_skipping_loses_nothing(sparse, kind, p):
     x, w, g = normal((33, 600), (5, 600), (33, 5))
     x /= 4
     if kind == "outlier":  # it alone sets the ranges
@@ -102,11 +108,23 @@ def test_skipping_loses_nothing(kind, p):
     if kind == "many just below":  # each is negligible by itself
         x, w = np.full_like(x, 2 ** (-26 / p)), 0 * w
         x[:, 77] = 1
-    actual = value_and_gradients(lambda x, w: ops.lp_distance(x, w, np.float32(p)), x, w, g)
+    layer = partial(ops.sparse_lp_distance, index=np.indices(w.shape)[1]) if sparse else ops.lp_distance
+    actual = value_and_gradients(partial(layer, p=np.float32(p)), x, w, g)
     y, *gradients = float64_lp(x, w, p, g)
     np.testing.assert_allclose(actual[0], y, rtol=3e-6)
     for found, right in zip(actual[1:], gradients, strict=True):
         np.testing.assert_allclose(found, right, atol=(3e-6 + 4e-7 * p) * np.abs(right).max())
+
+
+@pytest.mark.parametrize("p", [8, 20.5])
+def test_an_input_with_thousands_of_readers_and_one_with_none(p):
+    # Two copies of dw for three tiles, so a warp also sums over tiles.
+    x, w, g = normal((70, 3), (3, 1101), (70, 3))
+    index = np.tile(np.random.default_rng(1).random(1101) < 0.1, (3, 1)).astype(int)
+    actual = value_and_gradients(partial(ops.sparse_lp_distance, index=index, p=np.float32(p)), x, w, g)
+    y, listed, dw = float64_lp(x[:, index[0]], w, p, g)
+    for found, right in zip(actual, (y, listed @ np.eye(3)[index[0]], dw), strict=True):
+        np.testing.assert_allclose(found, right, atol=2e-5 * np.abs(right).max())
 
 
 def test_a_large_p_executes_far_fewer_instructions():
@@ -141,7 +159,9 @@ def test_shard_map_sums_the_gradient_of_shared_weights():
     mesh, spec = jax.sharding.Mesh(jax.devices("cpu")[:2], "batch"), jax.sharding.PartitionSpec
 
     def layer(x, w):
-        return ops.lp_distance(x, w, 8, keep_in=[[0, 4, 2]]) + ops.sort_distance(x, w, 0.3)
+        index = np.arange(27).reshape(3, 9) % 5
+        y = ops.sparse_lp_distance(x, w, index, 8) + ops.sparse_sort_distance(x, w, index, 0.3)
+        return y + ops.lp_distance(x, w, 8, keep_in=[[0, 4, 2]]) + ops.sort_distance(x, w, 0.3)
 
     sharded = jax.shard_map(layer, mesh=mesh, in_specs=(spec("batch"), spec()), out_specs=spec("batch"))
     gradients = [jax.jit(jax.grad(lambda w, f=f: f(x, w).sum()))(w) for f in (sharded, layer)]
@@ -152,3 +172,10 @@ def test_an_axis_too_long_for_the_kernels_is_refused():
     x, w = jax.ShapeDtypeStruct((2**30, 1), "float32"), np.zeros((1, 1))
     with pytest.raises(UserError, match="Split the arrays"):
         jax.eval_shape(lambda x: ops.sort_distance(x, w, 0.0), x)
+
+
+def test_a_sparse_layer_with_too_many_weights_to_sort_is_refused():
+    w, index = (jax.ShapeDtypeStruct((2**15, 2**15), dtype) for dtype in ("float32", "int32"))
+    gradient = jax.grad(lambda w, index: ops.sparse_lp_distance(np.zeros((1, 1)), w, index, 8).sum())
+    with pytest.raises(UserError, match="Split the layer"):
+        jax.eval_shape(gradient, w, index)

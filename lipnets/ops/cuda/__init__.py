@@ -35,8 +35,9 @@ def _outcome() -> Backend | str:
     except UnavailableError as error:
         return f"The CUDA kernels are not available: {error}"
     # The check also loads every kernel on every device. Loading one later, while another device waits in a
-    # collective, can hang both. With these limits a small problem takes the paths of a large one.
-    probe = Kernels(TARGET, partial_sums=0, full_grid=24).backend()
+    # collective, can hang both. With these limits a small problem takes the paths of a large one:
+    # it is split among blocks, and each of them gets several parts.
+    probe = Kernels(TARGET, partial_sums=50_000, full_grid=24).backend()
     with ThreadPoolExecutor(len(devices)) as pool:
         faults = list(pool.map(partial(self_check.find_fault, probe), devices))
     for device, fault in zip(devices, faults, strict=True):

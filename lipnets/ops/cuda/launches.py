@@ -5,63 +5,38 @@ XLA allocates all memory, and does the cheap work around the kernels: masks, ran
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from jax import Array
 from jax import numpy as jnp
 
-from lipnets.errors import UserError
-from lipnets.ops.backend import TILE, Backend, count_tiles
+from lipnets.ops.backend import TILE, Backend
+from lipnets.ops.cuda.tiles import (
+    CHUNK,
+    Sizes,
+    ceil_div,
+    from_tiles,
+    poison_of,
+    readers,
+    tiles_and_ranges,
+    to_tiles,
+    whole_chunks,
+)
 from lipnets.ops.ffi import floats, ints, invoke
 from lipnets.ops.xla import in_order
 
 # As in src/.
 WARP = STRIP = 32
-LP_THREADS, SORT_THREADS = 512, 128
-CHUNK, LIST = 256, 10
-NEURONS_OF_A_BLOCK = {"lp": LP_THREADS // WARP, "max": 64, "top": 32, "named": 16}
+LP_THREADS, THREADS = 512, 128
+WARPS = THREADS // WARP
+LIST = 10
+NEURONS_OF_A_BLOCK = {"lp": LP_THREADS // WARP, "max": 64, "top": 32, "named": 16, "sparse": WARPS}
 
-MAX_AXIS = 2**30
 FULL_GRID = 256  # blocks of the Lp backward pass that keep any GPU busy
 
-
-class Sizes(NamedTuple):
-    """As `Sizes` in device.cuh."""
-
-    batch: int
-    group_size: int
-    d_in: int
-    kept_in: int
-    d_out: int
-    kept_out: int
-    ranks: int = 1
-    splits: int = 1
-    copies: int = 1
-
-    @classmethod
-    def of(
-        cls, x: Array, w: Array, keep_in: Any = None, keep_out: Any = None, group_size: int = TILE
-    ) -> "Sizes":
-        if max(*x.shape, *w.shape) >= MAX_AXIS:
-            raise UserError(
-                f"The CUDA kernels take fewer than {MAX_AXIS:,} rows or columns. Split the arrays."
-            )
-        kept_in = (w if keep_in is None else keep_in).shape[1]
-        kept_out = len(w) if keep_out is None else keep_out.shape[1]
-        return cls(len(x), group_size, w.shape[1], kept_in, len(w), kept_out)
-
-    @property
-    def tiles_of_a_group(self) -> int:
-        return _ceil(self.group_size, TILE)
-
-    @property
-    def tiles(self) -> int:
-        return count_tiles(self.batch, self.group_size)
-
-    def forward_blocks(self, method: str) -> int:
-        return self.tiles * _ceil(self.kept_out, NEURONS_OF_A_BLOCK[method])
+Operands = Sequence[Array | None]
+Gradients = tuple[Array | None, Array | None]
 
 
 @dataclass(frozen=True)
@@ -69,14 +44,16 @@ class Kernels:
     """The operations of a back end, as calls to the launcher that is registered under `target`."""
 
     target: str
-    partial_sums: int = 2**26  # the most floats of dx that the Lp backward pass leaves for XLA to sum
+    partial_sums: int = (
+        2**26
+    )  # the most floats that an Lp backward pass splits a gradient into, for XLA to sum
     full_grid: int = FULL_GRID
 
     def backend(self) -> Backend:
-        return Backend(*(getattr(self, operation, None) for operation in Backend._fields))
+        return Backend(*(getattr(self, operation) for operation in Backend._fields))
 
     def launch(
-        self, kernel: str, blocks: int, n: Sizes, operands: Sequence[Array | None], results: Sequence[Any]
+        self, kernel: str, blocks: int, n: Sizes, operands: Operands, results: Sequence[Any]
     ) -> tuple[Array, ...]:
         """A result is a shape, or an array that the kernel updates."""
         updated = [i for i, result in enumerate(results) if isinstance(result, Array) and result.size]
@@ -88,144 +65,147 @@ class Kernels:
             aliases=dict(enumerate(updated, len(operands))),
             kernel=kernel,
             blocks=np.int32(blocks),
-            threads=np.int32(LP_THREADS if kernel.startswith("lp_") else SORT_THREADS),
+            threads=np.int32(LP_THREADS if kernel.startswith("lp_") else THREADS),
             operands=np.int32(len(operands)),
             sizes=np.array(n, np.int32),
         )
+
+    def forward(self, kernel: str, n: Sizes, operands: Operands, results: Sequence[Any]) -> tuple[Array, ...]:
+        """Launches a block for each tile and each few kept neurons."""
+        blocks = n.tiles * ceil_div(n.kept_out, NEURONS_OF_A_BLOCK[kernel.partition("_")[0]])
+        return self.launch(kernel, blocks, n, operands, results)
 
     def lp_forward(
         self, x: Array, w: Array, p: Array, keep_in: Array | None, keep_out: Array | None, *, group_size: int
     ) -> tuple[Array, Any]:
         n = Sizes.of(x, w, keep_in, keep_out, group_size)
-        keep_in, keep_out, poison = in_order(keep_in, n.d_in), in_order(keep_out, n.d_out), _poison(w, x)
-        tiles = _tiles_and_ranges(n, x, keep_in)
-        y, rows = (
-            jnp.zeros((n.batch, n.d_out), jnp.float32),
-            jnp.zeros((n.tiles, n.d_out + 1, TILE), jnp.float32),
-        )
-        cutoffs = jnp.full((n.tiles, _whole_chunks(n.d_out)), jnp.inf, jnp.float32)
-        operands = *tiles, w, p, keep_out, poison
-        y, *saved = self.launch("lp_values", n.forward_blocks("lp"), n, operands, (y, rows, rows, cutoffs))
-        results = y, jnp.zeros(y.shape, jnp.int32)
-        y, winners = self.launch(
-            "max_values", n.forward_blocks("max"), n, (x, w, p, keep_in, keep_out, poison), results
-        )
-        return jnp.where(p >= 1, y, jnp.nan), (tiles, *saved, winners)
+        keep_in, keep_out, poison = in_order(keep_in, n.d_in), in_order(keep_out, n.d_out), poison_of(w, x)
+        tiles = tiles_and_ranges(n, x, keep_in)
+        y, *saved = self.forward("lp_values", n, (*tiles, w, p, keep_out, poison), _lp_results(n))
+        y, winners = self.forward("max_values", n, (x, w, p, keep_in, keep_out, poison), _max_results(y))
+        return jnp.where(p >= 1, y, jnp.nan), (tiles, saved, winners)
 
-    def lp_backward(
-        self,
-        x: Array,
-        w: Array,
-        p: Array,
-        keep_in: Array | None,
-        keep_out: Array | None,
-        saved: Any,
-        g: Array,
-        *,
-        group_size: int,
-        need_dx: bool,
-        need_dw: bool,
-    ) -> tuple[Array | None, Array | None]:
-        tiles, scales, factors, cutoffs, winners = saved
+    def lp_backward(self, *arrays: Any, group_size: int, need_dx: bool, need_dw: bool) -> Gradients:
+        x, w, p, keep_in, keep_out, (tiles, saved, winners), g = arrays
         n = Sizes.of(x, w, keep_in, keep_out, group_size)
-        strips, splits = _ceil(n.d_in, STRIP), _ceil(n.d_out, CHUNK)
+        strips, splits = ceil_div(n.d_in, STRIP), ceil_div(n.d_out, CHUNK)
         if need_dx:
             splits = max(1, min(splits, self.partial_sums // tiles[0].size))
         # A small layer would leave the GPU idle, so its tiles are shared out, each share with a copy of dw.
         n = n._replace(splits=splits, copies=max(1, min(n.tiles, self.full_grid // (strips * splits))))
-        pulls = factors * _with_zero_row(_to_tiles(n, g, "constant"))
         results = floats(splits * need_dx, n.tiles, n.d_in, TILE), floats(n.copies * need_dw, *w.shape)
-        operands = *tiles, w, p, scales, pulls, cutoffs
+        operands = *tiles, w, p, *_pulls(n, g, *saved)
         dx, dw = self.launch("lp_gradients", strips * splits * n.copies, n, operands, results)
-        sums = _from_tiles(n, dx.sum(axis=0)) if need_dx else None, dw.sum(axis=0) if need_dw else None
-        return self._scatter(n, (p, None, winners, g), *sums)
+        sums = from_tiles(n, dx.sum(axis=0)) if need_dx else None, dw.sum(axis=0) if need_dw else None
+        return self.scatter(n, (p, None, winners, g), *sums)
 
     def sort_forward(self, x: Array, w: Array, c: Array, *, save: bool) -> tuple[Array, Any]:
-        n, poison = Sizes.of(x, w)._replace(ranks=len(c)), _poison(w, x)
+        n, poison = Sizes.of(x, w)._replace(ranks=len(c)), poison_of(w, x)
         method = _sort_method(n, save)
-        y, winners = floats(n.batch, n.d_out), ints(n.ranks * save, n.batch, n.d_out)
         operands = (x, w, None, None, None, poison) if method == "max" else (x, w, c, poison)
-        results = [y] if method == "top" else [y, winners]
-        values = self.launch(f"{method}_values", n.forward_blocks(method), n, operands, results)
+        values = self.forward(f"{method}_values", n, operands, _sort_results(n, save))
         return values[0], values[1] if save else None
 
     def sort_backward(
         self, x: Array, w: Array, c: Array, saved: Array, g: Array, *, need_dx: bool, need_dw: bool
-    ) -> tuple[Array | None, Array | None]:
-        zeros = jnp.zeros_like(x) if need_dx else None, jnp.zeros_like(w) if need_dw else None
-        return self._scatter(Sizes.of(x, w)._replace(ranks=len(c)), (None, c, saved, g), *zeros)
+    ) -> Gradients:
+        n = Sizes.of(x, w)._replace(ranks=len(c))
+        return self.scatter(n, (None, c, saved, g), *_zeros(x, w, need_dx, need_dw))
 
     def sort_bounds(self, lower: Array, upper: Array, w: Array, c: Array) -> tuple[Array, Array]:
-        n, poison = Sizes.of(lower, w)._replace(ranks=len(c)), _poison(w, lower, upper)
-        method, results = _sort_method(n, save=False), [floats(n.batch, n.d_out)]
+        n = Sizes.of(lower, w)._replace(ranks=len(c))
+        return self._reach("", n, lower, upper, w, c, poison_of(w, lower, upper))
 
-        def reach(*ends: Array) -> Array:
-            return self.launch(
-                f"{method}_reach", n.forward_blocks(method), n, (*ends, w, c, poison), results
-            )[0]
+    def sparse_lp_forward(self, *arrays: Any, group_size: int) -> tuple[Array, Any]:
+        x, w, index, p, keep_in, keep_out = arrays
+        n = Sizes.of(x, w, None, keep_out, group_size)
+        tiles = tiles_and_ranges(n, x, in_order(keep_in, n.d_in))
+        operands = *tiles, w, _clamped(n, index), p, in_order(keep_out, n.d_out), poison_of(w, x)
+        y, *saved = self.forward("sparse_lp_values", n, operands, _lp_results(n))
+        y, winners = self.forward("sparse_max_values", n, operands, _max_results(y))
+        return jnp.where(p >= 1, y, jnp.nan), (tiles, saved, winners)
 
-        return reach(lower, upper), reach(upper, lower)
+    def sparse_lp_backward(self, *arrays: Any, group_size: int, need_dx: bool, need_dw: bool) -> Gradients:
+        x, w, index, p, _, keep_out, (tiles, saved, winners), g = arrays
+        n = Sizes.of(x, w, None, keep_out, group_size)
+        # Every neuron may read the same input. With a copy of dw for each tile, no warp has all of that work.
+        n = n._replace(copies=max(1, min(n.tiles, self.partial_sums // w.size)))
+        index = _clamped(n, index)
+        order, connections = readers(n, w, index)
+        results = floats(n.tiles * need_dx, n.d_in, TILE), floats(n.copies * need_dw, w.size)
+        operands = *tiles, *connections, p, *_pulls(n, g, *saved)
+        dx, dw = self.launch("sparse_lp_gradients", ceil_div(n.d_in, WARPS) * n.copies, n, operands, results)
+        # Unless it is told that the indices are unique, XLA writes with atomics.
+        dw = jnp.zeros(w.size, w.dtype).at[order].set(dw.sum(axis=0), unique_indices=True).reshape(w.shape)
+        sums = from_tiles(n, dx) if need_dx else None, dw if need_dw else None
+        return self.scatter(n, (p, None, winners, g), *sums, index)
 
-    def _scatter(
-        self, n: Sizes, operands: Sequence[Array | None], dx: Array | None, dw: Array | None
-    ) -> tuple[Array | None, Array | None]:
+    def sparse_sort_forward(self, x: Array, w: Array, index: Array, c: Array, *, save: bool) -> Any:
+        n, poison = Sizes.of(x, w)._replace(ranks=len(c)), poison_of(w, x)
+        method, x, index = _sort_method(n, save), to_tiles(n, x), _clamped(n, index)
+        operands = (x, None, w, index, None, None, poison) if method == "max" else (x, w, index, c, poison)
+        values = self.forward(f"sparse_{method}_values", n, operands, _sort_results(n, save))
+        return values[0], values[1] if save else None
+
+    def sparse_sort_backward(self, *arrays: Array, need_dx: bool, need_dw: bool) -> Gradients:
+        x, w, index, c, saved, g = arrays
+        n = Sizes.of(x, w)._replace(ranks=len(c))
+        return self.scatter(n, (None, c, saved, g), *_zeros(x, w, need_dx, need_dw), _clamped(n, index))
+
+    def sparse_sort_bounds(self, lower: Array, upper: Array, w: Array, index: Array, c: Array) -> Any:
+        n, poison = Sizes.of(lower, w)._replace(ranks=len(c)), poison_of(w, lower, upper)
+        return self._reach(
+            "sparse_", n, to_tiles(n, lower), to_tiles(n, upper), w, _clamped(n, index), c, poison
+        )
+
+    def scatter(
+        self, n: Sizes, operands: Operands, dx: Array | None, dw: Array | None, index: Array | None = None
+    ) -> Gradients:
         """Adds the winners' terms to the gradients."""
 
-        def add(kernel: str, to: Array | None) -> Array | None:
+        def add(kernel: str, to: Array | None, *more: Array | None) -> Array | None:
             if to is None:
                 return None
-            return self.launch(kernel, _ceil(len(to), SORT_THREADS // WARP), n, operands, [to])[0]
+            sizes = n._replace(d_in=to.shape[1])
+            return self.launch(kernel, ceil_div(len(to), WARPS), sizes, (*operands, *more), [to])[0]
 
-        return add("scatter_dx", dx), add("scatter_dw", dw)
+        return add("scatter_dx", dx, index), add("scatter_dw", dw)
+
+    def _reach(self, prefix: str, n: Sizes, lower: Array, upper: Array, *rest: Array) -> tuple[Array, Array]:
+        kernel, results = f"{prefix}{_sort_method(n, save=False)}_reach", [floats(n.batch, n.d_out)]
+        (nearest,) = self.forward(kernel, n, (lower, upper, *rest), results)
+        (farthest,) = self.forward(kernel, n, (upper, lower, *rest), results)
+        return nearest, farthest
 
 
-def _ceil(count: int, size: int) -> int:
-    return -(-count // size)
+def _clamped(n: Sizes, index: Array) -> Array:
+    return jnp.clip(index, 0, n.d_in - 1)
 
 
-def _whole_chunks(size: int) -> int:
-    return _ceil(size, CHUNK) * CHUNK
+def _lp_results(n: Sizes) -> tuple[Array, ...]:
+    """y, scales, factors and cutoffs, as they stay for a neuron that is dropped."""
+    rows = jnp.zeros((n.tiles, n.d_out + 1, TILE), jnp.float32)
+    cutoffs = jnp.full((n.tiles, whole_chunks(n.d_out)), jnp.inf, jnp.float32)
+    return jnp.zeros((n.batch, n.d_out), jnp.float32), rows, rows, cutoffs
+
+
+def _max_results(y: Array) -> tuple[Array, Array]:
+    return y, jnp.zeros(y.shape, jnp.int32)
+
+
+def _pulls(n: Sizes, g: Array, scales: Array, factors: Array, cutoffs: Array) -> tuple[Array, Array, Array]:
+    """As `Pulls` in lp_backward.cuh."""
+    return scales, factors * to_tiles(n, g), cutoffs
 
 
 def _sort_method(n: Sizes, save: bool) -> str:
     return "max" if n.ranks == 1 else "named" if save or n.ranks > LIST else "top"
 
 
-def _poison(w: Array, *sides: Array) -> Array:
-    """NaN for each sample, then for each neuron, with a number that is not finite; 0 for the others."""
-    samples = reduce(jnp.logical_and, (jnp.isfinite(side).all(axis=1) for side in sides))
-    finite = jnp.concatenate([samples, jnp.isfinite(w).all(axis=1)])
-    return jnp.where(finite, jnp.float32(0), jnp.nan)
+def _sort_results(n: Sizes, save: bool) -> list[Any]:
+    y, winners = floats(n.batch, n.d_out), ints(n.ranks * save, n.batch, n.d_out)
+    return [y] if _sort_method(n, save) == "top" else [y, winners]
 
 
-def _to_tiles(n: Sizes, array: Array, padding: str) -> Array:
-    """From `[batch, size]` to `[tiles, size, TILE]`."""
-    size = array.shape[1]
-    groups = jnp.pad(array, ((0, -n.batch % n.group_size), (0, 0)), padding).reshape(-1, n.group_size, size)
-    tiles = jnp.pad(groups, ((0, 0), (0, -n.group_size % TILE), (0, 0)), padding).reshape(-1, TILE, size)
-    return tiles[: n.tiles].swapaxes(1, 2)
-
-
-def _from_tiles(n: Sizes, tiles: Array) -> Array:
-    size = tiles.shape[1]
-    tiles = jnp.pad(tiles.swapaxes(1, 2), ((0, -n.tiles % n.tiles_of_a_group), (0, 0), (0, 0)))
-    return tiles.reshape(-1, n.tiles_of_a_group * TILE, size)[:, : n.group_size].reshape(-1, size)[: n.batch]
-
-
-def _with_zero_row(tiles: Array) -> Array:
-    return jnp.pad(tiles, ((0, 0), (0, 1), (0, 0)))
-
-
-def _tiles_and_ranges(n: Sizes, x: Array, keep_in: Array | None) -> tuple[Array, Array]:
-    """As `Tiles` in lp_forward.cuh. What is not finite is poisoned later, and must not widen a range."""
-    tiles = _to_tiles(n, jnp.where(jnp.isfinite(x), x, 0), "edge")
-    ranges = jnp.stack([tiles.max(axis=2), tiles.min(axis=2)], axis=2)
-    ranges = jnp.pad(ranges, ((0, 0), (0, _whole_chunks(n.d_in) - n.d_in), (0, 0)))
-    kept = jnp.arange(ranges.shape[1])[None] < n.d_in
-    if keep_in is not None:
-        groups = jnp.arange(len(keep_in))[:, None]
-        listed = jnp.zeros((len(keep_in), ranges.shape[1]), jnp.int32).at[groups, keep_in].set(1, mode="drop")
-        kept &= jnp.repeat(listed, n.tiles_of_a_group, axis=0)[: n.tiles] > 0
-    return _with_zero_row(tiles), jnp.where(
-        kept[..., None], ranges, np.array([[[-np.inf, np.inf]]], np.float32)
-    )
+def _zeros(x: Array, w: Array, need_dx: bool, need_dw: bool) -> Gradients:
+    return jnp.zeros_like(x) if need_dx else None, jnp.zeros_like(w) if need_dw else None

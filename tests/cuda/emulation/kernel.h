@@ -22,7 +22,12 @@ class Kernel {
   Kernel(const std::string& module, const std::string& name) {
     const size_t start = module.find(".entry " + name + "(");
     require(start != std::string::npos, "no such kernel");
-    std::istringstream lines(module.substr(start, module.find("\n}", start) - start));
+    const std::string body = module.substr(start, module.find("\n}", start) - start);
+    std::istringstream before(module.substr(0, start)), lines(body);
+    // Shared memory that several kernels use is declared outside them, and each of them gets its own.
+    for (std::string line; std::getline(before, line);) {
+      if (line.rfind(".shared", 0) == 0 && body.find(split(line, "[];").end()[-2]) != std::string::npos) read(line);
+    }
     for (std::string line; std::getline(lines, line);) read(line.substr(0, line.find("//")));
     for (auto& [pc, label] : branches_) code_[pc].target = labels_.at(label);
   }

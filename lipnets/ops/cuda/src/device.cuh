@@ -9,7 +9,8 @@ namespace lipnets::cuda {
 
 using Offset = long long;  // an axis is under 2^30 long, but an array may have more entries
 
-// The first parameter of every kernel, as `Sizes` in launches.py. Arrays are row-major.
+// The first parameter of every kernel, as `Sizes` in tiles.py. Arrays are row-major.
+// In a sparse layer `kept_in` is the fan-in.
 struct Sizes {
   int batch, group_size, d_in, kept_in, d_out, kept_out, ranks, splits, copies;
 };
@@ -23,13 +24,21 @@ struct Axis {
 struct Layer {
   int batch, group_size;
   Axis in, out;
-  const float* w;       // [out.size, in.size]
+  const float* w;       // [out.size, in.size], or in a sparse layer [out.size, in.kept]
   const float* poison;  // [batch + out.size]: NaN for each row of x and of w that is not finite, else 0
+  const int* index;     // in a sparse layer the input of each weight, in [0, in.size)
 };
 
 DEVICE Layer make_layer(const Sizes& n, const float* w, const float* poison = nullptr, const int* keep_in = nullptr,
                         const int* keep_out = nullptr) {
   return {n.batch, n.group_size, {n.d_in, n.kept_in, keep_in}, {n.d_out, n.kept_out, keep_out}, w, poison};
+}
+
+DEVICE Layer make_sparse_layer(const Sizes& n, const float* w, const int* index, const float* poison = nullptr,
+                               const int* keep_out = nullptr) {
+  Layer layer = make_layer(n, w, poison, nullptr, keep_out);
+  layer.index = index;
+  return layer;
 }
 
 // The block's shared memory.
@@ -51,6 +60,7 @@ APPROXIMATION(fast_reciprocal, "rcp")
 #undef APPROXIMATION
 
 constexpr int kWarp = 32;
+constexpr int kThreads = 128, kWarps = kThreads / kWarp;  // of most blocks, as THREADS in launches.py
 constexpr int kTile = 32;  // samples that are computed together; they share their masks
 constexpr unsigned kAllLanes = 0xffffffffu;
 constexpr float kInfiniteP = 0x1p24f;  // as INFINITE_P in backend.py
@@ -58,6 +68,8 @@ constexpr float kInfiniteP = 0x1p24f;  // as INFINITE_P in backend.py
 // p lives on the device, so the host queues the kernels of both cases, and those of one return at once.
 // The sort distance has no p.
 DEVICE bool is_finite(const float* p) { return p && !(*p >= kInfiniteP); }
+
+DEVICE int lane() { return threadIdx.x % kWarp; }
 
 DEVICE int ceil_div(int a, int b) { return (a + b - 1) / b; }
 
@@ -95,6 +107,11 @@ DEVICE int kept_index(const Axis& axis, const Tile& tile, int position) {
   if (position >= axis.kept) return -1;
   const int index = axis.keep ? __ldg(axis.keep + Offset(tile.group) * axis.kept + position) : position;
   return unsigned(index) < unsigned(axis.size) ? index : -1;
+}
+
+// The sample's and the neuron's, to be added to their output.
+DEVICE float poison_of(const Layer& layer, int sample, int neuron) {
+  return __ldg(layer.poison + sample) + __ldg(layer.poison + layer.batch + neuron);
 }
 
 }  // namespace lipnets::cuda

@@ -7,8 +7,9 @@
 
 namespace lipnets::cuda {
 
-constexpr int kLpThreads = 512, kLpWarps = kLpThreads / kWarp;  // as LP_THREADS in launches.py
+constexpr int kLpThreads = 512, kLpWarps = kLpThreads / kWarp;  // of a dense layer, as LP_THREADS in launches.py
 constexpr int kChunk = 256, kHeld = kChunk / kWarp;             // weights of a warp, and of a lane
+constexpr int kSparseHeld = 4;                                  // since a common fan-in is 128
 constexpr int kShare = 8;                                       // a lane's samples; four lanes share a hit
 constexpr int kAbreast = kWarp * kShare / kTile;                // hits that a warp takes at once
 
@@ -20,8 +21,6 @@ struct alignas(8) Hit {
 };
 
 using HitList = Hit[kChunk + kAbreast];
-
-DEVICE int lane() { return threadIdx.x % kWarp; }
 
 // A range is (high, low). That of a dropped input is (-inf, inf), which no cutoff lets through.
 DEVICE float reach(const Pack<2>& range, float w) { return fmaxf(range.at[0] - w, w - range.at[1]); }
@@ -74,11 +73,12 @@ DEVICE void spread(float value, Share& share) {
 // One weight of a chunk. Its two steps are in assembly: C++ makes a branch of each, at twice the instructions.
 struct Candidate {
   static constexpr unsigned kMiss = 1;
+  int row;
   float w, bound, cutoff;
   unsigned slot = kMiss;  // its address in shared memory
 
   // The warp's hits go to the address `end`, in the order of their lanes.
-  DEVICE void append(int row, unsigned& end) {
+  DEVICE void append(unsigned& end) {
     asm volatile(
         "{\n .reg .pred %%hit;\n .reg .b32 %%hits, %%before;\n"
         " setp.gt.f32 %%hit, %2, %3;\n"
@@ -109,10 +109,11 @@ struct Candidate {
 
 // Lists the hits of a chunk, of which this lane holds every 32nd weight, and returns their number.
 // The list is padded with `blank`, a row of zeros.
-DEVICE int list_hits(HitList& list, int first, Candidate (&held)[kHeld], int blank) {
+template <int Held>
+DEVICE int list_hits(HitList& list, Candidate (&held)[Held], int blank) {
   const unsigned start = __cvta_generic_to_shared(list);
   unsigned end = start;
-  EACH(i, kHeld) held[i].append(first + lane() + i * kWarp, end);
+  EACH(i, Held) held[i].append(end);
   const int count = (end - start) / sizeof(Hit);
   if (lane() < kAbreast) list[count + lane()] = {blank, 0};
   __syncwarp();

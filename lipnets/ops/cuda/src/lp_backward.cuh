@@ -38,6 +38,33 @@ DEVICE float pull_column(const Power& power, HitList& list, int count, const Sha
   return fold_sum(dx);
 }
 
+// The backward pass over one tile.
+class TilePass {
+ public:
+  DEVICE TilePass(const Layer& layer, const Tiles& tiles, const Pulls& saved, int tile)
+      : d_out_(layer.out.size),
+        x_(tiles.rows(tile, layer.in.size)),
+        scales_(saved.scales + Offset(tile) * (d_out_ + 1) * kTile),
+        pulls_(saved.pulls + Offset(tile) * (d_out_ + 1) * kTile) {}
+
+  // One input against a chunk of its weights. Returns dx for the own sample, and adds dw to `sums`.
+  template <int Held>
+  DEVICE float pull(float p, int input, HitList& list, Candidate (&held)[Held], float (&sums)[Held]) const {
+    const int hits = list_hits(list, held, d_out_);
+    Share samples;
+    x_.read(input, samples);
+    float pulled;
+    with_power(p, [&](const auto power) { pulled = pull_column(power, list, hits, samples, scales_, pulls_); });
+    EACH(i, Held) held[i].subtract_from(sums[i]);
+    __syncwarp();
+    return pulled;
+  }
+
+ private:
+  const int d_out_;
+  const Rows x_, scales_, pulls_;
+};
+
 // `dx` is [splits, tiles, d_in, kTile] and `dw` [copies, d_out, d_in], each to be summed, or null. A block takes one
 // strip, every splits-th chunk and every copies-th tile. At p = inf no cutoff was lowered, so both are 0.
 DEVICE void lp_backward(const Layer& layer, int splits, int copies, const Tiles& tiles, float p, const Pulls& saved,
@@ -65,24 +92,19 @@ DEVICE void lp_backward(const Layer& layer, int splits, int copies, const Tiles&
 #pragma unroll 1
     for (int tile = copy; tile < count; tile += copies) {
       __syncthreads();  // also keeps the warps on one tile, whose rows then come from the L1 cache
-      const Offset rows = Offset(tile) * (d_out + 1) * kTile;
-      const Rows x(tiles.x + Offset(tile) * (d_in + 1) * kTile), scales(saved.scales + rows), pulls(saved.pulls + rows);
+      const TilePass pass(layer, tiles, saved, tile);
       const float* cutoffs = saved.cutoffs + Offset(tile) * whole_chunks(d_out) + first + lane();
 
       EACH(column, kColumns) {
         const int input = left + warp * kColumns + column;
-        const Pack<2> range = load<2>(tiles.ranges + (Offset(tile) * whole_chunks(d_in) + input) * 2);
+        const Pack<2> range = load<2>(tiles.range(tile, d_in, input));
         float pulled = 0;
         if (range.at[0] >= range.at[1]) {
           Candidate held[kHeld];
-          EACH(i, kHeld) held[i] = {w[column][i], reach(range, w[column][i]), cutoffs[i * kWarp]};
-          HitList& list = memory.lists[warp];
-          const int hits = list_hits(list, first, held, d_out);
-          Share samples;
-          x.read(input, samples);
-          with_power(p, [&](const auto power) { pulled = pull_column(power, list, hits, samples, scales, pulls); });
-          EACH(i, kHeld) held[i].subtract_from(sums[column][i]);
-          __syncwarp();
+          EACH(i, kHeld) {
+            held[i] = {first + lane() + i * kWarp, w[column][i], reach(range, w[column][i]), cutoffs[i * kWarp]};
+          }
+          pulled = pass.pull(p, input, memory.lists[warp], held, sums[column]);
         }
         if (!dx || input >= d_in) continue;
         float& entry = dx[((Offset(split) * count + tile) * d_in + input) * kTile + own_sample()];
@@ -97,6 +119,52 @@ DEVICE void lp_backward(const Layer& layer, int splits, int copies, const Tiles&
     each_entry([&](float& entry, bool exists, Offset at) {
       if (exists) dw[Offset(copy) * d_out * d_in + at] = entry;
     });
+  }
+}
+
+// A sparse layer's connections, sorted by their input.
+struct Readers {
+  const int* starts;   // [d_in + 1]: where each input's connections begin
+  const int* neurons;  // [connections]
+  const float* w;      // [connections]
+};
+
+// A warp takes one input, all its connections, and every copies-th tile, so here too each sum has one writer.
+// `dx` is [tiles, d_in, kTile], or null. `dw` is [copies, connections] in the readers' order, to be summed, or null.
+DEVICE void sparse_lp_backward(const Layer& layer, int copies, const Tiles& tiles, const Readers& readers, float p,
+                               const Pulls& saved, float* dx, float* dw) {
+  const int d_in = layer.in.size, d_out = layer.out.size, count = count_tiles(layer), warp = threadIdx.x / kWarp;
+  const int blocks = ceil_div(d_in, kWarps), input = blockIdx.x % blocks * kWarps + warp, copy = blockIdx.x / blocks;
+  if (input >= d_in) return;
+  const int begin = readers.starts[input], end = readers.starts[input + 1];
+
+#pragma unroll 1
+  for (int first = begin; first < max(end, begin + 1); first += kSparseHeld * kWarp) {  // an unread input has a dx too
+    const auto exists = [&](int i) { return first + i * kWarp + lane() < end; };
+    const Offset own = first + lane();
+    int neurons[kSparseHeld] = {};
+    float w[kSparseHeld] = {}, sums[kSparseHeld] = {};
+    EACH(i, kSparseHeld) {
+      if (exists(i)) neurons[i] = readers.neurons[own + i * kWarp], w[i] = readers.w[own + i * kWarp];
+    }
+
+#pragma unroll 1
+    for (int tile = copy; tile < count; tile += copies) {
+      const Pack<2> range = load<2>(tiles.range(tile, d_in, input));
+      const float* cutoffs = saved.cutoffs + Offset(tile) * whole_chunks(d_out);
+      float pulled = 0;
+      if (range.at[0] >= range.at[1]) {
+        Candidate held[kSparseHeld];
+        EACH(i, kSparseHeld) held[i] = {neurons[i], w[i], reach(range, w[i]), cutoffs[neurons[i]]};
+        EACH(i, kSparseHeld) if (!exists(i)) held[i].cutoff = infinity();
+        pulled = TilePass(layer, tiles, saved, tile).pull(p, input, shared<HitList[kWarps]>()[warp], held, sums);
+      }
+      if (!dx) continue;
+      float& entry = dx[(Offset(tile) * d_in + input) * kTile + own_sample()];
+      entry = first == begin ? pulled : entry + pulled;
+    }
+
+    if (dw) EACH(i, kSparseHeld) if (exists(i)) dw[Offset(copy) * d_out * layer.in.kept + own + i * kWarp] = sums[i];
   }
 }
 

@@ -6,13 +6,19 @@
 
 namespace lipnets::cuda {
 
-// A batch as launches.py arranges it. A short tile repeats its last sample.
+DEVICE int whole_chunks(int size) { return ceil_div(size, kChunk) * kChunk; }
+
+// A batch as tiles.py arranges it. A short tile repeats its last sample.
 struct Tiles {
   const float* x;       // [tiles, d_in + 1, kTile], finite; the last row is 0
   const float* ranges;  // [tiles, d_in padded to whole chunks, 2]
-};
 
-DEVICE int whole_chunks(int size) { return ceil_div(size, kChunk) * kChunk; }
+  DEVICE const float* rows(int tile, int d_in) const { return x + Offset(tile) * (d_in + 1) * kTile; }
+
+  DEVICE const float* range(int tile, int d_in, int input) const {
+    return ranges + (Offset(tile) * whole_chunks(d_in) + input) * 2;
+  }
+};
 
 // Distances below this share of a norm may be left out: all n together change it by under 2^-22 of itself,
 // and its gradient by under p 2^-22 in L1 norm. The last factor covers the rounding of the cutoff.
@@ -26,23 +32,31 @@ DEVICE float least(float value) {
 }
 
 // The distances between one neuron and one tile. Results are for each lane's own sample.
+template <bool Sparse>
 class Neuron {
+  static constexpr int kOwn = Sparse ? kSparseHeld : kHeld;
+  using Chunk = Candidate[kOwn];
+
  public:
-  DEVICE Neuron(const Tiles& tiles, int tile, const float* w, int d_in)
-      : x_(tiles.x + Offset(tile) * (d_in + 1) * kTile),
-        ranges_(tiles.ranges + (Offset(tile) * whole_chunks(d_in) + lane()) * 2),
-        w_(w + lane()),
-        d_in_(d_in),
-        list_(shared<HitList[kLpWarps]>()[threadIdx.x / kWarp]) {}
+  static constexpr int kOfBlock = Sparse ? kWarps : kLpWarps;
+
+  DEVICE Neuron(const Layer& layer, const Tiles& tiles, int tile, int row)
+      : d_in_(layer.in.size),
+        fan_in_(Sparse ? layer.in.kept : d_in_),
+        x_(tiles.rows(tile, d_in_)),
+        ranges_(tiles.range(tile, d_in_, Sparse ? 0 : lane())),
+        w_(layer.w + Offset(row) * fan_in_ + lane()),
+        index_(layer.index + Offset(row) * fan_in_ + lane()),
+        list_(shared<HitList[kOfBlock]>()[threadIdx.x / kWarp]) {}
 
   // The largest distance among 32 promising inputs: each lane's one with the highest bound.
   DEVICE float guess_largest() const {
     float highest = 0;
     int best = -1;
-    each_chunk([&](int first, const auto&, const auto& bounds) {
-      EACH(i, kHeld) if (bounds[i] > highest) highest = bounds[i], best = first + i * kWarp;
+    each_chunk([&](int first, const Chunk& held) {
+      EACH(i, kOwn) if (held[i].bound > highest) highest = held[i].bound, best = first + i * kWarp;
     });
-    list_[lane()] = best < 0 ? Hit{d_in_, 0} : Hit{best + lane(), w_[best]};
+    list_[lane()] = best < 0 ? Hit{d_in_, 0} : Hit{Sparse ? index_[best] : best + lane(), w_[best]};
     __syncwarp();
     Share largest = {};
     raise(kWarp, largest);
@@ -71,25 +85,36 @@ class Neuron {
   template <class Use>
   DEVICE void each_chunk(Use use) const {
 #pragma unroll 1
-    for (int first = 0; first < d_in_; first += kChunk) {
-      const float *weights = w_ + first, *ranges = ranges_ + 2 * Offset(first);
-      float w[kHeld], bounds[kHeld];
-      if (first + kChunk <= d_in_) {
-        EACH(i, kHeld) w[i] = weights[i * kWarp];
+    for (int first = 0; first < fan_in_; first += kOwn * kWarp) {
+      const float* weights = w_ + first;
+      const auto exists = [&](int i) { return first + i * kWarp + lane() < fan_in_; };
+      Chunk held;
+      if (first + kOwn * kWarp <= fan_in_) {
+        EACH(i, kOwn) held[i].w = weights[i * kWarp];
       } else {
-        EACH(i, kHeld) w[i] = first + i * kWarp + lane() < d_in_ ? weights[i * kWarp] : 0;
+        EACH(i, kOwn) held[i].w = exists(i) ? weights[i * kWarp] : 0;
       }
-      EACH(i, kHeld) bounds[i] = reach(load<2>(ranges + 2 * i * kWarp), w[i]);
-      use(first, w, bounds);
+      if constexpr (Sparse) {
+        const int* index = index_ + first;
+        EACH(i, kOwn) held[i].row = exists(i) ? index[i * kWarp] : 0;
+        EACH(i, kOwn) {
+          const float bound = reach(load<2>(ranges_ + 2 * Offset(held[i].row)), held[i].w);
+          held[i].bound = exists(i) ? bound : -infinity();
+        }
+      } else {
+        const float* ranges = ranges_ + 2 * Offset(first);
+        EACH(i, kOwn) held[i].row = first + lane() + i * kWarp;
+        EACH(i, kOwn) held[i].bound = reach(load<2>(ranges + 2 * i * kWarp), held[i].w);
+      }
+      use(first, held);
     }
   }
 
   template <class Use>
   DEVICE void each_list(float cutoff, Use use) const {
-    each_chunk([&](int first, const auto& w, const auto& bounds) {
-      Candidate held[kHeld];
-      EACH(i, kHeld) held[i] = {w[i], bounds[i], cutoff};
-      use(list_hits(list_, first, held, d_in_));
+    each_chunk([&](int, Chunk& held) {
+      EACH(i, kOwn) held[i].cutoff = cutoff;
+      use(list_hits(list_, held, d_in_));
     });
   }
 
@@ -107,21 +132,36 @@ class Neuron {
     each_difference(count, [&](const Share& d) { EACH(i, kShare) largest[i] = fmaxf(largest[i], fabsf(d[i])); });
   }
 
+  const int d_in_, fan_in_;
   const Rows x_;
   const float *ranges_, *w_;
-  const int d_in_;
+  const int* index_;
   HitList& list_;
 };
 
+// The tile that a block works on, and the position of a warp's neuron among the kept ones. Consecutive blocks
+// read nearly the same weights, or in a sparse layer the same samples, which then come from the caches.
+struct Place {
+  int tile, position;
+};
+
+template <bool Sparse>
+DEVICE Place place_of_warp(const Layer& layer) {
+  constexpr int kOfBlock = Neuron<Sparse>::kOfBlock;
+  const int fastest = Sparse ? ceil_div(layer.out.kept, kOfBlock) : count_tiles(layer);
+  const int fast = blockIdx.x % fastest, slow = blockIdx.x / fastest;
+  return {Sparse ? slow : fast, (Sparse ? fast : slow) * kOfBlock + int(threadIdx.x / kWarp)};
+}
+
 // Saves `scales` and `factors` as [tiles, d_out + 1, kTile], and `cutoffs` as [tiles, d_out padded to whole chunks].
+template <bool Sparse>
 DEVICE void lp_forward(const Layer& layer, const Tiles& tiles, float p, float* y, float* scales, float* factors,
                        float* cutoffs) {
-  // Consecutive blocks read nearly the same weights, which then come from the L2 cache.
-  const int count = count_tiles(layer), index = blockIdx.x % count;
+  const auto [index, position] = place_of_warp<Sparse>(layer);
   const Tile tile = nth_tile(layer, index);
-  const int row = kept_index(layer.out, tile, blockIdx.x / count * kLpWarps + threadIdx.x / kWarp);
+  const int row = kept_index(layer.out, tile, position);
   if (row < 0) return;
-  const Neuron neuron(tiles, index, layer.w + Offset(row) * layer.in.size, layer.in.size);
+  const Neuron<Sparse> neuron(layer, tiles, index, row);
   const float negligible = negligible_share(p, layer.in.kept);
 
   // A guess at the largest distance scales the powers well enough, unless the sum says otherwise.
@@ -142,8 +182,7 @@ DEVICE void lp_forward(const Layer& layer, const Tiles& tiles, float p, float* y
   if (lane() == 0) cutoffs[Offset(index) * whole_chunks(layer.out.size) + row] = cutoff;
   if (own_sample() >= tile.rows) return;
   const int sample = tile.first + own_sample();
-  const float poison = __ldg(layer.poison + sample) + __ldg(layer.poison + layer.batch + row);
-  y[Offset(sample) * layer.out.size + row] = norm + poison;
+  y[Offset(sample) * layer.out.size + row] = norm + poison_of(layer, sample, row);
 }
 
 }  // namespace lipnets::cuda

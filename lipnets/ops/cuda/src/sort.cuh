@@ -1,4 +1,5 @@
 // The sort distance, its bounds and its gradient. The Lp distance at p = inf is the case k = 1.
+// Each takes a `Sweep` or a `SparseSweep`, which supplies the distances.
 // Certificates rest on these kernels: they round once for a distance and once for each term of the sum.
 #pragma once
 
@@ -12,21 +13,20 @@ constexpr int kSpans = 40;  // with more, the first sweep's floor would hardly r
 // The next float down, but at least 0: a list that is filled with zeros need not find any.
 DEVICE float just_below(float distance) { return __int_as_float(max(__float_as_int(distance), 1) - 1); }
 
-// A winner is the index of an input plus 1, negated if x < w there; 0 stands for a distance of 0.
+// A winner is the column of a weight plus 1, negated if x < w there; 0 stands for a distance of 0.
 DEVICE int winner(int input, float difference) { return difference < 0 ? -(input + 1) : input + 1; }
 
 template <int Sides>
 using MaxSweep = Sweep<Sides, 4>;
 
-template <int Sides>
-DEVICE void maximum(const Layer& layer, const Samples& x, float* y, int* winners) {
-  constexpr int N = MaxSweep<Sides>::kOutputs;
-  const MaxSweep<Sides> sweep(layer, x);
+template <class AnySweep>
+DEVICE void maximum(const AnySweep& sweep, float* y, int* winners) {
+  constexpr int N = AnySweep::kOutputs;
   float largest[N] = {};
   sweep.run([&](int) { sweep.raise(largest); });
   sweep.store([&](int n, Offset at, float poison) { y[at] = largest[n] + poison; });
 
-  if constexpr (Sides == 1) {
+  if constexpr (AnySweep::kSides == 1) {
     if (!winners) return;
     int found[N] = {};
     EACH(n, N) largest[n] = just_below(largest[n]);
@@ -66,10 +66,9 @@ using TopSweep = Sweep<Sides, Named ? 1 : 2>;
 //
 // `Named` also tracks which inputs won. That gives the gradient, and lets a further sweep go on where a full
 // list ended, for k > kList. Masks are not supported.
-template <int Sides, bool Named>
-DEVICE void weighted_top(const Layer& layer, const Samples& x, const float* c, int k, float* y, int* winners) {
-  constexpr int N = TopSweep<Sides, Named>::kOutputs;
-  const TopSweep<Sides, Named> sweep(layer, x);
+template <bool Named, class AnySweep>
+DEVICE void weighted_top(const AnySweep& sweep, const float* c, int k, float* y, int* winners) {
+  constexpr int N = AnySweep::kOutputs;
   float list[N][kList] = {};
   if (sweep.slabs() >= kList) {
     const int span = ceil_div(sweep.slabs(), kSpans);
@@ -116,8 +115,8 @@ DEVICE void weighted_top(const Layer& layer, const Samples& x, const float* c, i
     }
     if constexpr (Named) {
       EACH(n, N) last[n] = list[n][kList - 1], last_name[n] = abs(names[n][kList - 1]);
-      if (Sides == 2 || !winners) continue;
-      const Offset plane = Offset(layer.batch) * layer.out.size;
+      if (AnySweep::kSides == 2 || !winners) continue;
+      const Offset plane = Offset(sweep.layer().batch) * sweep.layer().out.size;
       sweep.store([&](int n, Offset at, float) {
         EACH(i, kList) if (done + i < k) winners[(done + i) * plane + at] = names[n][i];
       });
@@ -127,11 +126,11 @@ DEVICE void weighted_top(const Layer& layer, const Samples& x, const float* c, i
 }
 
 // Adds each winner's term to `to`, which is dx, or with `by_neuron` dw. A warp owns one row of it.
-// Without `c` the one weight is 1.
+// Without `c` the one weight is 1. Given an index, a winner's term goes to the input of its weight.
 DEVICE void scatter(const Layer& layer, const float* c, int k, const int* winners, const float* g, float* to,
                     bool by_neuron) {
   constexpr int kAhead = 4;  // loads in flight
-  const int lane = threadIdx.x % kWarp, row = blockIdx.x * kWarps + threadIdx.x / kWarp;
+  const int row = blockIdx.x * kWarps + threadIdx.x / kWarp;
   const int d_out = layer.out.size, others = by_neuron ? layer.batch : d_out;
   if (row >= (by_neuron ? d_out : layer.batch)) return;
   for (int rank = 0; rank < k; ++rank) {
@@ -140,16 +139,17 @@ DEVICE void scatter(const Layer& layer, const float* c, int k, const int* winner
       int names[kAhead] = {};
       float pulls[kAhead] = {};
       EACH(i, kAhead) {
-        const int other = first + i * kWarp + lane;
+        const int other = first + i * kWarp + lane();
         const Offset at = by_neuron ? Offset(other) * d_out + row : Offset(row) * d_out + other;
         if (other < others) names[i] = winners[Offset(rank) * layer.batch * d_out + at], pulls[i] = g[at];
       }
       EACH(i, kAhead) {
         if (first + i * kWarp >= others) break;
+        int input = abs(names[i]) - 1;
+        if (layer.index && names[i]) input = layer.index[Offset(first + i * kWarp + lane()) * layer.in.kept + input];
         // Lanes with the same input take turns, which fixes the order of the sum.
-        const int input = abs(names[i]) - 1;
         const unsigned rivals = __match_any_sync(kAllLanes, input);
-        const int turn = unsigned(input) < unsigned(layer.in.size) ? __popc(rivals & ((1u << lane) - 1)) : -1;
+        const int turn = unsigned(input) < unsigned(layer.in.size) ? __popc(rivals & ((1u << lane()) - 1)) : -1;
         const float term = (names[i] < 0 ? -weight : weight) * pulls[i];
         for (int now = 0; __any_sync(kAllLanes, turn >= now); ++now) {
           if (turn == now) to[Offset(row) * layer.in.size + input] += term;

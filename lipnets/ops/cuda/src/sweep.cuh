@@ -6,7 +6,6 @@
 
 namespace lipnets::cuda {
 
-constexpr int kThreads = 128, kWarps = kThreads / kWarp;  // as SORT_THREADS in launches.py
 constexpr int kSlab = 32;  // inputs; one bit each in `mark`
 
 // With one side, the distance is |x - w|. With two, it is max(side[0] - w, w - side[1]), which may be
@@ -15,8 +14,25 @@ struct Samples {
   const float* side[2];
 };
 
+template <int Sides>
+struct Metric {
+  static constexpr int kSides = Sides;
+
+  static DEVICE float subtract(float first, float second, float w) {
+    return Sides == 1 ? first - w : fmaxf(first - w, w - second);
+  }
+
+  static DEVICE float distance(float difference) { return Sides == 1 ? fabsf(difference) : difference; }
+
+  // Appends a bit to `hits`: whether the distance is above the floor. Denormals are kept, so the sign of a
+  // difference is exact. Shifting it in beats compare and select.
+  static DEVICE void compare(float difference, float floor, unsigned& hits) {
+    hits = __funnelshift_l(__float_as_uint(floor - distance(difference)), hits, 1);
+  }
+};
+
 template <int Sides, int Columns>
-class Sweep {
+class Sweep : public Metric<Sides> {
   static constexpr int kDown = 8, kAcross = kThreads / kDown;  // the block's threads, as samples by neurons
   static constexpr int kRows = kTile / kDown;                  // a thread's samples
 
@@ -43,21 +59,23 @@ class Sweep {
     __syncthreads();
   }
 
+  DEVICE const Layer& layer() const { return layer_; }
+
   DEVICE int slabs() const { return ceil_div(layer_.in.kept, kSlab); }
 
   // Calls `visit(slab)` with each slab in shared memory. Absent inputs have a distance of 0.
   template <class Visit>
   DEVICE void run(Visit visit) const {
     constexpr int kLoads = kLines / kWarps;
-    const int lane = threadIdx.x % kWarp, first = threadIdx.x / kWarp * kLoads;
-    int input = kept_index(layer_.in, tile_, lane);
+    const int first = threadIdx.x / kWarp * kLoads;
+    int input = kept_index(layer_.in, tile_, lane());
 #pragma unroll 1
     for (int slab = 0; slab < slabs(); ++slab) {
       float values[kLoads] = {};
       if (input >= 0) EACH(i, kLoads) values[i] = __ldg(memory_.source[first + i] + input);
-      input = kept_index(layer_.in, tile_, (slab + 1) * kSlab + lane);
+      input = kept_index(layer_.in, tile_, (slab + 1) * kSlab + lane());
       __syncthreads();
-      EACH(i, kLoads) memory_.slab[first + i][lane] = values[i];
+      EACH(i, kLoads) memory_.slab[first + i][lane()] = values[i];
       __syncthreads();
       visit(slab);
     }
@@ -74,7 +92,7 @@ class Sweep {
       float d[kOutputs * Width];
       EACH(n, kOutputs) EACH(i, Width) {
         const auto& ends = x[n / Columns];
-        d[n * Width + i] = subtract(ends[0].at[i], ends[Sides - 1].at[i], w[n % Columns].at[i]);
+        d[n * Width + i] = this->subtract(ends[0].at[i], ends[Sides - 1].at[i], w[n % Columns].at[i]);
       }
       use(d);
     }
@@ -83,28 +101,22 @@ class Sweep {
   // Raises each output's maximum by the slab's distances.
   DEVICE void raise(float (&largest)[kOutputs]) const {
     scan<4>([&](const auto& d) {
-      EACH(i, 4) EACH(n, kOutputs) largest[n] = fmaxf(largest[n], distance(d[n * 4 + i]));
+      EACH(i, 4) EACH(n, kOutputs) largest[n] = fmaxf(largest[n], this->distance(d[n * 4 + i]));
     });
   }
 
   // One bit for each of the slab's distances that is above the output's floor, the first input's highest.
   DEVICE void mark(const float (&floors)[kOutputs], unsigned (&hits)[kOutputs]) const {
     EACH(n, kOutputs) hits[n] = 0;
-    scan<4>([&](const auto& d) {
-      // Denormals are kept, so the sign of a difference is exact. Shifting it in beats compare and select.
-      EACH(i, 4) EACH(n, kOutputs)
-        hits[n] = __funnelshift_l(__float_as_uint(floors[n] - distance(d[n * 4 + i])), hits[n], 1);
-    });
+    scan<4>([&](const auto& d) { EACH(i, 4) EACH(n, kOutputs) this->compare(d[n * 4 + i], floors[n], hits[n]); });
   }
 
   // Output n's difference at one input of the slab.
   DEVICE float difference(int n, int at) const {
     const int row = sample_of(n);
-    return subtract(memory_.slab[row][at], memory_.slab[(Sides - 1) * kTile + row][at],
-                    memory_.slab[kFirstWeight + neuron_of(n)][at]);
+    return this->subtract(memory_.slab[row][at], memory_.slab[(Sides - 1) * kTile + row][at],
+                          memory_.slab[kFirstWeight + neuron_of(n)][at]);
   }
-
-  static DEVICE float distance(float difference) { return Sides == 1 ? fabsf(difference) : difference; }
 
   DEVICE int input(int position) const { return kept_index(layer_.in, tile_, position); }
 
@@ -116,8 +128,7 @@ class Sweep {
       EACH(row, kRows) {
         const int n = row * Columns + column, sample = tile_.first + sample_of(n);
         if (neuron < 0 || sample_of(n) >= tile_.rows) continue;
-        const float poison = __ldg(layer_.poison + sample) + __ldg(layer_.poison + layer_.batch + neuron);
-        write(n, Offset(sample) * layer_.out.size + neuron, poison);
+        write(n, Offset(sample) * layer_.out.size + neuron, poison_of(layer_, sample, neuron));
       }
     }
   }
@@ -136,14 +147,10 @@ class Sweep {
     return load<Width>(&memory_.slab[line][at]);
   }
 
-  static DEVICE float subtract(float first, float second, float w) {
-    return Sides == 1 ? first - w : fmaxf(first - w, w - second);
-  }
-
   DEVICE int sample_of(int n) const { return n / Columns * kDown + down_; }
   DEVICE int neuron_of(int n) const { return n % Columns * kAcross + across_; }
 
-  const Layer& layer_;
+  const Layer layer_;
   Memory& memory_;
   Tile tile_;
   int first_neuron_, down_, across_;
