@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from lipnets.attacks.lipschitz import estimate_lipschitz
     from lipnets.classifier import Classifier
+    from lipnets.classifier.ensemble import ensemble
     from lipnets.errors import UserError
     from lipnets.inputs import InputSpec
     from lipnets.reports.plots import plot
@@ -17,14 +18,27 @@ _HOMES = {
     "Classifier": "lipnets.classifier",
     "InputSpec": "lipnets.inputs",
     "UserError": "lipnets.errors",
+    "ensemble": "lipnets.classifier.ensemble",
     "estimate_lipschitz": "lipnets.attacks.lipschitz",
     "fit": "lipnets.runs.fit",
     "load": "lipnets.runs.folder",
     "plot": "lipnets.reports.plots",
 }
-_PACKAGES = ("classifier", "config", "constructions", "data", "graphs", "layers", "models", "ops")
+_PACKAGES = (
+    "classifier",
+    "config",
+    "constructions",
+    "data",
+    "graphs",
+    "layers",
+    "models",
+    "ops",
+    "testing",
+    "training",
+    "estimators",
+)
 
-__all__ = ["Classifier", "InputSpec", "UserError", "estimate_lipschitz", "fit", "load", "plot"]
+__all__ = ["Classifier", "InputSpec", "UserError", "ensemble", "estimate_lipschitz", "fit", "load", "plot"]
 
 
 def __getattr__(name: str) -> Any:

@@ -23,14 +23,23 @@ CHANNELS_LAST = " Channels go last: x.transpose(0, 2, 3, 1), or in PyTorch x.per
 class InputSpec:
     """One example's shape, its range, the norm that eps is measured in, and its normalisation.
 
-    A model computes `(x - mean) / std`, with one mean per entry of the last axis (or one for all)
-    and a single std, so that a ball stays a ball. uint8 inputs stand for `x / 255` if `pixels`.
+    A model computes `(x - mean) / std`. uint8 inputs stand for `x / 255` if `pixels`. The last three
+    fields say how a user's inputs are read, and are stored with the model.
 
-    The last three fields say how a user's inputs are read, and are stored with the model:
+    Args:
+        shape: one example's shape, without the batch axis.
+        range: the least and the greatest value of an entry. Certificates use it.
+        norm: "inf" or "2".
+        mean: one number, or one for each entry of the last axis.
+        std: one number, so that a ball stays a ball.
+        resize: whether images of another size are stretched to this one.
+        white: the value of a white pixel in whole-number types other than uint8 and uint16; 0 if not known.
+        columns: the features' names, by which a table's columns are matched.
 
-    resize: whether images of another size are stretched to this one.
-    white: the value of a white pixel in whole-number types other than uint8 and uint16; 0 if not known.
-    columns: the features' names, by which a table's columns are matched.
+    Example:
+        >>> spec = lipnets.InputSpec((28, 28, 1))
+        >>> spec.pixels, spec.check_eps("51/255")
+        (True, 0.2)
     """
 
     shape: tuple[int, ...]

@@ -1,6 +1,7 @@
 """Forward passes that share no code with lipnets: in exact rationals, and in float64 with intervals."""
 
 import decimal
+import functools
 import math
 from fractions import Fraction
 
@@ -36,12 +37,13 @@ def sort_neurons(distances, rho, k):
 
 
 def patches(layer, x):
-    """One image's patches as [rows, columns, entries]."""
-    k, s, pad = layer.kernel, layer.stride, layer.padding
-    padded = np.zeros((x.shape[0] + 2 * pad, x.shape[1] + 2 * pad, x.shape[2]), x.dtype)
-    padded[pad : pad + x.shape[0], pad : pad + x.shape[1]] = x
-    rows, columns = (range(0, n - k + 1, s) for n in padded.shape[:2])
-    return np.array([[padded[i : i + k, j : j + k].ravel() for j in columns] for i in rows])
+    """One image's or signal's patches as [*positions, entries]."""
+    k, s, pad = (np.broadcast_to(v, x.ndim - 1) for v in (layer.kernel, layer.stride, layer.padding))
+    padded = np.zeros((*(x.shape[:-1] + 2 * pad), x.shape[-1]), x.dtype)
+    padded[tuple(map(slice, pad, pad + x.shape[:-1]))] = x
+    counts = (padded.shape[:-1] - k) // s + 1
+    found = [padded[tuple(map(slice, s * at, s * at + k))].ravel() for at in np.ndindex(*counts)]
+    return np.array(found).reshape(*counts, -1)
 
 
 def exact_sort(layer, v, rows):
@@ -84,11 +86,17 @@ EXACT = {
     "Weibull": lambda layer, v, x: np.array([exact_weibull(layer, v, value) for value in x]),
     "SortDense": lambda layer, v, x: exact_sort(layer, v, x.ravel()),
     "SortConv": lambda layer, v, x: exact_sort(layer, v, patches(layer, x)),
+    "Sequential": lambda layer, v, x: functools.reduce(lambda x, one: exact_layer(one, x), layer.layers, x),
+    "Average": lambda layer, v, x: sum(exact_layer(b, x) for b in layer.branches) / len(layer.branches),
+    "Residual": lambda layer, v, x: x + Fraction(layer.alpha) * (exact_layer(layer.branch, x) - x),
+    "Concat": lambda layer, v, x: np.concatenate([exact_layer(b, x) for b in layer.branches], axis=-1),
 }
+EXACT["SortNet"] = EXACT["SortNetMLP"] = EXACT["Sequential"]
 
 
 def own_variables(bound_layer, convert):
-    return {name: convert(array) for group in bound_layer.variables.values() for name, array in group.items()}
+    arrays = (item for group in bound_layer.variables.values() for item in group.items())
+    return {name: convert(array) for name, array in arrays if hasattr(array, "shape")}
 
 
 def exact_layer(bound_layer, x):

@@ -11,61 +11,85 @@ import numpy as np
 
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
-from lipnets.layers import LAYERS, Normalize, Tanh, dense
+from lipnets.layers import Normalize, Tanh, dense, registry, sequence
 from lipnets.layers.base import Layer, Mode
+from lipnets.layers.containers import Branching
 from lipnets.layers.sequence import Chain
 from lipnets.ops.interval import UNIT
 
-# Leaves a factor of 1e12 within float32 for the other layers' constants: splines' spacings, pools' means.
+# Leaves a factor of 1e12 within float32 for the other layers' constants: spacings, means, branches' shares.
 MAX_SCALING = 1e25
 
 
 def trusted_layers(model: nn.Module, variables: Any, inputs: InputSpec) -> Sequence[Layer]:
-    """The model's layers, if it is nothing but a sequence of ours."""
+    """The model's layers, with nested sequences opened, if every layer at any depth is ours or registered."""
     name = type(model).__name__
     if not isinstance(model, Chain):
         raise UserError(
             f"{name} cannot be certified: its code is unknown. List lipnets layers in a layers.Sequential."
         )
-    for cls in (base for base in type(model).__mro__ if base not in Chain.__mro__):
-        for method in {"__call__", "apply", "bind"} & set(vars(cls)):
-            raise UserError(f"{name} cannot be certified: {cls.__name__} overrides {method}.")
-    layers = model.bind(variables).layers
+    if fault := sequence.override(model):
+        raise UserError(f"{name} cannot be certified: {fault}.")
+
+    def admit(parent: Any, prefix: str) -> None:
+        for index, layer in enumerate(_members(parent)):
+            place, kind = f"{prefix}{index}", type(layer).__name__
+            if fault := _fault(layer):
+                raise UserError(f"{name} cannot be certified: layer {place}, {fault}")
+            if isinstance(layer, Layer) and layer.norm not in ("any", inputs.norm):
+                raise UserError(
+                    f"Layer {place}, {kind}, is bounded in the {layer.norm} norm, not {inputs.norm}."
+                )
+            admit(layer, f"{place}.")
+
+    bound = model.bind(variables)
+    admit(bound, "")
+    return sequence.flat(bound.layers)
+
+
+def _members(parent: Any) -> list[Any]:
+    """Its children and, since a branch may be a bare function, all that its branches run."""
+    found = sequence.children(parent)
+    runs = [layer for path in parent.paths() for layer in path] if isinstance(parent, Branching) else []
+    return found + [layer for layer in runs if not isinstance(layer, nn.Module)]
+
+
+def _fault(layer: Any) -> str | None:
+    kind = type(layer)
+    if isinstance(layer, Chain):
+        return (fault := sequence.override(layer)) and f"{kind.__name__}, has unknown code: {fault}."
+    if registry.is_ours(kind) or kind in registry.USER_LAYERS:
+        return (fault := registry.missing_claim(kind)) and f"{kind.__name__}, {fault}"
+    what = getattr(layer, "__name__", f"{kind.__module__}.{kind.__name__}")
+    return (
+        f"{what}, has no proved bounds. These have: {', '.join(registry.LAYERS)}, from lipnets.layers. "
+        "Admit a Layer of your own with lipnets.layers.register."
+    )
+
+
+def user_layers(layers: Sequence[Layer]) -> tuple[str, ...]:
+    """The names of the registered layers among `layers`, at any depth."""
+    kinds = {type(one) for layer in layers for one in (layer, *sequence.descendants(layer))}
+    return tuple(sorted({kind.__name__ for kind in kinds if kind in registry.USER_LAYERS}))
+
+
+def check_constants(layers: Sequence[Layer], least: float = 1.0, most: float = 1.0) -> tuple[float, float]:
+    """Refuses factors that the compiler could fold into one that underflows or overflows.
+
+    `least` and `most` bound the products over the runs of layers that end at the current one.
+    """
     for index, layer in enumerate(layers):
-        kind = type(layer).__name__
-        if LAYERS.get(kind) is not type(layer):
-            what = getattr(layer, "__name__", f"{type(layer).__module__}.{kind}")
-            raise UserError(
-                f"{name} cannot be certified: layer {index}, {what}, has no proved bounds. "
-                f"These have: {', '.join(LAYERS)}, from lipnets.layers."
-            )
-        if layer.norm not in ("any", inputs.norm):
-            raise UserError(f"Layer {index}, {kind}, is bounded in the {layer.norm} norm, not {inputs.norm}.")
-        if not _states_lipschitz(type(layer)):
-            raise UserError(
-                f"{name} cannot be certified: layer {index}, {kind}, does not state its Lipschitz constant. "
-                "Write lipschitz() in the class that writes forward()."
-            )
-    return layers
-
-
-def _states_lipschitz(kind: type) -> bool:
-    """A constant that is inherited from above the forward pass was stated for another function."""
-    nearest = next(cls for cls in kind.__mro__ if {"forward", "lipschitz"} & vars(cls).keys())
-    return "lipschitz" in vars(nearest) and nearest is not Layer
-
-
-def check_constants(layers: Sequence[Layer]) -> None:
-    """Refuses factors that the compiler could fold into one that underflows or overflows."""
-    least = most = 1.0  # of the products over the runs of layers that end here
-    for index, layer in enumerate(layers):
-        if isinstance(layer, Normalize):
+        if isinstance(layer, Branching):
+            lows, highs = zip(*(check_constants(path, least, most) for path in layer.paths()), strict=True)
+            least, most = min(lows), max(highs)
+        elif isinstance(layer, Normalize):
             least, most = min(least, 1) * layer.std, max(most, 1) * layer.std
             if least < 1 / MAX_SCALING or most > MAX_SCALING:
                 raise UserError(
                     f"The model cannot be certified: its Normalize layers up to layer {index} scale by more "
                     f"than {MAX_SCALING:g} together, which float32 may not hold. Rescale the data instead."
                 )
+    return least, most
 
 
 @functools.cache

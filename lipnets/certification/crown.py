@@ -19,7 +19,7 @@ import numpy as np
 from jax import Array, lax
 
 from lipnets.batched import BLOCK_BYTES, Evaluator, bytes_per_row, chunks, pad_rows, rows_within
-from lipnets.layers import Dense, Tanh
+from lipnets.layers import Dense, LipschitzDense, Tanh, sequence
 from lipnets.layers.base import Layer, flatten
 from lipnets.ops.interval import Interval
 
@@ -28,7 +28,9 @@ HOST_BLOCK = 32  # a fixed shape keeps the host's last bits independent of the b
 
 
 def applies(layers: Sequence[Layer]) -> bool:
-    return len(layers) >= 3 and all(map(isinstance, layers[-3:], (Dense, Tanh, Dense)))
+    """Exact classes only: a user's subclass may compute anything."""
+    kinds = [Dense if type(layer) is LipschitzDense else type(layer) for layer in layers[-3:]]
+    return kinds == [Dense, Tanh, Dense]
 
 
 def relaxed_minimum(xp: Any, lam: Any, alpha: Any, w1: Any, b1: Any, features: Any, hidden: Any) -> Any:
@@ -48,7 +50,7 @@ def _search(
     model: nn.Module, variables: Any, lower: Array, upper: Array, labels: Array, rivals: Array
 ) -> tuple[Array, Interval, Array]:
     """Good slopes, the hidden intervals, and the most that the head's rounding can cost."""
-    first, tanh, last = model.bind(variables).layers[-3:]
+    first, tanh, last = sequence.flat(model.bind(variables).layers)[-3:]
     (w1, b1), (w2, _) = first.affine(), last.affine()
     features = Interval(flatten(lower), flatten(upper))
     hidden = first.bounds(features)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from lipnets.layers import sequence
-from lipnets.layers.base import Mode, largest, per_example
+from lipnets.layers.base import largest, per_example
 from lipnets.ops.interval import Interval, around, roundoff
 
 
@@ -21,12 +21,7 @@ def input_radius(x: Array, eps: Array) -> Array:
 def margin(model: nn.Module, variables: Any, x: Array, labels: Array, eps: Array) -> Array:
     """One forward pass: the backbone's Lipschitz constant bounds its features, intervals do the head."""
     backbone, head = sequence.split_head(model.bind(variables).layers)
-    radius = input_radius(x, eps)
-    for layer in backbone:
-        y = layer.forward(x, Mode())
-        radius = layer.spread(x, y, radius)
-        radius = jnp.where(largest(jnp.abs(y)) + radius < sequence.LIMIT, radius, jnp.nan)
-        x = y
+    x, radius = sequence.ball(backbone, x, input_radius(x, eps))
     return sequence.gaps(head, around(x, per_example(radius, x)), labels)
 
 
@@ -44,11 +39,20 @@ def interval(
 
     With `keep_features`, also the box that enters the last three layers.
     """
-    layers = model.bind(variables).layers
-    radius = per_example(input_radius(x, eps), x)
-    ends = around(jnp.asarray(limits, jnp.float32), jnp.float32(0))
-    box = around(x, radius)
-    box = Interval(jnp.maximum(box.lower, ends.lower[0]), jnp.minimum(box.upper, ends.upper[1]))
-    for layer in layers[:-3]:
-        box = sequence.guarded(layer.bounds(box))
+    layers = sequence.flat(model.bind(variables).layers)
+    box = sequence.bounds(layers[:-3], _input_box(x, eps, limits))
     return sequence.gaps(layers[-3:], box, labels), box if keep_features else None
+
+
+@jax.jit(static_argnums=0, static_argnames="limits")
+def outputs(model: nn.Module, variables: Any, x: Array, eps: Array, limits: tuple[float, float]) -> Interval:
+    """Holds every output over the eps box, cut to the input range. Infinite after an overflow."""
+    box = sequence.bounds(model.bind(variables).layers, _input_box(x, eps, limits))
+    known = box.size < sequence.LIMIT
+    return Interval(jnp.where(known, box.lower, -jnp.inf), jnp.where(known, box.upper, jnp.inf))
+
+
+def _input_box(x: Array, eps: Array, limits: tuple[float, float]) -> Interval:
+    ends = around(jnp.asarray(limits, jnp.float32), jnp.float32(0))
+    box = around(x, per_example(input_radius(x, eps), x))
+    return Interval(jnp.maximum(box.lower, ends.lower[0]), jnp.minimum(box.upper, ends.upper[1]))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from lipnets.certification import certifiable, crown, propagation
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
 from lipnets.ops.interval import Interval
+
+log = logging.getLogger(__name__)
 
 LADDER = ("margin", "interval", "crown")  # each method proves all that the ones before it do
 METHODS = ("auto", *LADDER)
@@ -20,6 +23,20 @@ class Certificates:
     """Per example: the prediction, whether it is correct, and whether it is also proved robust.
 
     An example without a label (-1) counts as correct, so that its prediction is what is certified.
+
+    Args:
+        predicted: each example's class.
+        correct: whether that is its label.
+        certified: whether it is correct, and proved to stay so under every change of up to `eps`.
+        eps: the largest change of any one entry.
+        method: the method that ran.
+        user_layers: the registered layers whose claims the proofs rest on, beside those of lipnets.
+
+    Example:
+        >>> classifier = lipnets.testing.smallest_entry(2)
+        >>> result = classifier.certify([[0.1, 0.9], [0.4, 0.5]], [0, 0], eps=0.2)
+        >>> result.certified.tolist(), result.clean_accuracy, result.certified_accuracy
+        ([True, False], 1.0, 0.5)
     """
 
     predicted: np.ndarray
@@ -27,6 +44,7 @@ class Certificates:
     certified: np.ndarray
     eps: float
     method: str
+    user_layers: tuple[str, ...] = ()
 
     @property
     def clean_accuracy(self) -> float:
@@ -37,9 +55,10 @@ class Certificates:
         return float(self.certified.mean())
 
     def __repr__(self) -> str:
+        trust = f", trusting your {', '.join(self.user_layers)}" if self.user_layers else ""
         return (
             f"Certificates({len(self.certified)} examples, {self.correct.sum()} correct, "
-            f"{self.certified.sum()} certified at eps {self.eps:.4g} by {self.method})"
+            f"{self.certified.sum()} certified at eps {self.eps:.4g} by {self.method}{trust})"
         )
 
 
@@ -53,6 +72,17 @@ class Prover:
         self.layers = certifiable.trusted_layers(evaluator.model, evaluator.variables, inputs)
         certifiable.check_constants(self.layers)
         certifiable.check_arithmetic(evaluator.devices[0])
+        self.user_layers = certifiable.user_layers(self.layers)
+        if self.user_layers:
+            log.warning(
+                "This model's certificates, radii and bounds rest on the claims of your own layers: %s.",
+                ", ".join(self.user_layers),
+            )
+
+    def bounds(self, x: np.ndarray, eps: float) -> Interval:
+        """Encloses every output over each example's box."""
+        radii = np.full(len(x), eps, np.float32)
+        return self.evaluator.map(propagation.outputs, x, radii, limits=self.inputs.range)
 
     def resolve(self, method: str) -> str:
         """The method that will run: without a tanh head, `crown` has nothing to add to `interval`."""

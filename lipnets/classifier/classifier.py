@@ -15,24 +15,39 @@ from lipnets.attacks import Attacks, suite
 from lipnets.batched import Evaluator
 from lipnets.certification import Certificates, Prover
 from lipnets.classifier import serialization, validation
+from lipnets.classifier import temperature as temperatures
 from lipnets.classifier.snapshot import Snapshot
 from lipnets.data.converter import Examples
 from lipnets.errors import UserError
 from lipnets.files import user_path
-from lipnets.inputs import InputSpec
+from lipnets.inputs import InputSpec, parse_number
+from lipnets.layers.sequence import Chain
+from lipnets.ops.interval import Interval
 
-PARTS = ("model", "variables", "inputs", "class_names", "config")
+PARTS = ("model", "variables", "inputs", "class_names", "config", "temperature")
 
 
 class Classifier:
     """A model with its trained variables. It takes examples and labels in every form that `fit` does.
 
-    inputs: an example's shape and range, if the model does not state them.
-    config: the settings that it was trained with, kept as a record.
-
     An edit of an attribute, even deep inside `variables`, applies to every later call. For an edited
     copy, use `replace`.
+
+    Args:
+        model: a Flax module that gives logits. Only a model or `Sequential` of known layers is certified.
+        variables: all that `model.init` returns, trained. They are copied.
+        inputs: an example's shape and range, if the model does not state them.
+        class_names: a name for each logit; by default its number.
+        config: the settings that it was trained with, kept as a record.
+        temperature: what `probabilities` divides the logits by. None: the one that training learned.
+
+    Example:
+        >>> model = lipnets.models.SortNet(3, width=4, depth=2, inputs=lipnets.InputSpec((2,)))
+        >>> lipnets.Classifier(model, model.init(jax.random.key(0), np.zeros((1, 2))))
+        Classifier(SortNet, 24 parameters, inputs (2,), 3 classes)
     """
+
+    temperature: float | None = None
 
     def __init__(
         self,
@@ -41,8 +56,9 @@ class Classifier:
         inputs: InputSpec | None = None,
         class_names: Sequence[str] | None = None,
         config: dict[str, Any] | None = None,
+        temperature: float | None = None,
     ) -> None:
-        self.model, self.config = model, config or {}
+        self.model, self.config, self.temperature = model, config or {}, _checked_temperature(temperature)
         inputs = _with_resize(inputs or getattr(model, "inputs", None), self.config)
         self._adopt(Snapshot(model, variables, inputs, class_names))
 
@@ -67,7 +83,16 @@ class Classifier:
         return self._current().prover
 
     def replace(self, **changes: Any) -> "Classifier":
-        """An independent copy with another `model`, `variables`, `inputs`, `class_names` or `config`."""
+        """An independent copy with another `model`, `variables`, `inputs`, `class_names` and so on.
+
+        Args:
+            changes: new values for the arguments of `Classifier`.
+
+        Example:
+            >>> classifier = lipnets.testing.smallest_entry(2)
+            >>> classifier.replace(class_names=["left", "right"]).class_names
+            ('left', 'right')
+        """
         for name in sorted(changes.keys() - set(PARTS)):
             raise UserError(f"A classifier has no {name} to replace. It has {', '.join(PARTS)}.")
         parts = {name: getattr(self, name) for name in PARTS} | changes
@@ -83,22 +108,87 @@ class Classifier:
         self._adopt(Snapshot(self.model, self.variables, self.inputs, self.class_names))
 
     def logits(self, images: Any) -> np.ndarray:
-        """[N, classes]. The largest wins."""
+        """[N, classes]. The largest wins.
+
+        Args:
+            images: the examples.
+
+        Example:
+            >>> classifier = lipnets.testing.smallest_entry(2)
+            >>> classifier.logits([[0.25, 1.0]]).tolist()
+            [[-0.25, -1.0]]
+        """
         now = self._current()
         return np.concatenate([now.evaluator.logits(x) for _, x in Examples(images, now.inputs)])
 
     def predict(self, images: Any) -> np.ndarray:
-        """Each example's class, as an index into `class_names`."""
+        """Each example's class, as an index into `class_names`.
+
+        Args:
+            images: the examples.
+
+        Example:
+            >>> classifier = lipnets.testing.smallest_entry(2)
+            >>> classifier.predict([[0.25, 1.0], [0.5, 0.0]]).tolist()
+            [0, 1]
+        """
         now = self._current()
         return np.concatenate(
             [now.evaluator.logits(x).argmax(axis=1) for _, x in Examples(images, now.inputs)]
         )
 
+    def probabilities(self, images: Any) -> np.ndarray:
+        """[N, classes]: the softmax of the logits over the temperature. They are not certified.
+
+        Args:
+            images: the examples.
+
+        Example:
+            >>> classifier = lipnets.testing.smallest_entry(2)
+            >>> classifier.replace(temperature=0.1).probabilities([[0.4, 0.6]]).round(2).tolist()
+            [[0.88, 0.12]]
+        """
+        return temperatures.probabilities(self.logits(images), self.effective_temperature)
+
+    @property
+    def effective_temperature(self) -> float:
+        """`temperature`, or without one the inverse of the scale that training learned."""
+        scale = self.variables["params"]["scale"] if isinstance(self.model, Chain) else 1
+        return _checked_temperature(self.temperature) or (1 / float(scale) if scale > 0 else 1.0)
+
+    def fit_temperature(self, images: Any, labels: Any) -> "Classifier":
+        """A copy whose `probabilities` fit these examples, which training should not have seen.
+
+        Args:
+            images: the examples.
+            labels: indices or class names. Examples without a label are left out.
+
+        Example:
+            >>> classifier = lipnets.testing.smallest_entry(2)
+            >>> x = [[0.4, 0.6]] * 99
+            >>> classifier.fit_temperature(x, [0] * 90 + [1] * 9).probabilities(x[:1]).round(1).tolist()
+            [[0.9, 0.1]]
+        """
+        logits = self.logits(images)
+        labels = validation.label_indices(labels, len(logits), self.class_names)
+        usable = (labels >= 0) & np.isfinite(logits).all(axis=1)
+        if not usable.any():
+            raise UserError("Fitting a temperature needs examples with labels.")
+        return self.replace(temperature=temperatures.fit(logits[usable], labels[usable]))
+
     def certify(self, images: Any, labels: Any, eps: float | str, method: str = "auto") -> Certificates:
         """Proves which examples keep their label under every change of up to `eps` per entry.
 
-        labels: indices or class names. With None, the predictions are what is certified.
-        method: "margin", "interval", "crown", or "auto" for the tightest that applies.
+        Args:
+            images: the examples.
+            labels: indices or class names. With None, the predictions are what is certified.
+            eps: the largest change of any one entry, in the inputs' units.
+            method: "margin", "interval", "crown", or "auto" for the tightest that applies.
+
+        Example:
+            >>> classifier = lipnets.testing.smallest_entry(2)
+            >>> classifier.certify([[0.1, 0.9], [0.4, 0.5]], [0, 0], eps=0.2)
+            Certificates(2 examples, 2 correct, 1 certified at eps 0.2 by interval)
         """
         now = self._current()
         eps, method = now.inputs.check_eps(eps), now.prover.resolve(method)
@@ -112,15 +202,44 @@ class Classifier:
             rows = np.flatnonzero(correct[part])
             room = now.prover.room(x[rows], predicted[part][rows], np.full(len(rows), eps), method)
             certified[part][rows] = room > 0
-        return Certificates(predicted, correct, certified, eps, method)
+        return Certificates(predicted, correct, certified, eps, method, now.prover.user_layers)
 
     def radius(self, images: Any, method: str = "auto") -> np.ndarray:
-        """For each example, an eps at which its prediction was proved, within 0.1% of one that failed."""
+        """For each example, an eps at which its prediction was proved, within 0.1% of one that failed.
+
+        Args:
+            images: the examples.
+            method: as in `certify`.
+
+        Example:
+            >>> classifier = lipnets.testing.smallest_entry(2)
+            >>> round(classifier.radius([[0.1, 0.9]]).item(), 2)
+            0.4
+        """
         now = self._current()
         method, examples = now.prover.resolve(method), Examples(images, now.inputs)
         return np.concatenate(
             [certification.radius(now.prover, x, now.evaluator.logits(x), method) for _, x in examples]
         )
+
+    def bounds(self, images: Any, eps: float | str) -> Interval:
+        """`lower` and `upper`, each [N, classes], that hold every logit under any change of up to `eps`.
+
+        They cover rounding. `certify` is tighter than comparing them, since it bounds differences directly.
+
+        Args:
+            images: the examples.
+            eps: the largest change of any one entry, in the inputs' units.
+
+        Example:
+            >>> classifier = lipnets.testing.smallest_entry(2)
+            >>> [side.round(3).tolist() for side in classifier.bounds([[0.25, 1.0]], eps=0.25)]
+            [[[-0.5, -1.0]], [[0.0, -0.75]]]
+        """
+        now = self._current()
+        eps = now.inputs.check_eps(eps)
+        parts = [now.prover.bounds(x, eps) for _, x in Examples(images, now.inputs)]
+        return jax.tree.map(lambda *sides: np.concatenate(sides), *parts)
 
     def attack(
         self,
@@ -135,9 +254,19 @@ class Classifier:
     ) -> Attacks:
         """Searches for changes of up to `eps` per entry that make a correct prediction wrong.
 
-        labels: indices or class names. With None, the predictions are what is attacked.
-        method: "pgd" (the paper's PGD-100, then `restarts` more runs), "square" (`queries` forward
-            passes, no gradients), or "all".
+        Args:
+            images: the examples.
+            labels: indices or class names. With None, the predictions are what is attacked.
+            eps: the largest change of any one entry, in the inputs' units.
+            method: "pgd" (the paper's PGD-100, then restarts), "square" (no gradients), or "all".
+            restarts: how many more runs of PGD follow the first.
+            queries: the forward passes that "square" may spend on each example.
+            seed: the seed of the searches.
+
+        Example:
+            >>> classifier = lipnets.testing.smallest_entry(2)
+            >>> classifier.attack([[0.1, 0.9], [0.4, 0.5]], [0, 0], eps=0.2, restarts=0).broken.tolist()
+            [False, True]
         """
         now = self._current()
         eps, plan = now.inputs.check_eps(eps), suite.Plan(method, restarts, queries, seed)
@@ -156,10 +285,23 @@ class Classifier:
         return Attacks(predicted, correct, adversarial, broken_by, eps, method)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes one portable file, which `lipnets.load` reads."""
+        """Writes one portable file, which `lipnets.load` reads.
+
+        Args:
+            path: the file to write, usually ending in `.npz`.
+
+        Example:
+            >>> classifier = lipnets.testing.smallest_entry(2)
+            >>> classifier.save("model.npz")
+        """
         now = self._current()
         stored = serialization.Stored(
-            now.evaluator.model, now.evaluator.variables, now.inputs, now.class_names, self.config
+            now.evaluator.model,
+            now.evaluator.variables,
+            now.inputs,
+            now.class_names,
+            self.config,
+            _checked_temperature(self.temperature),
         )
         serialization.write(user_path(path, "The model file"), stored)
 
@@ -169,6 +311,12 @@ class Classifier:
             f"Classifier({type(self.model).__name__}, {size:,} parameters, "
             f"inputs {self.inputs.shape}, {len(self.class_names)} classes)"
         )
+
+
+def _checked_temperature(value: Any) -> float | None:
+    if value is not None and not parse_number(value, "The temperature") > 0:
+        raise UserError(f"The temperature must be above 0; got {value!r}.")
+    return None if value is None else parse_number(value, "The temperature")
 
 
 def _with_resize(inputs: Any, config: dict[str, Any]) -> Any:

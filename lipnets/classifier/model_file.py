@@ -1,4 +1,4 @@
-"""The model file: an `.npz` of float32 arrays and one JSON header, with no pickle."""
+"""The model file: an `.npz` of numeric arrays and one JSON header, with no pickle."""
 
 import contextlib
 import json
@@ -29,7 +29,9 @@ def write(path: Path, header: dict[str, Any], arrays: dict[str, Any]) -> None:
     with files.writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
     with files.replacing(path) as scratch, scratch.open("wb") as file:
-        np.savez(file, **members)
+        # Weights hardly compress, but the indices of a sparse layer do.
+        indexed = any(array.dtype.kind == "i" for array in arrays.values())
+        (np.savez_compressed if indexed else np.savez)(file, **members)
 
 
 def _plain(value: Any) -> Any:
@@ -60,13 +62,17 @@ class Archive:
             raise ValueError(f"its {key.replace('_', ' ')} are malformed")
         return tuple(names)
 
-    def arrays(self, shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
-        """All of the file's arrays, which must be exactly these."""
+    def arrays(
+        self, shapes: dict[str, tuple[int, ...]], types: dict[str, Any] | None = None
+    ) -> dict[str, np.ndarray]:
+        """All of the file's arrays, which must be exactly these. Those not among `types` are float32."""
         for name in sorted(set(shapes) ^ set(self.sizes)):
             raise ValueError(f"{name} is {'missing' if name in shapes else 'unexpected'}")
-        return {name: self._array(name, "<f4", shape) for name, shape in shapes.items()}
+        return {
+            name: self._array(name, (types or {}).get(name, "<f4"), shape) for name, shape in shapes.items()
+        }
 
-    def _array(self, name: str, dtype: str, shape: tuple[int, ...] | None = None) -> np.ndarray:
+    def _array(self, name: str, dtype: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:
         with self._members.open(f"{name}.npy") as file:
             np.lib.format.read_magic(file)
             found, fortran, kind = np.lib.format.read_array_header_1_0(file)

@@ -12,11 +12,13 @@ from flax.errors import FlaxError
 
 from lipnets.batched import Evaluator, is_hashable
 from lipnets.certification import Prover
+from lipnets.classifier.serialization import stored_type
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
-from lipnets.layers import LAYERS, Sequential
-from lipnets.layers.base import settings_of
-from lipnets.layers.sequence import Chain
+from lipnets.layers import Sequential
+from lipnets.layers.base import Layer, settings_of
+from lipnets.layers.registry import is_ours
+from lipnets.layers.sequence import Chain, children, descendants
 from lipnets.models import MODELS
 
 
@@ -63,7 +65,8 @@ class Snapshot:
             dict(jax.tree.leaves_with_path(tree)) for tree in (variables, self.evaluator.variables)
         )
         return theirs.keys() == ours.keys() and all(
-            leaf is ours[path] or np.array_equal(_float32(leaf), ours[path]) for path, leaf in theirs.items()
+            leaf is ours[path] or np.array_equal(_converted(path, leaf), ours[path])
+            for path, leaf in theirs.items()
         )
 
 
@@ -72,30 +75,46 @@ def _blueprint(model: nn.Module, variables: Any) -> list[Any] | None:
 
     A field may be a list, and a user's `build` may read a global. JAX's caches notice neither.
     """
-    if not isinstance(model, Chain) or (type(model) in (Sequential, *MODELS.values()) and is_hashable(model)):
+    if not isinstance(model, Chain) or (is_hashable(model) and _is_ours(model)):
         return None
+
+    def setting(value: Any) -> Any:
+        if isinstance(value, dict | list | tuple):
+            return [setting(item) for item in (value.items() if isinstance(value, dict) else value)]
+        if isinstance(value, np.ndarray | jax.Array):
+            return value.tolist()
+        return type(value) if isinstance(value, nn.Module) else value
+
     return [
-        (type(layer), layer.name, [np.asarray(value).tolist() for value in settings_of(layer).values()])
-        if type(layer) in LAYERS.values()
+        (type(layer), layer.path, setting(settings_of(layer)))
+        if isinstance(layer, Layer)
         else type(layer).__name__
-        for layer in getattr(model.bind(variables), "layers", ())
+        for layer in descendants(model.bind(variables))
     ]
 
 
-def _float32(leaf: Any) -> np.ndarray:
+def _is_ours(module: Any) -> bool:
+    """Whether no code of the user's builds or computes any part of an unbound module."""
+    if type(module) in MODELS.values():
+        return True
+    return (type(module) is Sequential or is_ours(type(module))) and all(map(_is_ours, children(module)))
+
+
+def _converted(path: Any, leaf: Any) -> np.ndarray:
+    array = np.asarray(leaf)
     with np.errstate(over="ignore"):
-        return np.array(leaf, np.float32)
+        return array.astype(stored_type(getattr(path[0], "key", None) if path else None, array.dtype))
 
 
 def _checked(variables: Any) -> Any:
-    """A float32 copy that the caller cannot change or donate. The proofs assume finite weights."""
+    """A copy that the caller cannot change or donate. The proofs assume finite weights."""
 
     def check(path: Any, leaf: Any) -> np.ndarray:
-        array = _float32(leaf)
+        array, name = _converted(path, leaf), jax.tree_util.keystr(path, simple=True, separator="/")
         if not np.isfinite(array).all():
-            raise UserError(
-                f"The model's {jax.tree_util.keystr(path, simple=True, separator='/')} is not finite."
-            )
+            raise UserError(f"The model's {name} is not finite.")
+        if array.dtype.kind == "i" and not np.array_equal(array, leaf):
+            raise UserError(f"The model's {name} holds whole numbers that do not fit in 32 bits.")
         return array
 
     return jax.tree.map_with_path(check, variables)

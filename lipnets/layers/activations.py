@@ -123,7 +123,17 @@ class Activated(Layer):
 
 
 class Activation(Activated):
-    """Applies a 1-Lipschitz activation to each entry."""
+    """Applies a 1-Lipschitz activation to each entry.
+
+    Args:
+        activation: "identity", "abs", "relu", "tanh" or "spline", which is learned and piecewise linear.
+        pieces: a spline's pieces on each side of 0.
+        spacing: the width of each of those pieces.
+
+    Example:
+        >>> lipnets.layers.Activation("abs").apply({}, [[-2.0]]).tolist()
+        [[2.0]]
+    """
 
     activation: str = "relu"
     norm: ClassVar[str] = "any"

@@ -8,19 +8,25 @@ import jax.numpy as jnp
 from jax import Array
 
 from lipnets.errors import UserError
-from lipnets.ops.interval import Interval, enclose, roundoff
+from lipnets.ops.interval import Interval, around, enclose, roundoff
 
 
 @dataclasses.dataclass(frozen=True)
 class Mode:
     """How a forward pass runs. The default is inference, the only mode that is certified.
 
-    train: sample a sub-network, relax its maxima to Lp norms, and centre on the batch's means.
-    p: the relaxation's exponent (None: infinity). At inference it keeps the exact values and
-        gives them the relaxation's gradients, which attacks need.
-    calibrate: run the inference network, but centre on the batch's means and store them.
-    axis_name: the `pmap` axis over which the batch is split.
-    keep_in, keep_out: the surviving inputs and outputs, where neighbouring layers share a mask.
+    Args:
+        train: sample a sub-network, relax its maxima to Lp norms, and centre on the batch's means.
+        p: the relaxation's exponent (None: infinity). At inference it keeps the exact values and
+            gives them the relaxation's gradients, which attacks need.
+        calibrate: run the inference network, but centre on the batch's means and store them.
+        axis_name: the `pmap` axis over which the batch is split.
+        keep_in: the inputs that survive, where neighbouring layers share a mask.
+        keep_out: the outputs that survive, likewise.
+
+    Example:
+        >>> lipnets.layers.Negate().forward(jnp.ones((1, 1)), lipnets.layers.Mode(train=True)).tolist()
+        [[-1.0]]
     """
 
     train: bool = False
@@ -57,10 +63,23 @@ def settings_of(module: nn.Module) -> dict[str, Any]:
 
 
 class Layer(nn.Module):
-    """A function of a batch that knows its own bounds.
+    """A function of a batch that knows its own bounds. Subclass it to write a layer of your own.
 
-    A subclass writes `forward`, `bounds`, `rounding` and `lipschitz`. All bounds are about
-    inference, and hold for the exact function and its float32 evaluation alike.
+    A subclass writes `forward`, `lipschitz` and `rounding`, and for tighter certificates `bounds`. Every
+    claim is about inference, and must hold for the exact function and its float32 evaluation alike,
+    whatever the variables. `register` admits the layer, and `testing.check_layer` tries its claims.
+
+    Example:
+        >>> from lipnets import layers
+        >>> class Abs(layers.Layer):
+        ...     def forward(self, x, mode):
+        ...         return jnp.abs(x)
+        ...     def lipschitz(self):
+        ...         return 1.0
+        ...     def rounding(self, size):
+        ...         return layers.roundoff(size, 0)
+        >>> Abs().apply({}, [[-2.0]]).tolist()
+        [[2.0]]
     """
 
     norm: ClassVar[str] = "inf"  # the norm in which `lipschitz` holds, or "any"
@@ -81,8 +100,11 @@ class Layer(nn.Module):
         raise NotImplementedError
 
     def bounds(self, box: Interval) -> Interval:
-        """Encloses the output for every input in `box`."""
-        raise NotImplementedError
+        """Encloses the output for every input in `box`. By default, from the ball around the box."""
+        center = (box.lower + box.upper) * 0.5
+        radius = largest(jnp.maximum(box.upper - center, center - box.lower))
+        y, reach = self.ball(center, radius + roundoff(radius, 2))
+        return around(y, per_example(reach, y))
 
     def rounding(self, size: Array) -> Array:
         """Bounds |float32 output - exact output| for inputs no larger than `size`, entry by entry."""
@@ -100,18 +122,30 @@ class Layer(nn.Module):
         reach = self.lipschitz() * radius + 2 * error
         return reach + roundoff(reach, 4)
 
+    def ball(self, x: Array, radius: Array) -> tuple[Array, Array]:
+        """The output and its `spread`, for layers that find both at once."""
+        y = self.forward(x, Mode())
+        return y, self.spread(x, y, radius)
+
     def training_bounds(self, box: Interval) -> Interval:
         """Bounds for a loss, where speed counts and rounding does not."""
         return self.bounds(box)
 
     def gaps(self, box: Interval, labels: Array, train: bool = False) -> Array:
-        """Lower bounds on `output[label] - output[j]` over `box`, whose signs are exact."""
+        """Lower bounds on `output[label] - output[j]` over `box`, up to one rounding of each."""
         out = self.training_bounds(box) if train else self.bounds(box)
         return jnp.take_along_axis(out.lower, labels[:, None], axis=1) - out.upper
 
 
 class Increasing(Layer):
-    """A layer whose every output never falls when an input rises."""
+    """A `Layer` whose every output never falls when an input rises. It gets tight `bounds` for free.
+
+    Example:
+        >>> from lipnets import layers, ops
+        >>> box = ops.Interval(jnp.array([[0.0]]), jnp.array([[100.0]]))
+        >>> isinstance(layers.Tanh(), layers.Increasing), round(layers.Tanh().bounds(box).upper.item(), 3)
+        (True, 1.0)
+    """
 
     def bounds(self, box: Interval) -> Interval:
         lower, upper = (self.forward(corner, Mode()) for corner in box)

@@ -38,6 +38,14 @@ class LipschitzDense(Dense):
 
     Good rows are sparse. Squaring lets the many small entries settle near 0, where an optimiser's
     noise in them would otherwise use up the row's norm.
+
+    Args:
+        features: the number of outputs.
+
+    Example:
+        >>> variables = {"params": {"root": jnp.array([[3.0, -3.0]]), "bias": jnp.zeros(1)}}
+        >>> lipnets.layers.LipschitzDense(1).apply(variables, [[4.0, 2.0]]).tolist()
+        [[1.0]]
     """
 
     constrained: ClassVar[bool] = True

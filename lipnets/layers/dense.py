@@ -41,7 +41,16 @@ def depth(inputs: int) -> int:
 
 
 class Dense(Layer):
-    """`x @ weight.T / sqrt(inputs) + bias` on the flattened example, with unconstrained weights."""
+    """`x @ weight.T / sqrt(inputs) + bias` on the flattened example, with unconstrained weights.
+
+    Args:
+        features: the number of outputs.
+
+    Example:
+        >>> layer = lipnets.layers.Dense(3)
+        >>> layer.init_with_output(jax.random.key(0), np.zeros((5, 2, 2)))[0].shape
+        (5, 3)
+    """
 
     features: int
     constrained: ClassVar[bool] = False

@@ -1,6 +1,7 @@
 """SortNet's layers: each neuron is a geometric mean of the largest entries of |x - w|."""
 
 from numbers import Integral
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -14,17 +15,11 @@ from lipnets.layers.base import Layer, Mode, flatten, largest
 from lipnets.ops.interval import Interval, roundoff
 
 IDENTITY_WEIGHT = -10.0
+GEOMETRY = {"kernel": 1, "stride": 1, "padding": 0}  # a convolution's settings, with their least values
 
 
 class SortLayer(Layer):
-    """What the dense and the convolutional layer share; they differ in the rows that neurons read.
-
-    features: the number of neurons.
-    rho: the probability of dropping an *input* in training, and the ratio of the geometric
-        weights at inference. 0 gives the L-infinity distance.
-    k: how many of the largest distances inference sums.
-    identity_init: start each neuron as a shifted copy of one input, if there are enough neurons.
-    """
+    """What the sort layers share. They differ in their rows, and in the entries that a neuron reads."""
 
     features: int
     rho: float = 0.0
@@ -39,6 +34,23 @@ class SortLayer(Layer):
         """Whether a row is just the channels of an input of this rank, so that masks carry over."""
         raise NotImplementedError
 
+    def declare(self, inputs: int) -> Array:
+        """Makes the variables, and returns the weights."""
+        return self.param("weight", self._initial_weight, (self.features, inputs))
+
+    def gathered(self, rows: Array) -> Array:
+        """What each neuron compares with its weights, [rows, 1 or neurons, entries]."""
+        return rows[:, None]
+
+    def distances(self, rows: Array, w: Array) -> Array:
+        return ops.sort_distance(rows, w, self.rho, k=self.k)
+
+    def relaxed(self, rows: Array, w: Array, p: Array | float, **masking: Any) -> Array:
+        return ops.lp_distance(rows, w, p, **masking)
+
+    def distance_bounds(self, rows: Interval, w: Array) -> Interval:
+        return ops.sort_distance_bounds(*rows, w, self.rho, k=self.k)
+
     def survivors(self, inputs: int, batch: int, mode: Mode) -> Array | None:
         if not 0 <= self.rho < 1:
             raise UserError(f"rho is the probability of dropping a neuron, in [0, 1); got {self.rho}.")
@@ -52,25 +64,23 @@ class SortLayer(Layer):
         flat = rows.reshape(-1, rows.shape[-1])
         if not isinstance(self.features, Integral) or self.features < 1:
             raise UserError(f"A sort layer's features must be a whole number from 1; got {self.features!r}.")
-        w = self.param("weight", self._initial_weight, (self.features, flat.shape[1]))
+        w = self.declare(flat.shape[1])
         if mode.train:
             keep_in = self.survivors(flat.shape[1], len(x), mode) if mode.keep_in is None else mode.keep_in
             group = masks.group_size(len(x), mode.axis_name) * (len(flat) // len(x))
             p = jnp.inf if mode.p is None else mode.p
-            y = ops.lp_distance(flat, w, p, keep_in=keep_in, keep_out=mode.keep_out, group_size=group)
+            y = self.relaxed(flat, w, p, keep_in=keep_in, keep_out=mode.keep_out, group_size=group)
         else:
-            y = ops.sort_distance(flat, w, self.rho, k=self.k)
+            y = self.distances(flat, w)
             if mode.p is not None:
-                relaxed = ops.lp_distance(flat, w, mode.p)
+                relaxed = self.relaxed(flat, w, mode.p)
                 y = lax.stop_gradient(y) + (relaxed - lax.stop_gradient(relaxed))
         return y.reshape(*rows.shape[:-1], self.features)
 
     def bounds(self, box: Interval) -> Interval:
         lower, upper = self.rows(box.lower), self.rows(box.upper)
-        w: Array = self.get_variable("params", "weight")
-        out = ops.sort_distance_bounds(
-            lower.reshape(-1, w.shape[1]), upper.reshape(-1, w.shape[1]), w, self.rho, k=self.k
-        )
+        flat = (side.reshape(-1, side.shape[-1]) for side in (lower, upper))
+        out = self.distance_bounds(Interval(*flat), self.get_variable("params", "weight"))
         return Interval(*(side.reshape(*lower.shape[:-1], self.features) for side in out))
 
     def lipschitz(self) -> float:
@@ -93,7 +103,20 @@ class SortLayer(Layer):
 
 
 class SortDense(SortLayer):
-    """A fully connected sort layer. Every neuron reads the whole example, flattened."""
+    """SortNet's layer: a weighted mean of the largest entries of `|x - w|`, over the flattened example.
+
+    Args:
+        features: the number of neurons.
+        rho: the probability of dropping an *input* in training, and the ratio of the geometric
+            weights at inference. 0 gives the L-infinity distance.
+        k: how many of the largest distances inference sums.
+        identity_init: start each neuron as a shifted copy of one input, if there are enough neurons.
+
+    Example:
+        >>> variables = {"params": {"weight": np.zeros((1, 2), np.float32)}}
+        >>> lipnets.layers.SortDense(1).apply(variables, [[3, -4]]).tolist()
+        [[4.0]]
+    """
 
     def rows(self, x: Array) -> Array:
         return flatten(x)
@@ -103,36 +126,71 @@ class SortDense(SortLayer):
 
 
 class SortConv(SortLayer):
-    """A sort layer over the square patches of [batch, height, width, channels], padded with zeros.
+    """A sort layer over the patches of images, [batch, height, width, channels], or of signals.
 
-    All positions share a mask over the patch's entries: with a 1x1 kernel, over the channels.
+    A signal is [batch, length, channels]. In training, all positions share one mask over a patch's entries.
+
+    Args:
+        features: the number of neurons, which become the output's channels.
+        rho: as in `SortDense`.
+        k: as in `SortDense`.
+        identity_init: as in `SortDense`.
+        kernel: a patch's side, or `(height, width)`. `(length,)` reads any input as a signal.
+        stride: the step between patches: one number, or one for each axis.
+        padding: the zeros added at both ends: one number, or one for each axis.
+
+    Example:
+        >>> layer = lipnets.layers.SortConv(4, kernel=(1, 3), stride=(1, 2))
+        >>> layer.init_with_output(jax.random.key(0), np.zeros((1, 2, 7, 3)))[0].shape
+        (1, 2, 3, 4)
+        >>> layer = lipnets.layers.SortConv(4, kernel=5)
+        >>> layer.init_with_output(jax.random.key(0), np.zeros((1, 9, 3)))[0].shape
+        (1, 5, 4)
     """
 
-    kernel: int = 1
-    stride: int = 1
-    padding: int = 0
+    kernel: int | tuple[int, ...] = 1
+    stride: int | tuple[int, ...] = 1
+    padding: int | tuple[int, ...] = 0
+
+    def __post_init__(self) -> None:
+        for name in GEOMETRY:
+            if isinstance(value := getattr(self, name), list):
+                object.__setattr__(self, name, tuple(value))  # jit needs a hashable model
+        super().__post_init__()
 
     def rows(self, x: Array) -> Array:
-        for name, least in (("kernel", 1), ("stride", 1), ("padding", 0)):
-            value = getattr(self, name)
-            if not isinstance(value, Integral) or int(value) < least:
-                raise UserError(
-                    f"SortConv's {name} is one whole number for both sides of a square patch, at least "
-                    f"{least}; got {value!r:.80}."
-                )
-        if x.ndim != 4 or min(x.shape[1:3]) + 2 * self.padding < self.kernel:
+        axes = len(self.kernel) if isinstance(self.kernel, tuple) else min(max(x.ndim - 2, 1), 2)
+        kernel, stride, padding = (self._per_axis(name, axes) for name in GEOMETRY)
+        if x.ndim not in (axes + 2, 4) or any(
+            n + 2 * p < k for n, p, k in zip(x.shape[1:], padding, kernel, strict=False)
+        ):
             raise UserError(
                 f"A sort convolution with kernel {self.kernel} and padding {self.padding} does not fit "
-                f"inputs of shape {x.shape[1:]}. It takes [height, width, channels]; try a smaller kernel."
+                f"inputs of shape {x.shape[1:]}. It takes [height, width, channels] or [length, channels]; "
+                "try a smaller kernel."
             )
-        margin = (self.padding, self.padding)
-        x = jnp.pad(x, ((0, 0), margin, margin, (0, 0)))
-        x = _windows(_windows(x, 2, self.kernel, self.stride), 1, self.kernel, self.stride)
-        x = x.swapaxes(2, 3)  # [batch, row, column, kernel row, kernel column, channel]
-        return x.reshape(*x.shape[:3], -1)
+        x = x.reshape(*x.shape[: axes + 1], -1)  # `fit` gives signals a last axis, as it does grey images
+        x = jnp.pad(x, ((0, 0), *((p, p) for p in padding), (0, 0)))
+        for axis in range(axes, 0, -1):
+            x = _windows(x, axis, kernel[axis - 1], stride[axis - 1])
+        if axes == 2:
+            x = x.swapaxes(2, 3)  # [batch, row, column, kernel row, kernel column, channel]
+        return x.reshape(*x.shape[: axes + 1], -1)
 
     def reads_channels(self, ndim: int) -> bool:
-        return self.kernel == 1
+        return self.kernel in (1, (1,) * (ndim - 2))
+
+    @nn.nowrap
+    def _per_axis(self, name: str, axes: int) -> tuple[int, ...]:
+        value, least = getattr(self, name), GEOMETRY[name]
+        values = value if isinstance(value, tuple) else (value,) * axes
+        whole = all(isinstance(n, Integral) and int(n) >= least for n in values)
+        if not (whole and len(values) == axes and axes in (1, 2)):
+            raise UserError(
+                f"SortConv's {name} is one whole number, at least {least}, or one for each of an image's two "
+                f"axes or a signal's one; got {value!r:.80}."
+            )
+        return values
 
 
 def _windows(x: Array, axis: int, size: int, stride: int) -> Array:

@@ -18,7 +18,16 @@ TANH_STEPS = 16
 
 
 class Normalize(Increasing):
-    """`(x - mean) / std`, with a mean per channel and one std, so that a ball stays a ball."""
+    """`(x - mean) / std`, with a mean per channel and one std, so that a ball stays a ball.
+
+    Args:
+        mean: one number, or one for each entry of the last axis.
+        std: one number. The layer's Lipschitz constant is its inverse.
+
+    Example:
+        >>> lipnets.layers.Normalize(mean=(1.0,), std=2.0).apply({}, [[5.0]]).tolist()
+        [[2.0]]
+    """
 
     mean: tuple[float, ...] = (0.0,)
     std: float = 1.0
@@ -48,6 +57,12 @@ class MeanShift(Increasing):
 
     Training takes the mean over the samples in which the channel survived. The running mean that
     it leaves belongs to sampled, relaxed networks: recompute it with `calibrate=True` before use.
+
+    Example:
+        >>> layer, x = lipnets.layers.MeanShift(), np.array([[1.0], [3.0]])
+        >>> _, means = layer.apply({}, x, calibrate=True, mutable="batch_stats")
+        >>> layer.apply(means, x).tolist()
+        [[-1.0], [1.0]]
     """
 
     norm: ClassVar[str] = "any"
@@ -76,7 +91,12 @@ class MeanShift(Increasing):
 
 
 class Bias(Increasing):
-    """Adds a learned value to each channel."""
+    """Adds a learned value to each channel.
+
+    Example:
+        >>> lipnets.layers.Bias().apply({"params": {"bias": jnp.ones(1)}}, [[2.0]]).tolist()
+        [[3.0]]
+    """
 
     norm: ClassVar[str] = "any"
 
@@ -92,7 +112,12 @@ class Bias(Increasing):
 
 
 class Negate(Layer):
-    """`-x`: turns distances into logits, of which the largest wins."""
+    """`-x`: turns distances into logits, of which the largest wins.
+
+    Example:
+        >>> lipnets.layers.Negate().apply({}, [[2.0]]).tolist()
+        [[-2.0]]
+    """
 
     norm: ClassVar[str] = "any"
 
@@ -110,7 +135,12 @@ class Negate(Layer):
 
 
 class Tanh(Increasing):
-    """The hyperbolic tangent."""
+    """The hyperbolic tangent.
+
+    Example:
+        >>> lipnets.layers.Tanh().apply({}, [[0.0, 50.0]]).tolist()
+        [[0.0, 1.0]]
+    """
 
     norm: ClassVar[str] = "any"
 

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from lipnets.errors import UserError
 from lipnets.layers.activations import Activated, relative_error
-from lipnets.layers.base import Increasing, Mode, flatten, largest
+from lipnets.layers.base import Increasing, Layer, Mode, flatten, largest
 from lipnets.layers.constrained import unit_rows, unit_rows_steps
 from lipnets.ops.full_sort import descending
 from lipnets.ops.interval import Interval, enclose, roundoff
@@ -20,13 +20,27 @@ from lipnets.ops.interval import Interval, enclose, roundoff
 CPU_BLOCK, ACCELERATOR_BLOCK = 2**16, 2**24
 
 
-class GroupSort(Increasing):
-    """Sorts each run of `group_size` channels, largest first. Size 2 is MaxMin."""
+class Sorting(Layer):
+    def descending(self, x: Array) -> Array:
+        """A method, so that `check_layer` can put a float64 sort in its place."""
+        return descending(x)
+
+
+class GroupSort(Sorting, Increasing):
+    """Sorts each run of `group_size` channels, largest first. Size 2 is MaxMin.
+
+    Args:
+        group_size: the channels in a run. It must divide their number.
+
+    Example:
+        >>> lipnets.layers.GroupSort(2).apply({}, [[1, 2, 4, 3]]).tolist()
+        [[2.0, 1.0, 4.0, 3.0]]
+    """
 
     group_size: int = 2
 
     def forward(self, x: Array, mode: Mode) -> Array:
-        return descending(self._groups(x)).reshape(x.shape)
+        return self.descending(self._groups(x)).reshape(x.shape)
 
     def rounding(self, size: Array) -> Array:
         groups = self._groups(size)
@@ -44,10 +58,19 @@ class GroupSort(Increasing):
         return x.reshape(*x.shape[:-1], channels // size, size)
 
 
-class GeneralSortDense(Activated):
+class GeneralSortDense(Sorting, Activated):
     """Definition 4.1's layer: neuron k is `w[k] @ sort(activation(x + bias[k]))` on the flattened example.
 
     `w = weight / max(1, the row's L1 norm)`, and its first column weighs the largest entry.
+
+    Args:
+        features: the number of neurons.
+        activation, pieces, spacing: as in `Activation`.
+
+    Example:
+        >>> layer = lipnets.layers.GeneralSortDense(3)
+        >>> layer.init_with_output(jax.random.key(0), np.zeros((5, 2)))[0].shape
+        (5, 3)
     """
 
     features: int  # type: ignore[misc]  # mypy misses that Flax honours the base's kw_only
@@ -60,7 +83,7 @@ class GeneralSortDense(Activated):
         bias = self.param("bias", nn.initializers.normal(1.0), shape, jnp.float32)
         self.declare_activation()
         sigma = self.sigma(mode.train)
-        return self._per_example(lambda x: (w * descending(sigma.apply(x[None] + bias))).sum(axis=1), x)
+        return self._per_example(lambda x: (w * self.descending(sigma.apply(x[None] + bias))).sum(axis=1), x)
 
     def bounds(self, box: Interval) -> Interval:
         w = unit_rows(self.get_variable("params", "weight"))

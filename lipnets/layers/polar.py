@@ -82,11 +82,19 @@ def norm_bound(q: Array) -> Array:
 class PolarDense(nn.Module):
     """`x @ W + bias` on flattened examples or `SparseRows`, Lipschitz with the constant `gain`.
 
-    constraint: "2" makes W orthonormal. "inf" then also cuts each output's L1 norm to 1, since an
-        orthonormal matrix can stretch the L-infinity norm. "none" leaves W free.
-
     It is no `Layer`: no bound ties the float32 iteration to the exact polar factor. Certificates
     are proved from the matrix that `affine` returns.
+
+    Args:
+        features: the number of outputs.
+        constraint: "2" makes W orthonormal. "inf" then also cuts each output's L1 norm to 1, since an
+            orthonormal matrix can stretch the L-infinity norm. "none" leaves W free.
+        gain: a factor on W.
+
+    Example:
+        >>> layer = lipnets.layers.PolarDense(2)
+        >>> layer.init_with_output(jax.random.key(0), np.zeros((5, 3)))[0].shape
+        (5, 2)
     """
 
     features: int

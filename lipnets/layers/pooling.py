@@ -11,7 +11,15 @@ from lipnets.ops.interval import roundoff
 
 
 class AveragePool(Increasing):
-    """Each channel's mean over the `size` x `size` blocks that tile [batch, height, width, channels]."""
+    """Each channel's mean over the `size` x `size` blocks that tile [batch, height, width, channels].
+
+    Args:
+        size: a block's side. It must divide the height and the width.
+
+    Example:
+        >>> lipnets.layers.AveragePool(2).apply({}, np.arange(4).reshape(1, 2, 2, 1)).item()
+        1.5
+    """
 
     size: int
     norm: ClassVar[str] = "any"

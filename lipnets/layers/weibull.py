@@ -34,7 +34,17 @@ def weibull(z: Any, terms: Any, slope: float, xp: Any = jnp) -> Any:
 
 
 class Weibull(Increasing):
-    """A sum of `terms` Weibull distribution functions with learned shapes, of slope at most `slope`."""
+    """A sum of `terms` Weibull distribution functions with learned shapes, of slope at most `slope`.
+
+    Args:
+        slope: the Lipschitz constant, the paper's K.
+        terms: the number of distribution functions.
+
+    Example:
+        >>> layer = lipnets.layers.Weibull(slope=2.0)
+        >>> layer.init_with_output(jax.random.key(0), np.zeros((5, 3)))[0].shape
+        (5, 3)
+    """
 
     slope: float = 1.0
     terms: int = 5

@@ -41,6 +41,7 @@ __all__ = [
     "GeneralSortNet",
     "GroupSortNet",
     "MaxMinNet",
+    "Model",
     "SortNet",
     "SortNetMLP",
     "StandardNet",

@@ -24,7 +24,19 @@ class AffineNet(Model):
 
 
 class StandardNet(AffineNet):
-    """The standard Lipschitz network of equation 3, whose activation acts on each entry by itself."""
+    """The standard Lipschitz network of equation 3, whose activation acts on each entry by itself.
+
+    Args:
+        num_classes, inputs, pool: as in `Model`.
+        width: the neurons in a hidden layer.
+        depth: the layers with weights, the output layer included.
+        activation: as in `layers.Activation`.
+
+    Example:
+        >>> model = lipnets.models.StandardNet(2, width=4, depth=2)
+        >>> model.init_with_output(jax.random.key(0), np.zeros((5, 3)))[0].shape
+        (5, 2)
+    """
 
     activation: str = "relu"
 
@@ -34,7 +46,19 @@ class StandardNet(AffineNet):
 
 
 class GroupSortNet(AffineNet):
-    """The GroupSort network of Anil et al. (2019), equation 49. `group_size` must divide `width`."""
+    """The GroupSort network of Anil et al. (2019), equation 49.
+
+    Args:
+        num_classes, inputs, pool: as in `Model`.
+        width: the neurons in a hidden layer.
+        depth: the layers with weights, the output layer included.
+        group_size: the channels that are sorted together. It must divide `width`.
+
+    Example:
+        >>> model = lipnets.models.GroupSortNet(2, width=8, depth=2, group_size=4)
+        >>> model.init_with_output(jax.random.key(0), np.zeros((5, 3)))[0].shape
+        (5, 2)
+    """
 
     group_size: int = 2
 
@@ -44,7 +68,18 @@ class GroupSortNet(AffineNet):
 
 
 class MaxMinNet(AffineNet):
-    """The GroupSort network with groups of two."""
+    """The GroupSort network with groups of two.
+
+    Args:
+        num_classes, inputs, pool: as in `Model`.
+        width: the neurons in a hidden layer.
+        depth: the layers with weights, the output layer included.
+
+    Example:
+        >>> model = lipnets.models.MaxMinNet(2, width=4, depth=2)
+        >>> model.init_with_output(jax.random.key(0), np.zeros((5, 3)))[0].shape
+        (5, 2)
+    """
 
     @nn.nowrap
     def nonlinearity(self) -> Layer:

@@ -14,8 +14,19 @@ from lipnets.layers.sequence import Chain
 class Model(Chain):
     """A classifier that lists its layers in `build`. The largest logit wins.
 
-    inputs: the shape, range and normalisation of an example. Without it nothing is normalised.
-    pool: the side of the blocks of pixels that are averaged before the first layer of `build`.
+    Args:
+        num_classes: the number of logits.
+        inputs: the shape, range and normalisation of an example. Without it nothing is normalised.
+        pool: the side of the blocks of pixels that are averaged before the first layer of `build`.
+
+    Example:
+        >>> import flax.linen as nn
+        >>> class Linear(lipnets.models.Model):
+        ...     @nn.nowrap
+        ...     def build(self):
+        ...         return [lipnets.layers.LipschitzDense(self.num_classes)]
+        >>> Linear(2).init_with_output(jax.random.key(0), np.zeros((5, 3)))[0].shape
+        (5, 2)
     """
 
     num_classes: int

@@ -8,7 +8,17 @@ from lipnets.models.sortnet import SortNet, SortNetMLP
 
 
 class DistanceNet(Model):
-    """Equation 52: a `SortNet` with rho = 0, with which it shares its variables' layout."""
+    """Equation 52: a `SortNet` with rho = 0, with which it shares its variables' layout.
+
+    Args:
+        num_classes, inputs, pool: as in `Model`.
+        width, depth, identity_init: as in `SortNet`.
+
+    Example:
+        >>> model = lipnets.models.DistanceNet(2, width=4, depth=2)
+        >>> model.init_with_output(jax.random.key(0), np.zeros((5, 3)))[0].shape
+        (5, 2)
+    """
 
     width: int = 512
     depth: int = 3
@@ -30,7 +40,17 @@ class DistanceNet(Model):
 
 
 class DistanceNetMLP(DistanceNet):
-    """A distance net under a two-layer tanh perceptron of `head_width` hidden units."""
+    """A distance net under a two-layer tanh perceptron of `head_width` hidden units.
+
+    Args:
+        num_classes, inputs, pool: as in `Model`.
+        width, depth, identity_init, head_width: as in `SortNetMLP`.
+
+    Example:
+        >>> model = lipnets.models.DistanceNetMLP(2, width=4, depth=1, head_width=4)
+        >>> model.init_with_output(jax.random.key(0), np.zeros((5, 3)))[0].shape
+        (5, 2)
+    """
 
     head_width: int = 512
 

@@ -20,10 +20,19 @@ BUDGET_SLOPES = (1.0, 2.5)  # Theorem 2's least K, and the largest that the pape
 class ERNN(nn.Module):
     """A fully connected network on dense or sparse rows, 1-Lipschitz in the norm that `constraint` names.
 
-    depth: the number of affine layers.
-    slopes: K, for all Weibull activations or one for each. 1 gives the ablation ERNN-1.
-    activation: "weibull"; "relu", the ablation ERNN-R; or "maxmin", the GroupSort baseline.
-    constraint: "2"; "inf"; or "none", the ablation ERNN-N, which has no Lipschitz bound.
+    Args:
+        outputs: the size of the output.
+        width: the neurons in a hidden layer.
+        depth: the number of affine layers.
+        slopes: K, for all Weibull activations or one for each. 1 gives the ablation ERNN-1.
+        activation: "weibull"; "relu", the ablation ERNN-R; or "maxmin", the GroupSort baseline.
+        constraint: "2"; "inf"; or "none", the ablation ERNN-N, which has no Lipschitz bound.
+        terms: as in `layers.Weibull`.
+
+    Example:
+        >>> model = lipnets.models.ERNN(2, width=4)
+        >>> jax.eval_shape(model.init_with_output, jax.random.key(0), np.zeros((5, 3)))[0].shape
+        (5, 2)
     """
 
     outputs: int

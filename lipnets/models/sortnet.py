@@ -10,9 +10,18 @@ from lipnets.models.base import Model
 class SortNet(Model):
     """`depth` fully connected sort layers, 1-Lipschitz in the L-infinity norm after normalisation.
 
-    rho: the probability of dropping a hidden neuron in training.
-    k: how many of the largest distances a neuron sums at inference.
-    identity_init: start hidden neurons as shifted copies of single inputs, as the paper does on MNIST.
+    Args:
+        num_classes, inputs, pool: as in `Model`.
+        width: the neurons in a hidden layer.
+        depth: the layers with weights, the output layer included.
+        rho: the probability of dropping a hidden neuron in training.
+        k: how many of the largest distances a neuron sums at inference.
+        identity_init: start hidden neurons as shifted copies of single inputs, as the paper does on MNIST.
+
+    Example:
+        >>> model = lipnets.models.SortNet(2, width=4, depth=2)
+        >>> model.init_with_output(jax.random.key(0), np.zeros((5, 3)))[0].shape
+        (5, 2)
     """
 
     width: int = 512
@@ -37,7 +46,18 @@ class SortNet(Model):
 
 
 class SortNetMLP(SortNet):
-    """A SortNet backbone under a two-layer tanh perceptron of `head_width` hidden units."""
+    """A SortNet backbone under a head: a two-layer tanh perceptron.
+
+    Args:
+        num_classes, inputs, pool: as in `Model`.
+        width, depth, rho, k, identity_init: as in `SortNet`. `depth` leaves the head out.
+        head_width: the head's hidden units.
+
+    Example:
+        >>> model = lipnets.models.SortNetMLP(2, width=4, depth=1, head_width=4)
+        >>> model.init_with_output(jax.random.key(0), np.zeros((5, 3)))[0].shape
+        (5, 2)
+    """
 
     head_width: int = 512
 
@@ -47,7 +67,18 @@ class SortNetMLP(SortNet):
 
 
 class ConvSortNetMLP(SortNetMLP):
-    """The paper's "2x" model: one sort convolution, then 1x1 sort convolutions, then the head."""
+    """The paper's "2x" model: one sort convolution, then 1x1 sort convolutions, then the head.
+
+    Args:
+        num_classes, inputs, pool: as in `Model`.
+        width, depth, rho, k, identity_init, head_width: as in `SortNetMLP`.
+        kernel, stride, padding: those of the first layer, as in `layers.SortConv`.
+
+    Example:
+        >>> model = lipnets.models.ConvSortNetMLP(2, width=4, depth=1, head_width=4, kernel=2)
+        >>> model.init_with_output(jax.random.key(0), np.zeros((5, 6, 6, 1)))[0].shape
+        (5, 2)
+    """
 
     kernel: int = 60
     stride: int = 4
@@ -65,6 +96,17 @@ class GeneralSortNet(Model):
 
     As in `SortNet`, hidden layers are centred and the output is negated. That changes how it trains,
     not what it can express: the next biases absorb a mean, and the last weights a sign.
+
+    Args:
+        num_classes, inputs, pool: as in `Model`.
+        width: the neurons in a hidden layer.
+        depth: the layers with weights, the output layer included.
+        activation: as in `layers.Activation`.
+
+    Example:
+        >>> model = lipnets.models.GeneralSortNet(2, width=4)
+        >>> model.init_with_output(jax.random.key(0), np.zeros((5, 3)))[0].shape
+        (5, 2)
     """
 
     width: int = 64

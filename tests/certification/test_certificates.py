@@ -199,7 +199,9 @@ def test_a_std_per_channel_is_refused():
         layers.Normalize((0.4, 0.5), (0.2, 0.3))
 
 
-@pytest.mark.parametrize("field", [{"kernel": (1, 9)}, {"stride": 1.5}, {"padding": "same"}, {"kernel": 0}])
+@pytest.mark.parametrize(
+    "field", [{"kernel": (1, 2, 3)}, {"stride": (1,)}, {"stride": 1.5}, {"padding": "same"}, {"kernel": 0}]
+)
 def test_a_convolution_names_a_bad_size(field):
     with pytest.raises(UserError, match=f"{next(iter(field))} is one whole number"):
         layers.SortConv(2, **field).init(jax.random.key(0), np.zeros((1, 9, 9, 1)))

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from soundness import broken_at_threshold, escapes, random_variables, threshold, without_slack
 
+import lipnets
 from lipnets import Classifier, InputSpec, layers, models
 
 LAYERS = {
@@ -22,9 +23,17 @@ LAYERS = {
     "top_k": (layers.SortDense(3, rho=0.3), (13,)),
     "convolution": (layers.SortConv(2, rho=0.4, k=3, kernel=2, stride=2, padding=1), (3, 2, 2)),
     "pool": (layers.AveragePool(3), (3, 6, 2)),
+    "average": (layers.Average([layers.SortDense(3), [layers.Bias(), layers.Dense(3)], []]), (3,)),
+    "residual": (layers.Residual([layers.SortDense(4), layers.Residual(layers.Bias())], 0.3), (4,)),
 }
-# The first is exact, and the second has its own test without the slack.
-ALL_LAYERS = LAYERS | {"negate": (layers.Negate(), (5,)), "weibull": (layers.Weibull(2.5, 2), (2,))}
+# These are exact, or their rounding is that of the layers above, or has its own test without the slack.
+ALL_LAYERS = LAYERS | {
+    "negate": (layers.Negate(), (5,)),
+    "weibull": (layers.Weibull(2.5, 2), (2,)),
+    "concat": (layers.Concat([[], layers.Normalize(std=0.3), layers.SortDense(2)]), (3,)),
+    "oblong": (layers.SortConv(2, kernel=(1, 3), stride=(2, 1), padding=(0, 1)), (3, 2, 1)),
+    "signal": (layers.SortConv(2, rho=0.3, kernel=3, stride=2, padding=1), (5, 2)),
+}
 SCALES = st.sampled_from([1e-40, 1e-20, 1e-3, 1.0, 1e4, 1e12])
 SEEDS = st.integers(0, 2**32 - 1)
 PAIR = InputSpec((1, 2, 1), mean=(0.1307,), std=0.3081)
@@ -73,7 +82,20 @@ def tight_pool(seed, scale):
     return Classifier(model, variables), rng.integers(0, 256, (10, *spec.shape), np.uint8)
 
 
+def tight_ensemble(seed, scale):
+    members = [tight_sortnet(seed + i, scale) for i in range(3)]
+    return lipnets.ensemble([member for member, _ in members]), members[0][1]
+
+
+def tight_heads(seed, scale):
+    members = [tight_head(seed + i, scale) for i in range(3)]
+    return lipnets.ensemble([member for member, _ in members]), members[0][1]
+
+
 TIGHT = [
+    (tight_ensemble, "margin"),
+    (tight_ensemble, "interval"),
+    (tight_heads, "interval"),
     (tight_sortnet, "margin"),
     (tight_sortnet, "interval"),
     *((tight_head, m) for m in ("margin", "interval", "crown")),
