@@ -50,10 +50,20 @@ class _Function:
 def estimate_lipschitz(model: Any, x: Any, *, steps: int = 20, seed: int = 0) -> LipschitzEstimate:
     """Searches near the examples `x` for two inputs whose outputs differ most for their distance.
 
-    model: a `Classifier`, a construction, or any JAX function of a batch, such as
-        `lambda x: module.apply(variables, x)`. The first two are searched within their inputs' range.
+    The result is a lower bound on the L-infinity Lipschitz constant, with the pair that shows it. It is in
+    the units of `x`, so a 1-Lipschitz network that normalises reaches `1 / std`.
 
-    The value is in the units of `x`, so a 1-Lipschitz network that normalises reaches `1 / std`.
+    Args:
+        model: a `Classifier`, a construction, or any JAX function of a batch, such as
+            `lambda x: module.apply(variables, x)`. The first two are searched within their inputs' range.
+        x: the examples to start from, [N, ...].
+        steps: the length of each search.
+        seed: chooses the first directions, and the output that each search raises.
+
+    Example:
+        >>> found = lipnets.estimate_lipschitz(lambda x: 3 * x.sum(axis=1), np.eye(2))
+        >>> round(found.value, 3)
+        6.0
     """
     if not isinstance(steps, Integral) or steps < 1:
         raise UserError(f"steps must be a whole number, at least 1; got {steps!r}.")

@@ -18,11 +18,21 @@ COPIES = 4  # how many times as much memory an example takes under attack as und
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Attacks:
-    """Per example: the prediction, whether it is correct, and what changed it, if anything did.
+    """What `Classifier.attack` found, with an entry per example.
 
-    adversarial: float32 inputs; the example itself where it is wrong already or was not broken.
-    broken_by: "pgd100" (the paper's attack), "relaxed", "restart", "square", or "".
-    An example without a label (-1) counts as correct, so that its prediction is what is attacked.
+    Attributes:
+        predicted: the class of the example itself.
+        correct: whether that is its label. An example without one (-1) counts as correct.
+        adversarial: float32 inputs; the example itself where it is wrong already or was not broken.
+        broken_by: "pgd100" (the paper's attack), "relaxed", "restart", "square", or "".
+        eps, method: what was asked for.
+
+    Example:
+        >>> x = np.float32([[0.2], [0.6]])
+        >>> nearest = lipnets.Classifier(*lipnets.constructions.nearest_neighbour([[0], [1]], [0, 1]))
+        >>> found = nearest.attack(x, [0, 1], eps=0.2, restarts=0)
+        >>> found.broken.tolist(), found.attacked_accuracy
+        ([False, True], 0.5)
     """
 
     predicted: np.ndarray

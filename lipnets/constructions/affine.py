@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from lipnets.constructions.network import MAX_INPUTS, Network, check_count, subsets, variables_of
 from lipnets.errors import UserError
@@ -17,10 +18,18 @@ from lipnets.ops.full_sort import comparator_network
 MAX_WIRES = 256
 
 
-def threshold_dataset(d: int, k: int = 1) -> tuple[np.ndarray, np.ndarray]:
+def threshold_dataset(d: int, k: int = 1) -> tuple[Float[np.ndarray, "n d"], Int[np.ndarray, " n"]]:
     """Theorem 3.5's data: every vector of d bits with k - 1 ones (class 0) or with k ones (class 1).
 
     It serves any symmetric function that changes between those counts: k = 1 for OR, k = d for AND.
+
+    Args:
+        d, k: the number of bits, and the number of ones in class 1.
+
+    Example:
+        >>> x, y = lipnets.constructions.threshold_dataset(2)
+        >>> x.tolist(), y.tolist()
+        ([[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]], [0, 1, 1])
     """
     d = check_count("d", d, MAX_INPUTS)
     k = check_count("k", k, d)
@@ -31,7 +40,13 @@ def threshold_dataset(d: int, k: int = 1) -> tuple[np.ndarray, np.ndarray]:
 def tight_standard_net(values: Sequence[int]) -> Network:
     """Proposition B.8: a one-layer standard network with margin 1/d on a symmetric Boolean function.
 
-    values: the function's value on vectors with 0, 1, ..., d ones.
+    Args:
+        values: the function's value on vectors with 0, 1, ..., d ones.
+
+    Example:
+        >>> either = lipnets.constructions.tight_standard_net([0, 1, 1])
+        >>> either([[1, 0]]).round(4).tolist()
+        [[-0.25, 0.25]]
     """
     g = np.asarray(values)
     if g.ndim != 1 or not 2 <= len(g) <= MAX_PIECES or not np.isin(g, (0, 1)).all():
@@ -56,7 +71,14 @@ def sorting_network(
 ) -> Network:
     """Theorem B.19, with Batcher's network: the k-th largest of d inputs, or all of them, largest first.
 
-    threshold: a value t. The outputs are then the logits `(t - x_(k), x_(k) - t)` of a classifier.
+    Args:
+        d, k: the number of inputs, up to 256, and the rank from 1 or None for all.
+        range: the values that an input can take.
+        threshold: a value t. The outputs are then the logits `(t - x_(k), x_(k) - t)` of a classifier.
+
+    Example:
+        >>> lipnets.constructions.sorting_network(3)([[2, -7, 5]]).tolist()
+        [[5.0, 2.0, -7.0]]
     """
     d = check_count("d", d, MAX_WIRES)
     if k is None and threshold is not None:

@@ -29,7 +29,14 @@ MAX_BITS = 16
 def boolean_function(function: Callable[[np.ndarray], Any] | Sequence[int], d: int) -> Network:
     """Theorem 3.8 (i): logits `(1 - g(x), g(x))` on {0, 1}^d, so every radius is 1/2.
 
-    function: maps a vector of d bits to a truth value. Or its 2**d values, with x[0] as the highest bit.
+    Args:
+        function: maps a vector of d bits to a truth value. Or its 2**d values, with x[0] as the highest bit.
+        d: the number of bits, up to 16.
+
+    Example:
+        >>> xor = lipnets.constructions.boolean_function(lambda x: x[0] != x[1], 2)
+        >>> xor([[0, 1], [1, 1]]).argmax(axis=1).tolist()
+        [1, 0]
     """
     d = check_count("d", d, MAX_BITS)
     cube = np.array(list(itertools.product((0, 1), repeat=d)))
@@ -46,9 +53,17 @@ def boolean_function(function: Callable[[np.ndarray], Any] | Sequence[int], d: i
 def order_statistic(
     d: int, k: int, *, range: tuple[float, float] = (0.0, 1.0), threshold: float | None = None
 ) -> Network:
-    """Theorem 3.8 (ii): the k-th largest of d inputs in `range`, as the one output.
+    """Theorem 3.8 (ii): the k-th largest of d inputs, as the one output.
 
-    threshold: a value t. The outputs are then the logits `(t - x_(k), x_(k) - t)` of a classifier.
+    Args:
+        d, k: the number of inputs, and the rank from 1. The width is a binomial coefficient of these.
+        range: the values that an input can take. It must be finite.
+        threshold: a value t. The outputs are then the logits `(t - x_(k), x_(k) - t)` of a classifier.
+
+    Example:
+        >>> median = lipnets.constructions.order_statistic(3, 2)
+        >>> median([[0.75, 0.0, 0.25]]).tolist()
+        [[0.25]]
     """
     d = check_count("d", d, MAX_INPUTS)
     k, inputs = check_count("k", k, d), InputSpec((d,), range)
@@ -66,7 +81,15 @@ def order_statistic(
 def nearest_neighbour(x: Any, y: Any, *, range: tuple[float, float] = (0.0, 1.0)) -> Network:
     """Proposition 3.2: logit c is minus the distance to the nearest example of class c.
 
-    y: class numbers from 0, with none left out.
+    Args:
+        x: the examples, [N, ...].
+        y: their class numbers from 0, with none left out.
+        range: the values that an input can take. It must be finite.
+
+    Example:
+        >>> nearest = lipnets.constructions.nearest_neighbour([[0], [1]], [0, 1])
+        >>> nearest([[0.25]]).tolist()
+        [[-0.25, -0.75]]
     """
     labels, shape = np.asarray(y), np.shape(x)
     if len(shape) < 2 or labels.shape != shape[:1]:

@@ -17,6 +17,17 @@ def distance_net_as_sortnet(model: nn.Module, variables: Any, inputs: InputSpec 
     """Proposition 4.3: all weight goes to the largest entry, and the activation is the absolute value.
 
     A practical `SortNet` converts too, with its geometric weights.
+
+    Args:
+        model, variables: a `DistanceNet` or `SortNet`, and what its `apply` takes.
+        inputs: the inputs' shape and range, if the model was built without them.
+
+    Example:
+        >>> model, x = lipnets.models.DistanceNet(2, width=4, depth=2), np.float32([[0.25, 0.5]])
+        >>> variables = model.init(jax.random.key(0), x)
+        >>> same = lipnets.constructions.distance_net_as_sortnet(model, variables, lipnets.InputSpec((2,)))
+        >>> np.allclose(same(x), model.apply(variables, x), atol=1e-5)
+        True
     """
     inputs = _checked(model, inputs, (DistanceNet, SortNet))
     layers = []
@@ -35,6 +46,17 @@ def groupsort_as_sortnet(model: nn.Module, variables: Any, inputs: InputSpec | N
     """Proposition 4.2: large biases hold the groups apart, so that one sort orders each by itself.
 
     The two agree on the inputs' range. Those biases cost float32 precision, in proportion to the width.
+
+    Args:
+        model, variables: a `GroupSortNet` or `MaxMinNet`, and what its `apply` takes.
+        inputs: the inputs' shape and range, if the model was built without them.
+
+    Example:
+        >>> model, x = lipnets.models.MaxMinNet(2, width=4, depth=2), np.float32([[0.25, 0.5]])
+        >>> variables = model.init(jax.random.key(0), x)
+        >>> same = lipnets.constructions.groupsort_as_sortnet(model, variables, lipnets.InputSpec((2,)))
+        >>> np.allclose(same(x), model.apply(variables, x), atol=1e-5)
+        True
     """
     inputs = _checked(model, inputs, (GroupSortNet, MaxMinNet))
     normalize, *rest = model.bind(variables).layers

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from lipnets.batched import Evaluator
 from lipnets.errors import UserError
@@ -19,13 +20,23 @@ MAX_ENTRIES = 2**24  # of a weight matrix or a data set; several constructions g
 
 
 class Network(NamedTuple):
-    """A model with its variables. Call it for its outputs, or certify it as `Classifier(*network)`."""
+    """A model with its variables. Call it for its outputs, or certify it as `Classifier(*network)`.
+
+    Attributes:
+        model, variables: a Flax module, and what its `apply` takes.
+        inputs: the inputs' shape and range.
+
+    Example:
+        >>> network = lipnets.constructions.order_statistic(2, 1)
+        >>> network([[0.25, 0.5]]).tolist(), network.inputs.shape
+        ([[0.5]], (2,))
+    """
 
     model: nn.Module
     variables: Any
     inputs: InputSpec
 
-    def __call__(self, x: Any) -> np.ndarray:
+    def __call__(self, x: Any) -> Float[np.ndarray, "batch outputs"]:
         return Evaluator(self.model, self.variables).logits(self.inputs.to_float(x))
 
     def __repr__(self) -> str:

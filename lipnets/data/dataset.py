@@ -52,10 +52,18 @@ class Rows:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Split:
-    """Examples, their int32 labels (-1 where unknown) and, if they came from files, those files' names.
+    """Examples with their labels.
 
-    `images` is [N, H, W, C] uint8, or float32 images or [N, D] features in the spec's range. It may live
-    on disk: index it by an int, a slice or an index array to get an ndarray.
+    Attributes:
+        images: [N, H, W, C] uint8, or float32 images or [N, D] features in the spec's range. It may live
+            on disk: index it by an int, a slice or an index array to get an ndarray.
+        labels: [N] int32, with -1 where unknown.
+        names: the examples' files, if they came from files.
+
+    Example:
+        >>> split = lipnets.data.Split(np.eye(3, dtype=np.float32), np.int32([0, 1, 1]))
+        >>> split.take(np.array([2, 0])).labels.tolist()
+        [1, 0]
     """
 
     images: np.ndarray | Rows
@@ -69,14 +77,31 @@ class Split:
         return len(self.labels)
 
     def take(self, index: np.ndarray) -> "Split":
-        """The examples at `index`, without copying their images."""
+        """Some of the examples, without copying their images.
+
+        Args:
+            index: their positions, in the order wanted.
+        """
         names = None if self.names is None else [self.names[i] for i in index]
         return Split(Rows(self.images, index), self.labels[index], names)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
-    """`fingerprint` changes with the decoded examples, labels, class names and splits, and nothing else."""
+    """What `load` and `from_arrays` return.
+
+    Attributes:
+        name: that of a published set, or else "custom" or "arrays".
+        train, test, validation: the splits. The last two may be None.
+        class_names: the name of each label number.
+        spec: the inputs' shape, range and normalisation.
+        fingerprint: changes with the decoded examples, labels, class names and splits, and nothing else.
+
+    Example:
+        >>> print(lipnets.data.from_arrays(np.eye(3), ["cat", "dog", "cat"]).describe())
+        Read arrays: 3 training examples of 3 features.
+        2 classes, with their training examples: 'cat' 2, 'dog' 1.
+    """
 
     name: str
     train: Split

@@ -27,11 +27,18 @@ _UNKNOWN = -2
 def read_examples(
     path: str | os.PathLike, spec: InputSpec, class_names: Sequence[str], *, resize: int = 0
 ) -> Split:
-    """Reads examples for the model that takes `spec` and predicts `class_names`.
+    """Reads examples for a trained model. Labels are matched by class name, and are -1 where there is none.
 
-    `path` is an image, a folder or archive with or without class folders, an `.npz` file with or without
-    labels, or a whole data set, whose test split is read. Labels are matched by class name, and are -1
-    where there is none. Images are stretched if `spec.resize` says so, or if `resize` is the model's side.
+    Args:
+        path: an image, a folder or archive with or without class folders, an `.npz` file with or without
+            labels, or a whole data set, whose test split is read.
+        spec, class_names: what the model takes and predicts, as `classifier.inputs` and `.class_names`.
+        resize: the model's side length, to stretch images even if `spec.resize` does not ask for it.
+
+    Example:
+        >>> np.savez("new.npz", x=np.eye(2), y=["dog", "cat"])
+        >>> lipnets.data.read_examples("new.npz", lipnets.InputSpec((2,)), ["cat", "dog"]).labels.tolist()
+        [1, 0]
     """
     return read(path, spec, class_names, resize)
 

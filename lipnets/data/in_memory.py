@@ -49,6 +49,11 @@ def from_arrays(
         resize: the side length to stretch every image to, or 0.
         validation: the fraction of the training examples to hold out for validation.
         holdout: the fraction of `x` that becomes the test split, if `test` is None.
+
+    Example:
+        >>> dataset = lipnets.data.from_arrays(np.eye(4), ["no", "yes", "no", "yes"], holdout=0.5)
+        >>> dataset.class_names, dataset.train, dataset.test
+        (('no', 'yes'), Split(float32[2, 4]), Split(float32[2, 4]))
     """
     check_fractions(validation=validation, holdout=holdout)
     pixels.check_resize(resize)

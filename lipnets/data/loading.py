@@ -48,6 +48,10 @@ def load(
         resize: the side length to stretch every image to, or 0.
         validation: the fraction of the training data to hold out for validation.
         holdout: the fraction of the data that becomes the test split, if it has none.
+
+    Example:
+        >>> lipnets.data.load("mnist_sample").spec.shape
+        (28, 28, 1)
     """
     check_fractions(validation=validation, holdout=holdout)
     check_resize(resize)

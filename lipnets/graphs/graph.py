@@ -18,8 +18,25 @@ from lipnets.errors import UserError
 class Graph:
     """An undirected graph without weights or self-loops.
 
-    labels: [nodes, classes] of 0 and 1. A node may have several labels, or none.
-    attribute_names: the attributes' columns, if a header named them.
+    Attributes:
+        adjacency: [nodes, nodes] of 0 and 1, symmetric.
+        ids: each node's name.
+        labels: [nodes, classes] of 0 and 1. A node may have several labels, or none.
+        class_names: the labels' columns.
+        attributes: [nodes, attributes], if there are any.
+        attribute_names: the attributes' columns, if a header named them.
+
+    Example:
+        >>> from scipy.sparse import csr_array
+        >>> graph = lipnets.graphs.Graph(csr_array([[0, 1, 0], [1, 0, 0], [0, 0, 0]]), ("a", "b", "c"))
+        >>> graph.largest_component().ids
+        ('a', 'b')
+        >>> print(graph.rewired(csr_array(1 - np.eye(3))).describe())
+        Read a graph of 3 nodes and 3 edges. No node has a label.
+        >>> table = {"attributes": csr_array([[1, 2]]), "attribute_names": ("x", "y")}
+        >>> lone = lipnets.graphs.Graph(csr_array([[0]]), ("a",), **table)
+        >>> lone.with_columns(("y", "x")).attributes.toarray().tolist()
+        [[2, 1]]
     """
 
     adjacency: sparse.csr_array
@@ -65,10 +82,19 @@ class Graph:
         return classes
 
     def rewired(self, adjacency: sparse.csr_array) -> "Graph":
+        """The same nodes with other edges.
+
+        Args:
+            adjacency: [nodes, nodes] of 0 and 1, symmetric.
+        """
         return dataclasses.replace(self, adjacency=adjacency)
 
     def with_columns(self, names: tuple[str, ...]) -> "Graph":
-        """With its attributes in the order of `names`. Without names on both sides, the order stays."""
+        """With its attributes in another order. Without names on both sides, the order stays.
+
+        Args:
+            names: the attributes' names, in the order wanted.
+        """
         if self.attributes is None or not (names and self.attribute_names) or names == self.attribute_names:
             return self
         order = containers.column_order(self.attribute_names, names, "The graph's table of attributes")
@@ -77,6 +103,7 @@ class Graph:
         )
 
     def largest_component(self) -> "Graph":
+        """The largest connected part, with its labels and attributes."""
         nodes = largest_component(self.adjacency)
         labels, attributes = (None if m is None else m[nodes] for m in (self.labels, self.attributes))
         ids = tuple(self.ids[node] for node in nodes)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float, Int
 from scipy import sparse
 
 from lipnets import config as configs
@@ -30,9 +31,30 @@ _AS_GRAPH = (
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class GraphModel:
-    """An ERNN with the config of its run. `node_ids` names the node behind each input, where there is one.
+    """A trained ERNN, as `lipnets.load` returns it for a graph task.
 
     Nothing is cached, so outputs and certificates always come from the same arrays.
+
+    Attributes:
+        network: the weights and activations.
+        config: that of its run.
+        node_ids: the node behind each input, where there is one.
+        class_names: the name of each output, for a classifier.
+        multilabel: whether a node may have several labels.
+        attribute_names: the columns by which a graph's attributes are matched.
+
+    Example:
+        Each of four nodes votes for a class, and a node's logits are the votes in its row:
+
+        >>> from lipnets.models.ernn import FrozenERNN
+        >>> votes = FrozenERNN((np.eye(2)[[0, 0, 0, 1]] / 2,), (np.zeros(2),), "weibull", (), ())
+        >>> config = {"task": "nodes", "graph": {"rows": "adjacency"}, "ernn": {"constraint": "2"}}
+        >>> model = lipnets.graphs.GraphModel(votes, config)
+        >>> model.outputs([[1, 1, 1, 0]]).tolist(), model.flips([[1, 1, 1, 0]]).tolist()
+        ([[1.5, 0.0]], [2])
+        >>> model.replace(class_names=("yes", "no")).save("votes.npz")
+        >>> lipnets.load("votes.npz").class_names
+        ('yes', 'no')
     """
 
     network: FrozenERNN
@@ -40,18 +62,24 @@ class GraphModel:
     node_ids: tuple[str, ...] = ()
     class_names: tuple[str, ...] = ()
     multilabel: bool = False
-    attribute_names: tuple[str, ...] = ()  # by which a graph's attributes are matched
+    attribute_names: tuple[str, ...] = ()
 
     def replace(self, **changes: Any) -> "GraphModel":
-        """An independent copy with other values of some fields."""
+        """An independent copy.
+
+        Args:
+            **changes: new values of its fields.
+        """
         for name in sorted(changes.keys() - vars(self).keys()):
             raise UserError(f"A graph model has no {name} to replace. It has {', '.join(vars(self))}.")
         return copy.deepcopy(dataclasses.replace(self, **changes))
 
-    def outputs(self, graph: Graph | Any, *, prepared: bool = False) -> np.ndarray:
+    def outputs(self, graph: Graph | Any, *, prepared: bool = False) -> Float[np.ndarray, "rows outputs"]:
         """Logits or embeddings in float64: for each node of a graph, or for each row of a matrix.
 
-        prepared: take a matrix as the network's rows, even if it looks like a bare adjacency matrix.
+        Args:
+            graph: a `Graph` with the nodes of training, or a matrix of rows.
+            prepared: take a matrix as the network's rows, even if it looks like a bare adjacency matrix.
         """
         rows = self._rows(graph, prepared)
         if not rows.shape[0]:
@@ -60,10 +88,14 @@ class GraphModel:
         network = dataclasses.replace(self.network, weights=(first.astype(float), *later))
         return np.concatenate([network(rows[part]) for part in chunks(rows.shape[0])])
 
-    def flips(self, graph: Graph | Any, *, prepared: bool = False) -> np.ndarray:
+    def flips(self, graph: Graph | Any, *, prepared: bool = False) -> Int[np.ndarray, " rows"]:
         """For each node or 0/1 row, how many flips of its own edges its prediction provably survives.
 
         -1 marks a tie between the two largest logits.
+
+        Args:
+            graph: a `Graph` with the nodes of training, or a matrix of rows.
+            prepared: take a matrix as the network's rows, even if it looks like a bare adjacency matrix.
         """
         check_certifiable(self)
         rows = self._rows(graph, prepared)
@@ -72,7 +104,11 @@ class GraphModel:
         return certificates.survived(self.network, self.outputs(rows, prepared=True))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes one portable file, which `lipnets.load` reads."""
+        """Writes one portable file, which `lipnets.load` reads.
+
+        Args:
+            path: where to, usually ending in `.npz`.
+        """
         network = self.network
         description = {
             "sizes": [len(network.weights[0]), *map(len, network.biases)],

@@ -79,9 +79,20 @@ def load_graph(
     feature_columns: str = "",
     missing_labels: str = "auto",
 ) -> Graph:
-    """An edge list with its labels, Planetoid files, an `.npz` or a `.mat`. `name` chooses among several.
+    """Reads an edge list with its labels, Planetoid files, an `.npz` or a `.mat`. See docs/graphs.md.
 
-    The keywords are the config's fields of those names, as in `edge_columns="follower,followee"`.
+    Args:
+        place: a folder, an archive or a file.
+        name: a part of the files' names, to choose among several graphs.
+        edge_columns, label_columns, feature_columns: the columns to read of each table, by name or by
+            position from 1, as in "follower,followee". By default the header says, or else they come first.
+        missing_labels: the values that mean no label, with commas between. "auto" takes NA, -1 and the like.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("edges.csv").write_text("source,target\\nann,bob\\nbob,cy\\n")
+        >>> lipnets.graphs.load_graph("edges.csv").ids
+        ('ann', 'bob', 'cy')
     """
     choices = Choices(edge_columns, label_columns, feature_columns, missing_labels=missing_labels)
     return load_chosen(place, name, choices)
