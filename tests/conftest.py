@@ -1,9 +1,13 @@
 import os
+import sys
 from pathlib import Path
 
 import hypothesis
 import jax
 import pytest
+import shape_checks
+
+sys.meta_path.insert(0, shape_checks.Finder("lipnets"))
 
 # Compiling is most of the tests' time, and many of their processes compile the same programs.
 COMPILE_CACHE = {
