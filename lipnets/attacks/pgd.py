@@ -11,7 +11,7 @@ from jax import Array
 from lipnets.attacks.search_state import SearchState
 from lipnets.batched import Evaluator
 from lipnets.layers.distance import SortLayer
-from lipnets.layers.sequence import Chain
+from lipnets.layers.sequence import Chain, descendants
 
 STEPS = 100
 PAPER = "pgd100"
@@ -61,7 +61,7 @@ def _has_relaxation(evaluator: Evaluator) -> bool:
     model = evaluator.model
     if not isinstance(model, Chain) or "p" not in inspect.signature(type(model).__call__).parameters:
         return False
-    return any(isinstance(layer, SortLayer) for layer in model.bind(evaluator.variables).layers)
+    return any(isinstance(layer, SortLayer) for layer in descendants(model.bind(evaluator.variables)))
 
 
 @jax.jit(static_argnums=0)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny_classifier import EPS, SPEC, classifier, examples
 
-from lipnets import Classifier, InputSpec, UserError, layers
+from lipnets import Classifier, InputSpec, UserError, estimate_lipschitz, layers
 from lipnets.attacks import search_state
 from lipnets.attacks.search_state import SearchState
 
@@ -89,15 +89,33 @@ def test_batches_with_nothing_to_attack():
     assert not model.attack(images, None, 0, "all").broken.any()
 
 
-def test_the_relaxation_finds_what_a_sparse_gradient_hides():
+class Pick(nn.Module):
+    """Reads its inputs in an order that is an integer constant."""
+
+    @nn.compact
+    def __call__(self, x):
+        return x[:, self.variable("constants", "order", jnp.arange, 2).value]
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_the_relaxation_finds_what_a_sparse_gradient_hides(nested):
     # Input 0 holds the first neuron's maximum at 1 and is pinned by the range. Only input 1 can pass it.
     model = layers.Sequential([layers.SortDense(2), layers.Bias(), layers.Negate()])
     weight = np.float32([[0, -0.22], [5, 0.5]])
-    params = {"scale": 1.0, "layers_0": {"weight": weight}, "layers_1": {"bias": np.float32([0, -2.99])}}
-    hidden = Classifier(model, {"params": params}, InputSpec((2,)))
-    x = np.float32([[1, 0.6]])
+    params = {"layers_0": {"weight": weight}, "layers_1": {"bias": np.float32([0, -2.99])}}
+    variables, x = {"params": params | {"scale": 1.0}}, np.float32([[1, 0.6]])
+    if nested:
+        model, x = layers.Sequential([Pick(), layers.Average([model])]), x[:, ::-1]
+        variables = {
+            "params": {"scale": 1.0, "layers_1": {"branches_0": params}},
+            "constants": {"layers_0": {"order": np.int32([1, 0])}},
+        }
+    hidden = Classifier(model, variables, InputSpec((2,)))
     assert not hidden.attack(x, [0], 0.2, restarts=0).broken[0]
     assert hidden.attack(x, [0], 0.2, restarts=1).broken_by[0] == "relaxed"
+    if nested:
+        assert hidden.attack(x, [0], 0.2, "square", queries=20).broken[0]
+        assert estimate_lipschitz(hidden, x).value == pytest.approx(1, abs=1e-3)
 
 
 class Linear(nn.Module):
