@@ -1,4 +1,4 @@
-"""Builds, tests and times the CUDA kernels on this machine, in under eight minutes, into one JSON file.
+"""Builds, tests and times the CUDA kernels on this machine, in under nine minutes, into one JSON file.
 
 python benchmarks/gpu_check.py --out gpu_check.json
 python benchmarks/gpu_check.py --small    # a rehearsal at a reduced size, which also runs on a CPU
@@ -24,9 +24,10 @@ ROOT = Path(__file__).resolve().parents[1]
 # The most seconds that each stage may take. What it does not use goes to the next ones.
 LIMITS = {
     "build": 20,
-    "check": 100,
-    "tests": 90,
+    "check": 110,
+    "tests": 120,
     "kernels": 55,
+    "sparse": 30,
     "torch": 20,
     "quickstart": 35,
     "certify": 25,

@@ -25,6 +25,7 @@ Findings = Iterator[dict[str, Any]]
 SMALL = "--small" in sys.argv
 WIDTH, BATCH = (128, 64) if SMALL else (5120, 512)
 SLOW_BATCH = 32  # for the peers, which would take minutes or gigabytes on a whole batch
+FAN_IN = 16 if SMALL else 128
 RHO = 0.3
 POWERS = (8, 20.5, np.inf) if SMALL else (8, 20.5, 96, 896, np.inf)
 EXAMPLES = {"mnist": 60_000, "cifar10": 50_000, "tinyimagenet": 100_000, "imagenet64": 1_281_167}
@@ -133,31 +134,46 @@ def kernels() -> Findings:
     yield from backend_rates("xla", SLOW_BATCH)
 
 
-def backend_rates(backend: str, batch: int) -> Findings:
+def sparse() -> Findings:
     from lipnets import ops
 
+    yield {"unit": "billions of kept pairs a second", "width": WIDTH, "batch": BATCH, "fan_in": FAN_IN}
+    index = jnp.asarray(np.random.default_rng(2).integers(WIDTH, size=(WIDTH, FAN_IN)))
+    for backend in dict.fromkeys([ops.default_backend(), "xla"]):
+        yield from backend_rates(backend, BATCH, index)
+
+
+def backend_rates(backend: str, batch: int, *index: Any) -> Findings:
+    """Of a sparse layer, if it is given an index. That stays an argument: XLA would sort a constant early."""
+    from lipnets import ops
+
+    lp_distance, sort_distance, sort_distance_bounds = (
+        getattr(ops, f"sparse_{name}" if index else name)
+        for name in ("lp_distance", "sort_distance", "sort_distance_bounds")
+    )
     x, w, g = map(jnp.asarray, operands(batch))
+    w = w[:, :FAN_IN] if index else w
     rng, kept = np.random.default_rng(1), round((1 - RHO) * WIDTH)
     masks = [jnp.asarray([rng.permutation(WIDTH)[:kept] for _ in range(0, batch, 32)]) for _ in "io"]
 
-    def lp(x: Any, w: Any, p: Any, keep_in: Any, keep_out: Any) -> Any:
-        return ops.lp_distance(x, w, p, keep_in=keep_in, keep_out=keep_out, backend=backend)
+    def lp(x: Any, w: Any, p: Any, keep_in: Any, keep_out: Any, *index: Any) -> Any:
+        return lp_distance(x, w, *index, p, keep_in=keep_in, keep_out=keep_out, backend=backend)
 
     forward, both = jax.jit(lp), with_gradients(lp)
     for p in POWERS:
-        rest, pairs = (jnp.float32(p), *masks), batch * kept**2
+        rest, pairs = (jnp.float32(p), *masks, *index), batch * w.size * (kept / WIDTH) ** 2
         yield {f"{backend}: p = {p}, forward": rate(partial(forward, x, w, *rest), pairs)}
         yield {f"{backend}: p = {p}, both passes": rate(partial(both, x, w, g, *rest), pairs)}
     for name, rho in ("max", 0.0), ("top-10", RHO):
-        sort = partial(ops.sort_distance, rho=rho, backend=backend)
-        bounds = partial(ops.sort_distance_bounds, x - 0.1, x + 0.1, w, rho, backend=backend)
+        sort = partial(sort_distance, rho=rho, backend=backend)
+        bounds = jax.jit(partial(sort_distance_bounds, rho=rho, backend=backend))
         calls = {
-            "forward": partial(sort, x, w),
-            "both passes": partial(with_gradients(sort), x, w, g),
-            "bounds": bounds,
+            "forward": partial(jax.jit(sort), x, w, *index),
+            "both passes": partial(with_gradients(sort), x, w, g, *index),
+            "bounds": partial(bounds, x - 0.1, x + 0.1, w, *index),
         }
         for part, call in calls.items():
-            yield {f"{backend}: {name}, {part}": rate(call, x.size * WIDTH)}
+            yield {f"{backend}: {name}, {part}": rate(call, batch * w.size)}
 
 
 def torch() -> Findings:
@@ -244,7 +260,8 @@ def steps() -> Findings:
 
 def main() -> None:
     stage = {
-        each.__name__: each for each in (build, check, tests, kernels, torch, quickstart, certify, steps)
+        each.__name__: each
+        for each in (build, check, tests, kernels, sparse, torch, quickstart, certify, steps)
     }[sys.argv[1]]
     if stage not in (tests, torch):
         # lipnets imports these for annotations, locks, progress bars and image files. No stage needs them.
