@@ -115,7 +115,7 @@ def test_the_relaxation_finds_what_a_sparse_gradient_hides(nested):
     assert hidden.attack(x, [0], 0.2, restarts=1).broken_by[0] == "relaxed"
     if nested:
         assert hidden.attack(x, [0], 0.2, "square", queries=20).broken[0]
-        assert estimate_lipschitz(hidden, x).value == pytest.approx(1, abs=1e-3)
+        assert estimate_lipschitz(hidden, [[0.5, 0.5]]).value == pytest.approx(1, abs=1e-3)
 
 
 class Linear(nn.Module):
