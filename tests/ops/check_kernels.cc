@@ -14,10 +14,19 @@ std::mt19937 rng(0);
 Index below(Index n) { return rng() % n; }
 
 struct Case {
-  Index batch = 1 + below(70), d_in = 1 + below(300), d_out = 1 + below(80), group_size = 1 + below(50);
-  bool ties = below(2);
-  Floats x = numbers(batch * d_in), w = numbers(d_out * d_in), g = numbers(batch * d_out);
-  std::vector<int32_t> keep_in = indices(d_in), keep_out = indices(d_out);
+  bool sparse, ties = below(2);
+  // Few inputs make a sparse layer's backward pass cut its neurons into blocks.
+  Index batch = 1 + below(70), d_in = 1 + below(sparse && below(2) ? 9 : 300), d_out = 1 + below(80),
+        group_size = 1 + below(50);
+  Index fan_in = sparse ? 1 + below(90) : d_in;
+  Floats x = numbers(batch * d_in), w = numbers(d_out * fan_in), g = numbers(batch * d_out);
+  std::vector<int32_t> keep_in = indices(groups() * d_in, d_in), keep_out = indices(groups() * d_out, d_out),
+                       index = indices(w.size(), d_in);
+
+  Index groups() const { return (batch + group_size - 1) / group_size; }
+  Index input(Index o, Index j) const {
+    return sparse ? std::clamp<Index>(index[o * fan_in + j], 0, d_in - 1) : j;
+  }
 
   Floats numbers(Index size) const {
     Floats all(size);
@@ -25,14 +34,16 @@ struct Case {
     return all;
   }
   // With repeats, and some out of range.
-  std::vector<int32_t> indices(Index size) const {
-    std::vector<int32_t> all((batch + group_size - 1) / group_size * size);
+  std::vector<int32_t> indices(Index count, Index size) const {
+    std::vector<int32_t> all(count);
     for (int32_t& i : all) i = int32_t(below(size + 4) - 2);
     return all;
   }
   Layer layer(bool masked) const {
-    if (!masked) return {batch, d_in, d_out, w.data(), kTile, nullptr, 0, nullptr, 0};
-    return {batch, d_in, d_out, w.data(), group_size, keep_in.data(), d_in, keep_out.data(), d_out};
+    const int32_t* listed = sparse ? index.data() : nullptr;
+    if (!masked) return {batch, d_in, d_out, w.data(), fan_in, listed, kTile, nullptr, 0, nullptr, 0};
+    return {batch,      d_in,           d_out, w.data(),        fan_in, listed,
+            group_size, keep_in.data(), d_in,  keep_out.data(), d_out};
   }
   std::vector<bool> kept(const int32_t* keep, Index size, Index row) const {
     std::vector<bool> mask(size, !keep);
@@ -45,27 +56,31 @@ struct Case {
 // `neuron(d, slopes)` returns the value at the distances d, and fills in its derivatives.
 template <class Neuron> bool matches(const Case& c, const Layer& layer, Neuron neuron, const Floats& y,
                                      const Floats& dx, const Floats& dw, double tolerance) {
-  Doubles true_dx(dx.size()), true_dw(dw.size());
+  Doubles true_dx(dx.size()), true_dw(dw.size()), dx_size(dx.size());
   bool fine = true;
   for (Index b = 0; b < c.batch; ++b) {
     const auto in = c.kept(layer.keep_in, c.d_in, b), out = c.kept(layer.keep_out, c.d_out, b);
     for (Index o = 0; o < c.d_out; ++o) {
-      Doubles d(c.d_in), slopes(c.d_in);
-      for (Index j = 0; j < c.d_in; ++j)
-        d[j] = in[j] * out[o] * std::abs(c.x[b * c.d_in + j] - c.w[o * c.d_in + j]);
+      Doubles d(c.fan_in), slopes(c.fan_in);
+      const auto difference = [&](Index j) {
+        return c.x[b * c.d_in + c.input(o, j)] - c.w[o * c.fan_in + j];
+      };
+      for (Index j = 0; j < c.fan_in; ++j) d[j] = in[c.input(o, j)] * out[o] * std::abs(difference(j));
       const double value = neuron(d, slopes);
       fine &= std::abs(y[b * c.d_out + o] - value) <= 3e-6 * value;
-      for (Index j = 0; j < c.d_in; ++j) {
+      for (Index j = 0; j < c.fan_in; ++j) {
         if (d[j] == 0) continue;
-        const double term =
-            std::copysign(slopes[j], c.x[b * c.d_in + j] - c.w[o * c.d_in + j]) * c.g[b * c.d_out + o];
-        true_dx[b * c.d_in + j] += term, true_dw[o * c.d_in + j] -= term;
+        const double term = std::copysign(slopes[j], difference(j)) * c.g[b * c.d_out + o];
+        true_dx[b * c.d_in + c.input(o, j)] += term, true_dw[o * c.fan_in + j] -= term;
+        dx_size[b * c.d_in + c.input(o, j)] += std::abs(term);
       }
     }
   }
-  const auto close = [&](float a, double b) { return std::abs(a - b) <= tolerance; };
-  return fine && std::equal(dx.begin(), dx.end(), true_dx.begin(), close) &&
-         std::equal(dw.begin(), dw.end(), true_dw.begin(), close);
+  // An input that a sparse layer lists very often has a long sum.
+  for (size_t i = 0; i < dx.size(); ++i)
+    fine &= std::abs(dx[i] - true_dx[i]) <= tolerance * std::max(1.0, dx_size[i] / 50);
+  for (size_t i = 0; i < dw.size(); ++i) fine &= std::abs(dw[i] - true_dw[i]) <= tolerance;
+  return fine;
 }
 
 double weighted_sort(const Floats& weights, const Doubles& d, Doubles& slopes) {
@@ -89,14 +104,15 @@ double norm(double p, const Doubles& d, Doubles& slopes) {
 }
 
 // Returns every result, or nothing if one is wrong.
-std::vector<Floats> run(const Kernels& kernels, const Case& c, float p, int k, int threads, bool verify) {
+std::vector<Floats> run(const Kernels& all, const Case& c, float p, int k, int threads, bool verify) {
+  const Operations& kernels = c.sparse ? all.sparse : all.dense;
   std::vector<std::thread> pool;
   PoolWorkers workers(threads, [&](std::function<void()> work) { pool.emplace_back(std::move(work)); });
   Floats y(c.g.size()), dx(c.x.size()), dw(c.w.size()), lower(y), upper(y), weights(k);
   const Gradients to{c.g.data(), dx.data(), dw.data()};
 
   Layer layer = c.layer(c.batch % 3);
-  std::vector<int32_t> saved(kernels.count_tiles(layer) * c.d_out * kLpSavedWords);
+  std::vector<int32_t> saved(all.count_tiles(layer) * c.d_out * kernels.lp_saved_words(layer));
   kernels.lp_forward(workers, layer, c.x.data(), p, y.data(), saved.data());
   kernels.lp_backward(workers, layer, c.x.data(), p, saved.data(), to);
   const auto lp = [&](auto& d, auto& slopes) { return norm(p, d, slopes); };
@@ -105,7 +121,7 @@ std::vector<Floats> run(const Kernels& kernels, const Case& c, float p, int k, i
 
   layer = c.layer(false);
   for (int i = 0; i < k; ++i) weights[i] = std::pow(0.7f, float(i));
-  std::vector<int32_t> winners(kernels.count_tiles(layer) * c.d_out * k * kTile);
+  std::vector<int32_t> winners(all.count_tiles(layer) * c.d_out * k * kTile);
   kernels.sort_forward(workers, layer, c.x.data(), weights.data(), k, y.data(), winners.data());
   kernels.sort_backward(workers, layer, weights.data(), k, winners.data(), to);
   kernels.sort_bounds(workers, layer, c.x.data(), c.x.data(), weights.data(), k, lower.data(), upper.data());
@@ -118,17 +134,19 @@ std::vector<Floats> run(const Kernels& kernels, const Case& c, float p, int k, i
 }
 
 int main() {
+  constexpr int kRanks[] = {1, 4, 10, 13};
   int checked = 0;
-  for (float p : {1.f, 2.5f, 8.f, 9.f, 20.f, 64.f, 150.5f, 1000.f, INFINITY})
-    for (int k : {1, 4, 10, 13}) {
-      Case c;
-      k = int(std::min<Index>(k, c.d_in));
+  for (float p : {1.f, 2.5f, 5.f, 8.f, 9.f, 13.5f, 20.f, 20.5f, 64.f, 150.5f, 1000.f, INFINITY})
+    for (int layer = 0; layer < 8; ++layer) {
+      const Case c{layer >= 4};
+      const int k = int(std::min<Index>(kRanks[layer % 4], c.fan_in));
       for (const char* isa : {"baseline", "avx2", "avx512"}) {
         const Kernels* kernels = find_kernels(isa);
         if (!kernels) continue;
         const auto alone = run(*kernels, c, p, k, 1, true);
         if (alone.empty() || alone != run(*kernels, c, p, k, 3, false)) {
-          std::printf("%s: %s at p = %g, k = %d\n", isa, alone.empty() ? "wrong" : "threads matter", p, k);
+          std::printf("%s: %s at p = %g, k = %d, %s\n", isa, alone.empty() ? "wrong" : "threads matter", p, k,
+                      c.sparse ? "sparse" : "dense");
           return 1;
         }
         Case broken = c;  // must stay inside its buffers

@@ -59,7 +59,7 @@ def test_the_kernels_alone_agree_with_doubles_on_any_number_of_threads(toolchain
         "-o",
         tmp_path / "check",
     )
-    assert int(run(*emulator, tmp_path / "check").stdout.split()[0]) >= 36
+    assert int(run(*emulator, tmp_path / "check").stdout.split()[0]) >= 96
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,8 @@ def test_the_default_calls_the_kernels_on_a_cpu_and_only_there(monkeypatch):
     select("cpu-baseline", monkeypatch)
     monkeypatch.delenv("LIPNETS_BACKEND", raising=False)
     text = lowered("cpu", everything(None), X[0], W, KEEP[0])
-    assert all(f"lipnets_cpu_{operation}" in text for operation in ops.backend.Backend._fields[:5])
+    assert all(f"lipnets_cpu_{operation}" in text for operation in ops.backend.Backend._fields)
+    assert "stablehlo.while" not in text
     assert "lipnets_cpu" not in lowered("tpu", everything(None), X[0], W, KEEP[0])
 
 
@@ -105,7 +106,7 @@ def test_a_missing_function_leaves_its_whole_operation_to_plain_jax_and_warns_on
     np.testing.assert_allclose(gradient(X[0]), gradient(X[0], "cpu"), atol=1e-4)
     (warning,) = caplog.messages
     assert "partial back end has no lp_distance" in warning
-    assert set(partial.missing()) - set(cpu.load().missing()) == {"lp_distance"}
+    assert partial.missing() == ["lp_distance"]
 
 
 def test_an_unwanted_gradient_is_not_computed(monkeypatch):

@@ -8,6 +8,8 @@ from lipnets.errors import UserError
 from lipnets.ops import ffi, mends
 from lipnets.ops.backend import TILE, Backend, UnavailableError, count_tiles
 
+LP_SAVED_WORDS, PLACES_IN_WORD = 2 * TILE + 2, 8  # as in src/kernels.h
+
 
 @cache
 def _library() -> tuple[ctypes.CDLL, tuple[str, ...]]:
@@ -41,16 +43,24 @@ def load() -> Backend:
     return _backend(instruction_set())
 
 
-def _lp_saved(batch: int, d_out: int, group_size: int) -> tuple[int, ...]:
-    return count_tiles(batch, group_size), d_out, 2 * TILE + 2  # as kLpSavedWords
+def _lp_saved(batch: int, d_out: int, d_in: int, group_size: int) -> tuple[int, ...]:
+    return count_tiles(batch, group_size), d_out, LP_SAVED_WORDS
 
 
-def _sort_saved(batch: int, d_out: int, k: int) -> tuple[int, ...]:
+def _sparse_lp_saved(batch: int, d_out: int, fan_in: int, group_size: int) -> tuple[int, ...]:
+    return count_tiles(batch, group_size), d_out, LP_SAVED_WORDS + -(-fan_in // PLACES_IN_WORD)
+
+
+def _sort_saved(batch: int, d_out: int, fan_in: int, k: int) -> tuple[int, ...]:
     return count_tiles(batch, TILE), d_out, k, TILE
 
 
 @cache
 def _backend(isa: str) -> Backend:
-    saved = {"lp_forward": _lp_saved, "sort_forward": _sort_saved}
-    saved |= {f"sparse_{name}": shape for name, shape in saved.items()}
+    saved: dict[str, ffi.SavedShape] = {
+        "lp_forward": _lp_saved,
+        "sort_forward": _sort_saved,
+        "sparse_lp_forward": _sparse_lp_saved,
+        "sparse_sort_forward": _sort_saved,
+    }
     return ffi.make_backend("lipnets_cpu", _library()[1], saved, isa=isa)

@@ -10,7 +10,8 @@ namespace lipnets {
 using Index = std::ptrdiff_t;
 
 constexpr int kTile = 32;                     // samples that are computed together, one to a SIMD lane
-constexpr int kLpSavedWords = 2 * kTile + 2;  // per tile and neuron; cpu.py allocates them
+constexpr int kLpSavedWords = 2 * kTile + 2;  // per tile and neuron; cpu/__init__.py allocates them
+constexpr int kPlacesInWord = 8;  // a sparse neuron saves one more word for this many places in its list
 
 // Threads and memory for one call.
 class Workers {
@@ -28,7 +29,9 @@ class Workers {
 // All sizes are positive and all arrays row-major.
 struct Layer {
   Index batch, d_in, d_out;
-  const float* w;  // [d_out, d_in]
+  const float* w;        // [d_out, fan_in]
+  Index fan_in;          // d_in, if the layer is dense
+  const int32_t* index;  // as w, and clamped to [0, d_in) when read; null if the layer is dense
   Index group_size;
   const int32_t* keep_in;  // [groups, kept_in], or null for all
   Index kept_in;
@@ -39,12 +42,12 @@ struct Layer {
 struct Gradients {
   const float* g;  // [batch, d_out]
   float* dx;       // [batch, d_in], or null
-  float* dw;       // [d_out, d_in], or null
+  float* dw;       // [d_out, fan_in], or null
 };
 
-struct Kernels {
-  Index (*count_tiles)(const Layer&);
-  // `saved` is [tiles, d_out, kLpSavedWords].
+struct Operations {
+  Index (*lp_saved_words)(const Layer&);
+  // `saved` is [tiles, d_out, lp_saved_words].
   void (*lp_forward)(Workers&, const Layer&, const float* x, float p, float* y, int32_t* saved);
   void (*lp_backward)(Workers&, const Layer&, const float* x, float p, const int32_t* saved,
                       const Gradients&);
@@ -55,6 +58,11 @@ struct Kernels {
                         const Gradients&);
   void (*sort_bounds)(Workers&, const Layer&, const float* lower, const float* upper, const float* c, int k,
                       float* y_lower, float* y_upper);
+};
+
+struct Kernels {
+  Index (*count_tiles)(const Layer&);
+  Operations dense, sparse;
 };
 
 extern const Kernels kBaseline, kAvx2, kAvx512;

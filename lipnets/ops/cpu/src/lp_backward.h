@@ -9,20 +9,19 @@
 namespace lipnets {
 namespace {
 
-constexpr Index kStrip = 128;           // a tile's strips of x and dx fit the L1 cache
-constexpr Index kBackwardNeurons = 64;  // their strips of w and dw stay in the L2 cache across tiles
+constexpr Index kStrip = 128;  // a tile's strips of x and dx take 2 * 128 * 128 bytes, an L1 cache of 32 KB
+constexpr Index kBackwardNeurons = 64;  // their strips of w and dw take 64 KB, and stay in the L2 cache
 
 // One worker's backward pass.
 class LpBackward {
  public:
   // `pulls` is g * S^(1/p - 1), by tile and neuron.
-  LpBackward(Workers& workers, const Layer& layer, const Masks& masks, float p, LpSaved<const int32_t> saved,
-             const Lanes* pulls, const Gradients& to)
+  LpBackward(Workers& workers, const Layer& layer, const Masks& masks, const Loops& loops,
+             LpSaved<const int32_t> saved, const Lanes* pulls, const Gradients& to)
       : layer_(layer),
         masks_(masks),
-        loops_(loops_for(p)),
-        p_(p),
-        negligible_(negligible_share(layer, p)),
+        loops_(loops),
+        negligible_(negligible_share(layer, loops.p.p)),
         saved_(saved),
         pulls_(pulls),
         to_(to),
@@ -31,6 +30,7 @@ class LpBackward {
         dx_(allocate<Lanes>(workers, tile_count_ * kStrip)),
         w_(allocate<float>(workers, kBackwardNeurons * kStrip)),
         dw_(allocate<float>(workers, kBackwardNeurons * kStrip)),
+        inputs_(count_to(workers, kStrip)),
         pairs_(allocate<int32_t>(workers, kBackwardNeurons * kStrip + kWidth)) {
     for (Index t = 0; t < tile_count_; ++t) tiles_[t] = Tile::with_room(workers, kStrip);
   }
@@ -76,28 +76,29 @@ class LpBackward {
     const Tile tile = tiles_[t];
     const uint8_t* keep = masks_.out.of_tile(t) + neurons.first;
     const Index first = t * layer_.d_out + neurons.first;
-    int dense_neurons[kBackwardNeurons], kept[kBackwardNeurons], kept_count = 0, dense_count = 0;
+    int in_quads[kBackwardNeurons], kept[kBackwardNeurons], kept_count = 0, quad_count = 0;
     float scales[kBackwardNeurons];
     for (int n = 0; n < neurons.size; ++n) kept[kept_count] = n, kept_count += keep[n];
     int32_t* end = pairs_;
+    Lanes* dx = to_.dx ? dx_ + t * kStrip : nullptr;
     for (int i = 0; i < kept_count; ++i) {
       const int n = kept[i];
       Route route;
       std::memcpy(&route, saved_.route(first + n), sizeof route);
       prefetch_lanes(pulls_ + first + n);
-      if (route.dense_scale != 0) {
-        dense_neurons[dense_count] = n, scales[dense_count++] = route.dense_scale;
+      if (route.quad_scale > 0) {
+        in_quads[quad_count] = n, scales[quad_count++] = route.quad_scale;
         continue;
       }
       prefetch_lanes(saved_.scale(first + n));
       const float* w = w_ + n * kStrip;
-      end = append_where(end, n * kStrip, tile.size,
-                         [&](Index j) { return at_least(tile.bound(j, load(w + j)), splat(route.cutoff)); });
+      const auto matters = [&](Index j) { return at_least(tile.bound(j, load(w + j)), splat(route.cutoff)); };
+      if (route.quad_scale == Route::kGathered) end = append_where(end, n * kStrip, tile.size, matters);
+      else listed(tile.above, dx, first, n, {end, append_where(end, 0, tile.size, matters) - end});
     }
-    Lanes* dx = to_.dx ? dx_ + t * kStrip : nullptr;
-    for (int i = 0; i < dense_count; i += kTogether)
-      dense(tile, dx, pulls_ + first, {dense_neurons + i, min(kTogether, dense_count - i)}, scales + i);
-    sparse(tile.above, dx, first, {pairs_, end - pairs_});
+    for (int i = 0; i < quad_count; i += kTogether)
+      run_quad(tile, dx, pulls_ + first, {in_quads + i, min(kTogether, quad_count - i)}, scales + i);
+    gathered(tile.above, dx, first, {pairs_, end - pairs_});
   }
 
   static INLINE void prefetch_lanes(const void* at) {
@@ -105,7 +106,7 @@ class LpBackward {
   }
 
   // Unused places in the quad get a scale and a pull of 0.
-  void dense(const Tile& tile, Lanes* dx, const Lanes* pulls, List neurons, const float* scales) {
+  void run_quad(const Tile& tile, Lanes* dx, const Lanes* pulls, List neurons, const float* scales) {
     alignas(64) float shifts[kTogether][kStrip], sums[kTogether][kStrip + kWidth];
     Quad quad;
     Lanes pull[kTogether];
@@ -118,7 +119,7 @@ class LpBackward {
     }
     for (Index done = 0; done < tile.kept_count; done += kWidth) {
       const List inputs{tile.kept + done, min<Index>(kWidth, tile.kept_count - done)};
-      loops_.pull_dense(p_, quad, tile.above, inputs, pull, dx, to_.dw ? terms_ : nullptr);
+      loops_.pull_quad(loops_.p, quad, tile.above, inputs, pull, dx, to_.dw ? terms_ : nullptr);
       if (to_.dw)
         EACH(n, kTogether) store(sums[n] + done, lane_sums(terms_[n]));
     }
@@ -126,13 +127,22 @@ class LpBackward {
       tile.subtract_at_kept(dw_ + neurons.index[n] * kStrip, sums[n]);
   }
 
-  // The pairs `neuron * kStrip + input` of all sparse neurons form one list, so that batches are full.
-  void sparse(const Lanes* x, Lanes* dx, Index first, List pairs) {
+  void listed(const Lanes* x, Lanes* dx, Index first, Index n, List list) {
+    float sums[kStrip];
+    Lanes scale;
+    std::memcpy(&scale, saved_.scale(first + n), sizeof scale);
+    loops_.pull_listed(loops_.p, {x, nullptr, w_ + n * kStrip, inputs_}, list, scale, pulls_[first + n], dx,
+                       to_.dw ? sums : nullptr);
+    if (to_.dw) subtract_listed(dw_ + n * kStrip, list, sums);
+  }
+
+  // The pairs `neuron * kStrip + input` of all gathered neurons form one list, so that batches are full.
+  void gathered(const Lanes* x, Lanes* dx, Index first, List pairs) {
     const float* const w = w_;
     const int32_t* const scales = saved_.scale(first);
     const Vec negligible = splat(negligible_);
     for (Index i = 0; i < pairs.size;) {
-      Vec gathered[kGather + kWidth];
+      Vec picked[kGather + kWidth];
       uint32_t places[kGather];  // pair * kParts + part
       Index count = 0;
       for (; i < pairs.size && count + kParts <= kGather; ++i) {
@@ -141,13 +151,13 @@ class LpBackward {
         const int32_t* scale = scales + pair / kStrip * kTile;
         const Vec weight = splat(w[pair]);
         EACH(part, kParts) {
-          const Vec t = gathered[count] = (input[part] - weight) * load(scale + part * kWidth);
+          const Vec t = picked[count] = (input[part] - weight) * load(scale + part * kWidth);
           places[count] = pair * kParts + part;
           count += at_least(abs(t), negligible) != 0;
         }
       }
-      loops_.slope_gathered(p_, gathered, gathered + count);
-      pull_gathered(gathered, places, count, pulls_ + first, dx);
+      loops_.slope_gathered(loops_.p, picked, picked + count);
+      pull_gathered(picked, places, count, pulls_ + first, dx);
     }
   }
 
@@ -166,8 +176,8 @@ class LpBackward {
 
   const Layer& layer_;
   const Masks& masks_;
-  const Loops loops_;
-  const float p_, negligible_;
+  const Loops& loops_;
+  const float negligible_;
   const LpSaved<const int32_t> saved_;
   const Lanes* const pulls_;
   const Gradients to_;
@@ -175,6 +185,7 @@ class LpBackward {
   Tile* const tiles_;           // one strip of each
   Lanes* const dx_;             // [tiles, kStrip]
   float *const w_, *const dw_;  // [kBackwardNeurons, kStrip]
+  const int32_t* const inputs_;
   int32_t* const pairs_;
   Vec terms_[kTogether][kWidth] = {};
 };
@@ -195,11 +206,7 @@ const Lanes* compute_pulls(Workers& workers, const Layer& layer, const Masks& ma
 
 void lp_backward(Workers& workers, const Layer& layer, const float* x, float p, const int32_t* words,
                  const Gradients& to) {
-  if (!(p >= 1)) {
-    if (to.dx) fill(to.dx, layer.batch * layer.d_in, kNan);
-    if (to.dw) fill(to.dw, layer.d_out * layer.d_in, kNan);
-    return;
-  }
+  if (!(p >= 1)) return fill_gradients(layer, to, kNan);
   if (p >= kInfiniteP) return sort_backward(workers, layer, &kOne, 1, words, to);
   const Masks masks(workers, layer);
   const LpSaved<const int32_t> saved{words, count_tiles(layer) * layer.d_out};
@@ -207,8 +214,9 @@ void lp_backward(Workers& workers, const Layer& layer, const float* x, float p, 
   // Equal strips, as many for each worker. No sum's order depends on where they are cut.
   const Index strips = round_up(ceil_div(layer.d_in, kStrip), workers.count());
   const Index size = min(kStrip, round_up(ceil_div(layer.d_in, strips), 16));
+  const Loops loops = loops_for(p);
   LpBackward* passes =
-      per_worker(workers, [&] { return LpBackward(workers, layer, masks, p, saved, pulls, to); });
+      per_worker(workers, [&] { return LpBackward(workers, layer, masks, loops, saved, pulls, to); });
   parallel(workers, ceil_div(layer.d_in, size),
            [&](Index i, int worker) { passes[worker].run(x, nth_span(i, size, layer.d_in)); });
 }

@@ -29,7 +29,8 @@ struct Quad {
 };
 
 // totals[n] += sum |t|^p over the inputs.
-template <class Power> void add_dense(float p, Quad quad, const Lanes* x, List inputs, Lanes* totals) {
+template <class Power>
+void add_quad(const Exponent& p, Quad quad, const Lanes* x, List inputs, Lanes* totals) {
   const Power power(p);
   Batch sums[kParts / kSlice] = {};
   for (Index i = 0; i < inputs.size; ++i) {
@@ -45,8 +46,8 @@ template <class Power> void add_dense(float p, Quad quad, const Lanes* x, List i
 
 // For up to kWidth inputs j: dx[j] += sum_n slope * pull[n], and terms[n][i] = slope * pull[n], summed over
 // the parts. Either may be null.
-template <class Power> void pull_dense(float p, Quad quad, const Lanes* x, List inputs, const Lanes* pulls,
-                                       Lanes* dx, Vec (*terms)[kWidth]) {
+template <class Power> void pull_quad(const Exponent& p, Quad quad, const Lanes* x, List inputs,
+                                      const Lanes* pulls, Lanes* dx, Vec (*terms)[kWidth]) {
   const Power power(p);
   Lanes pull[kTogether];
   EACH(n, kTogether)
@@ -75,8 +76,8 @@ template <class Power> void pull_dense(float p, Quad quad, const Lanes* x, List 
   }
 }
 
-// The sparse route first gathers the vectors t that matter. These two need room for a batch past the end.
-template <class Power> void add_gathered(float p, Vec* begin, Vec* end, Vec* total) {
+// The gathered route first gathers the vectors t that matter. These two need room for a batch past the end.
+template <class Power> void add_gathered(const Exponent& p, Vec* begin, Vec* end, Vec* total) {
   const Power power(p);
   Batch sums = {};
   EACH(i, kBatch - 1) end[i] = Vec{};
@@ -89,7 +90,7 @@ template <class Power> void add_gathered(float p, Vec* begin, Vec* end, Vec* tot
   EACH(i, kBatch / 2) *total += sums[i];
 }
 
-template <class Power> void slope_gathered(float p, Vec* begin, Vec* end) {
+template <class Power> void slope_gathered(const Exponent& p, Vec* begin, Vec* end) {
   const Power power(p);
   EACH(i, kBatch - 1) end[i] = Vec{};
   for (; begin < end; begin += kBatch) {
@@ -100,23 +101,116 @@ template <class Power> void slope_gathered(float p, Vec* begin, Vec* end) {
   }
 }
 
+using ListedNeuron = Neuron<false, true>;
+
+// A batch holds all parts of kPlaces places, or one place takes kSteps batches.
+constexpr int kPlaces = kBatch > kParts ? kBatch / kParts : 1, kSteps = kPlaces * kParts / kBatch;
+
+// t[n] is part `(step * kBatch + n) % kParts` of the list's entry `i + n / kParts`, and 0 past its end.
+INLINE void listed_differences(ListedNeuron neuron, List list, Index i, int step, const Lanes& scale,
+                               Batch& t) {
+  EACH(n, kBatch) {
+    const int part = (step * kBatch + n) % kParts;
+    const Index entry = i + n / kParts;
+    t[n] = n < kParts || __builtin_expect(entry < list.size, 1)
+               ? neuron.difference(list.index[entry], part) * scale[part]
+               : Vec{};
+  }
+}
+
+// total += sum |t|^p over the list, where each lane has its own scale.
+template <class Power>
+void add_listed(const Exponent& p, const ListedNeuron& from, List list, const Lanes& scales, Lanes& total) {
+  const Power power(p);
+  const ListedNeuron neuron = from;
+  const Lanes scale = scales;
+  Batch sums[kSteps] = {};
+  for (Index i = 0; i < list.size; i += kPlaces)
+    EACH(step, kSteps) {
+      Batch t;
+      listed_differences(neuron, list, i, step, scale, t);
+      power.add(t, sums[step]);
+    }
+  EACH(step, kSteps)
+    EACH(n, kBatch) total[(step * kBatch + n) % kParts] += sums[step][n];
+}
+
+// dx[input] += slope * pull for each entry of the list, and sums[entry] is that summed over the lanes.
+// Either may be null. `sums` needs room for whole vectors.
+template <class Power> void pull_listed(const Exponent& p, const ListedNeuron& from, List list,
+                                        const Lanes& scales, const Lanes& pulls, Lanes* dx, float* sums) {
+  const Power power(p);
+  const ListedNeuron neuron = from;
+  const Lanes scale = scales, pull = pulls;
+  for (Index first = 0; first < list.size; first += kWidth) {
+    Vec terms[kWidth];
+    Index i = first;
+    for (const Index end = min(first + kWidth, list.size); i < end; i += kPlaces)
+      EACH(step, kSteps) {
+        Batch t, slope;
+        listed_differences(neuron, list, i, step, scale, t);
+        power.slope(t, slope);
+        EACH(n, kBatch) slope[n] *= pull[(step * kBatch + n) % kParts];
+        EACH(place, kPlaces) {
+          constexpr int kHere = kBatch / kPlaces;
+          const Vec* const here = slope + place * kHere;
+          if (dx && (place == 0 || __builtin_expect(i + place < list.size, 1))) {
+            Lanes& to = dx[neuron.input[list.index[i + place]]];
+            EACH(n, kHere) to[step * kBatch + n] += here[n];
+          }
+          Vec sum = step ? terms[i - first + place] + here[0] : here[0];
+          EACH(n, kHere - 1) sum += here[n + 1];
+          terms[i - first + place] = sum;
+        }
+      }
+    if (!sums) continue;
+    for (; i < first + kWidth; ++i) terms[i - first] = Vec{};
+    store(sums + first, lane_sums(terms));
+  }
+}
+
 struct Loops {
-  decltype(&lipnets::add_dense<RealPower>) add_dense;
-  decltype(&lipnets::pull_dense<RealPower>) pull_dense;
+  Exponent p;
+  // These two take any |t|. They are null for a power that needs each lane scaled by its largest distance.
+  decltype(&lipnets::add_quad<RealPower>) add_quad;
+  decltype(&lipnets::pull_quad<RealPower>) pull_quad;
+  decltype(&lipnets::add_listed<RealPower>) add_listed;
+  decltype(&lipnets::pull_listed<RealPower>) pull_listed;
   decltype(&lipnets::add_gathered<RealPower>) add_gathered;
   decltype(&lipnets::slope_gathered<RealPower>) slope_gathered;
-  float dense_share;  // the dense route is the faster one when more than this share of inputs may matter
+  float gathered_share;  // measured: gathering is the faster route while at most this share of inputs may
+                         // matter
 };
 
-template <class Dense, class Sparse = IntegerPower>
-constexpr Loops kLoops = {add_dense<Dense>, pull_dense<Dense>, add_gathered<Sparse>, slope_gathered<Sparse>,
-                          std::is_same_v<Dense, RealPower> ? 0.8f : 0.35f};
+template <class Power, class Gathered = Power> Loops plain_loops(float p) {
+  return {{p, 0, {}, {}},           add_quad<Power>,
+          pull_quad<Power>,         add_listed<Power>,
+          pull_listed<Power>,       add_gathered<Gathered>,
+          slope_gathered<Gathered>, std::is_same_v<Power, RealPower> ? 0.8f : 0.35f};
+}
 
-// The small powers of the rounded schedule can skip little, so they get dense loops of their own.
-template <unsigned... P> Loops loops_among(float p) {
-  Loops loops = p >= 2 && p == float(unsigned(p)) ? kLoops<IntegerPower> : kLoops<RealPower, RealPower>;
-  ((loops = p == P ? kLoops<EvenPower<P>> : loops), ...);
-  return loops;
+template <class Power> Loops fitted_loops(float p) {
+  return {Power::fit(p),         nullptr, nullptr, add_listed<Power>, pull_listed<Power>, add_gathered<Power>,
+          slope_gathered<Power>, 0.25f};
+}
+
+// Each fit has the fewest steps that keep a term's error within two thirds of (3e-6 + 4e-7 p) (|t|^p +
+// 0.001), the tests' tolerance. Below 7 that takes more than log2 and exp2 do. From 2^14 on, the terms'
+// rounding to float32, which the squarings multiply by about p / 2, would pass 0.1%.
+Loops general_loops(float p) {
+  if (p < 7 || p >= 0x1p14f)
+    return p >= 2 && p == float(unsigned(p)) ? plain_loops<IntegerPower>(p) : plain_loops<RealPower>(p);
+  if (p < 12) return fitted_loops<FittedPower<9, 1>>(p);
+  if (p < 20) return fitted_loops<FittedPower<7, 2>>(p);
+  if (p < 32) return fitted_loops<FittedPower<5, 3>>(p);
+  return fitted_loops<FittedPower<4, 0>>(p);
+}
+
+// The small powers of the rounded schedule can skip little, so they get unrolled chains.
+template <unsigned P, unsigned... Others> Loops loops_among(float p) {
+  if (p == P) return plain_loops<EvenPower<P>, IntegerPower>(p);
+  if constexpr (sizeof...(Others) > 0) return loops_among<Others...>(p);
+  else return general_loops(p);
 }
 Loops loops_for(float p) {
   if constexpr (kParts / kSlice > 4) return loops_among<8>(p);  // long to compile, and rarely run

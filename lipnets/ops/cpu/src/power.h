@@ -4,12 +4,22 @@
 //   slope(t, slopes): slopes = sign(t) |t|^(p - 1), and 0 at t = 0
 #pragma once
 
+#include <math.h>
+
 #include "simd.h"
 
 namespace lipnets {
 namespace {
 
 using Batch = Vec[kBatch];
+
+// What the classes below are made from, once for each call.
+struct Exponent {
+  static constexpr int kMostTerms = 9;
+  float p;
+  int squarings;  // this and the polynomials are FittedPower's
+  float value[kMostTerms], slope[kMostTerms];
+};
 
 template <int N, int Terms>
 INLINE void polynomial(const float (&terms)[Terms], const Vec (&x)[N], Vec (&sum)[N]) {
@@ -68,7 +78,7 @@ template <unsigned n> INLINE Vec raise(Vec t) {
 }
 
 template <unsigned P> struct EvenPower {
-  explicit EvenPower(float) {}
+  explicit EvenPower(const Exponent&) {}
   INLINE void add(const Batch& t, Batch& sums) const {
     EACH(i, kBatch) {
       const Vec root = raise<P / 2>(t[i]);
@@ -82,7 +92,7 @@ template <unsigned P> struct EvenPower {
 
 struct IntegerPower {
   unsigned p;  // at least 2
-  explicit IntegerPower(float p) : p(unsigned(p)) {}
+  explicit IntegerPower(const Exponent& exponent) : p(unsigned(exponent.p)) {}
   INLINE void add(const Batch& t, Batch& sums) const {
     Batch root;
     raise(t, p / 2, root);
@@ -100,7 +110,7 @@ struct IntegerPower {
 
 struct RealPower {
   float p;
-  explicit RealPower(float p) : p(p) {}
+  explicit RealPower(const Exponent& exponent) : p(exponent.p) {}
   INLINE void add(const Batch& t, Batch& sums) const {
     Batch power;
     real_power(t, p - 1, power);
@@ -109,6 +119,60 @@ struct RealPower {
   INLINE void slope(const Batch& t, Batch& slopes) const {
     real_power(t, p - 1, slopes);
     EACH(i, kBatch) slopes[i] = t[i] != 0 ? (Vec)((IntVec)slopes[i] | ((IntVec)t[i] & kSignBit)) : Vec{};
+  }
+};
+
+// The polynomial that equals t^a at the Chebyshev points of [from, 1], highest term first.
+void interpolate(double a, double from, int count, float* terms) {
+  double nodes[Exponent::kMostTerms], differences[Exponent::kMostTerms], sum[Exponent::kMostTerms] = {};
+  for (int i = 0; i < count; ++i) {
+    nodes[i] = (1 + from) / 2 + (1 - from) / 2 * cos(M_PI * (i + 0.5) / count);
+    differences[i] = pow(nodes[i], a);
+  }
+  for (int step = 1; step < count; ++step)
+    for (int i = count - 1; i >= step; --i)
+      differences[i] = (differences[i] - differences[i - 1]) / (nodes[i] - nodes[i - step]);
+  for (int i = count - 1; i >= 0; --i)  // sum = sum * (t - node) + difference
+    for (int term = 0; term < count; ++term)
+      sum[term] = (term + 1 < count ? sum[term + 1] : differences[i]) - nodes[i] * sum[term];
+  for (int term = 0; term < count; ++term) terms[term] = float(sum[term]);
+}
+
+// Any p, for |t| <= 1, at about the cost of an integer one: a short polynomial for |t|^(p / 2^s), squared s
+// times. It is fitted where |t|^p is above e^-2Terms. Below that it need only stay small, and the squarings
+// see to that. `Squarings` is s, or 0 if only the Exponent knows it.
+template <int Terms, int Squarings> struct FittedPower {
+  const Exponent& exponent;
+  explicit FittedPower(const Exponent& exponent) : exponent(exponent) {}
+
+  static Exponent fit(float p) {
+    // p / 2^s is then in [1.5, 3). Nearer to 4, a cubic that fits near 1 would reach -1 at 0.
+    Exponent fitted = {p, Squarings ? Squarings : ilogbf(p / 1.5f), {}, {}};
+    const double from = exp(-min(2.0 * Terms, 16.0) / p);
+    interpolate(ldexp(p, -fitted.squarings), from, Terms, fitted.value);
+    interpolate(ldexp(p - 1.0, -fitted.squarings), from, Terms, fitted.slope);
+    return fitted;
+  }
+
+  // All but the last squaring.
+  INLINE void root(const float* terms, const Batch& t, Batch& result) const {
+    EACH(i, kBatch) result[i] = splat(terms[0]);
+    EACH(term, Terms - 1)
+      EACH(i, kBatch) result[i] = fma(result[i], abs(t[i]), splat(terms[term + 1]));
+    EACH(squaring, (Squarings ? Squarings : 4) - 1)
+      EACH(i, kBatch) result[i] *= result[i];
+    for (int squaring = 4; !Squarings && squaring < exponent.squarings; ++squaring)
+      EACH(i, kBatch) result[i] *= result[i];
+  }
+  INLINE void add(const Batch& t, Batch& sums) const {
+    Batch half;
+    root(exponent.value, t, half);
+    EACH(i, kBatch) sums[i] = fma(half[i], half[i], sums[i]);
+  }
+  // The slope is at most |t|, so one clamp gives it the sign of t, and makes it exactly 0 at t = 0.
+  INLINE void slope(const Batch& t, Batch& slopes) const {
+    root(exponent.slope, t, slopes);
+    EACH(i, kBatch) slopes[i] = clamp(t[i], slopes[i] * slopes[i]);
   }
 };
 

@@ -65,12 +65,12 @@ INLINE Vec load(const void* from) {
 INLINE void store(void* to, Vec a) { std::memcpy(to, &a, sizeof a); }
 
 // These two touch only the first n numbers, if n is below the width. The other lanes load as 0.
-INLINE Vec load_first(const float* from, Index n) {
+template <class Number> INLINE Vec load_first(const Number* from, Index n) {
   if (n >= kWidth) return load(from);
 #if defined(__AVX512F__)
   return _mm512_maskz_loadu_ps((1u << n) - 1, from);
 #else
-  float lanes[kWidth] = {};
+  Number lanes[kWidth] = {};
   for (Index i = 0; i < n; ++i) lanes[i] = from[i];
   return load(lanes);
 #endif
@@ -110,6 +110,27 @@ INLINE Bits at_least(Vec a, Vec b) {
 }
 #endif
 constexpr Bits kAllLanes = (1u << kWidth) - 1;
+
+// The lesser of two numbers that are not both negative, whose bits then compare as integers do. On x86 that
+// takes other execution units than `max`, so that a sorting network runs at twice the speed.
+INLINE Vec min_by_bits(Vec a, Vec b) {
+#if defined(__AVX512F__)
+  return (Vec)_mm512_min_epi32((__m512i)a, (__m512i)b);
+#elif defined(__AVX2__)
+  return (Vec)_mm256_min_epi32((__m256i)a, (__m256i)b);
+#else
+  return min(a, b);
+#endif
+}
+
+// a, brought into [-limit, limit].
+INLINE Vec clamp(Vec a, Vec limit) {
+#if defined(__AVX512F__)
+  return _mm512_range_ps(a, limit, 2);  // the lesser magnitude, with the first one's sign
+#else
+  return (Vec)((IntVec)min_by_bits(abs(a), limit) | ((IntVec)a & kSignBit));
+#endif
+}
 
 // a - floor(a), and m * 2^floor(a) for m in [1, 2] and a < 127.
 #if defined(__AVX512F__)

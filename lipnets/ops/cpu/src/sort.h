@@ -34,12 +34,7 @@ template <bool Box> void sort_tiles(Workers& workers, const Layer& layer, const 
         continue;
       }
       search.template find_top<Box>();
-      Lanes sum = tiles[i].poison;
-      for (int rank = k - 1; rank >= 0; --rank) {
-        const Lanes d = search.top(rank);
-        EACH(part, kParts) sum[part] = fma(splat(c[rank]), d[part], sum[part]);
-      }
-      out[n] = sum;
+      out[n] = search.ranking().weighted(c, tiles[i].poison);
       if (codes) search.name_winners(codes);
     }
     lanes_to_rows(out, neurons.size, y[i % kSides] + neurons.first, layer.d_out, rows_of(layer, t));
@@ -61,7 +56,24 @@ void sort_bounds(Workers& workers, const Layer& layer, const float* lower, const
 
 constexpr Index kScatterNeurons = 16;
 
-// Calls `add(neuron, lane, j, dy/dx * g)` for each winner of some neurons in one tile.
+// Calls `add(lane, j, dy/dx * g)` for each of one neuron's winners, of which `codes` has [k, kTile].
+template <class Add>
+INLINE void for_winners(const float* c, int k, const int32_t* codes, const Lanes& g, Add add) {
+  for (Index rank = 0; rank < k; ++rank) {
+    int32_t place[kTile];
+    float term[kTile];
+    EACH(part, kParts) {
+      const IntVec code = (IntVec)load(codes + rank * kTile + part * kWidth);
+      const IntVec sign = (code < 0) - (code > 0);
+      store(place + part * kWidth, (Vec)((code - sign) * sign));
+      store(term + part * kWidth, to_float(sign) * c[rank] * g[part]);
+    }
+    asm volatile("" : : "r"(place), "r"(term) : "memory");  // loads are cheaper than extracting lanes
+    EACH(lane, kTile) add(lane, Index(place[lane]), term[lane]);
+  }
+}
+
+// The same for some neurons in one tile, as `add(neuron, lane, j, dy/dx * g)`.
 template <class Add> INLINE void for_winners(const Layer& layer, const Masks& masks, const float* c, int k,
                                              const int32_t* winners, const float* g, Index t, Span neurons,
                                              Add add) {
@@ -69,19 +81,9 @@ template <class Add> INLINE void for_winners(const Layer& layer, const Masks& ma
   cotangents_to_lanes(layer, g, rows_of(layer, t), neurons, cotangents);
   const uint8_t* keep = masks.out.of_tile(t);
   for (Index o = neurons.first; o < neurons.first + neurons.size; ++o)
-    for (int rank = 0; keep[o] && rank < k; ++rank) {
-      int32_t input[kTile];
-      float term[kTile];
-      EACH(part, kParts) {
-        const IntVec code =
-            (IntVec)load(winners + ((t * layer.d_out + o) * k + rank) * kTile + part * kWidth);
-        const IntVec sign = (code < 0) - (code > 0);
-        store(input + part * kWidth, (Vec)((code - sign) * sign));
-        store(term + part * kWidth, to_float(sign) * c[rank] * cotangents[o - neurons.first][part]);
-      }
-      asm volatile("" : : "r"(input), "r"(term) : "memory");  // loads are cheaper than extracting lanes
-      EACH(lane, kTile) add(o, lane, Index(input[lane]), term[lane]);
-    }
+    if (keep[o])
+      for_winners(c, k, winners + (t * layer.d_out + o) * k * kTile, cotangents[o - neurons.first],
+                  [=](Index lane, Index j, float term) { add(o, lane, j, term); });
 }
 
 void sort_backward(Workers& workers, const Layer& layer, const float* c, int k, const int32_t* winners,

@@ -1,5 +1,17 @@
 // A tile is up to 32 samples of one group, transposed so that each input is one row of SIMD lanes.
 // A weight is then a broadcast scalar, and a mask only a list of indices.
+//
+//    x: [batch, d_in]                     one tile: [d_in] of Lanes, drawn for kWidth = 16
+//                                           lane 0 ........ 15 16 ........ 31   a lane is a sample
+//   group -+- tile 0 (32 rows) ------->    +------------------+--------------+
+//   (one   +- tile 1 (the rest)    input 0 |      part 0      |    part 1    |  a part is one Vec
+//    mask)                         input 1 |                  |              |  \  a strip is 128 inputs;
+//   group -+- tile 2                 ...   |                  |              |  /  a list names some
+//          +- tile 3                       +------------------+--------------+
+//                                           `--- a slice: kSlice parts -----'
+//
+// An inner loop holds a batch of kBatch vectors: a slice for each neuron of a quad, or all parts of a few
+// listed inputs. A sparse neuron's list has places, and each place names an input and has a weight.
 #pragma once
 
 #include <new>
@@ -30,6 +42,11 @@ void fill(float* to, Index size, float value) {
   for (Index i = 0; i < size; ++i) to[i] = value;
 }
 
+void fill_gradients(const Layer& layer, const Gradients& to, float value) {
+  if (to.dx) fill(to.dx, layer.batch * layer.d_in, value);
+  if (to.dw) fill(to.dw, layer.d_out * layer.fan_in, value);
+}
+
 struct Span {
   Index first, size;
 };
@@ -42,6 +59,21 @@ struct List {
     return {index + i * length, min(length, size - i * length)};
   }
 };
+
+// to[list[i]] -= values[i], for a rising list.
+INLINE void subtract_listed(float* to, List list, const float* values) {
+  Index i = 0;
+  for (; i + kWidth <= list.size && list.index[i + kWidth - 1] == i + kWidth - 1; i += kWidth)
+    store(to + i, load(to + i) - load(values + i));
+  for (; i < list.size; ++i) to[list.index[i]] -= values[i];
+}
+
+// 0, 1, 2 and so on: the list of everything.
+const int32_t* count_to(Workers& workers, Index size) {
+  int32_t* all = allocate<int32_t>(workers, size);
+  for (Index i = 0; i < size; ++i) all[i] = int32_t(i);
+  return all;
+}
 
 // Appends `offset + j` for each j below `size` whose bit is set in `test(j)`, which covers a vector of them.
 template <class Test> INLINE int32_t* append_where(int32_t* end, Index offset, Index size, Test test) {
@@ -196,9 +228,18 @@ struct Tile {
 
   // No lane is farther from w than this, at the inputs from j on. Rounding is monotone, so that is exact.
   INLINE Vec bound(Index j, Vec w) const { return max(load(high + j) - w, w - load(low + j)); }
+};
 
-  template <bool Box> INLINE Vec distance(Index j, int part, Vec w) const {
-    return Box ? max(above[j][part] - w, w - below[j][part]) : abs(above[j][part] - w);
+// One neuron on one tile. At place j it reads input j, or `input[j]` if it is Listed.
+template <bool Box, bool Listed> struct Neuron {
+  const Lanes *above, *below;
+  const float* w;
+  const int32_t* input;
+
+  INLINE Index input_at(Index j) const { return Listed ? input[j] : j; }
+  INLINE Vec difference(Index j, int part) const { return above[input_at(j)][part] - w[j]; }
+  INLINE Vec distance(Index j, int part) const {
+    return Box ? max(difference(j, part), w[j] - below[input_at(j)][part]) : abs(difference(j, part));
   }
 };
 
