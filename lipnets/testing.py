@@ -137,16 +137,17 @@ class _Trial:
         others = np.where(per_example(np.arange(len(center)) % 2 == 0, center), center, center[::-1])
         if not np.allclose(exact(center)[::2], exact(others)[::2], rtol=1e-9, atol=0, equal_nan=True):
             yield "forward", "an example's output depends on the others in its batch"
-        slope = max(_steepest(exact, *pair) for pair in (points[-4:-2], points[-2:]))
+        found = [(jax.device_get(self.claims(variables, box, x, radius, labels)), exact(x)) for x in points]
+        # The reference errs too: 2**29 times less than float32, whose error the layer states.
+        noise = 2.0**-24 * np.nan_to_num(np.max([here["error"] for here, _ in found], axis=0).astype(float))
+        for here, ideal in found if "rounding" in said else ():
+            error = abs(here["y"] - ideal) - FLOAT64_SLACK * abs(ideal) - per_example(noise, ideal)
+            yield from _exceeds("rounding", "float32's error", error, here["rounding"])
+        slope = max(_steepest(exact, up, down, noise) for up, down in (points[-4:-2], points[-2:]))
         if slope > said["lipschitz"] * CLAIMED_SLACK:
             yield "lipschitz", f"it claims {said['lipschitz']:.6g}, but the slope reaches {slope:.6g}"
-        for x in points:
-            here, ideal = jax.device_get(self.claims(variables, box, x, radius, labels)), exact(x)
-            slack = FLOAT64_SLACK * np.abs(ideal) + 2.0**-140
-            if "rounding" in here:
-                yield from _exceeds(
-                    "rounding", "float32's error", abs(here["y"] - ideal) - slack, here["rounding"]
-                )
+        for here, ideal in found:
+            slack = FLOAT64_SLACK * abs(ideal) + per_example(noise, ideal)
             for y in (here["y"].astype(float), ideal):
                 yield from _exceeds("bounds", "an output", y - slack, said["bounds"].upper)
                 yield from _exceeds("bounds", "a negated output", -y - slack, -said["bounds"].lower)
@@ -187,6 +188,7 @@ class _Trial:
             "lipschitz": jnp.float32(layer.lipschitz()),
             "bounds": layer.bounds(box),
             "spread": (y, layer.spread(x, y, radius)),
+            "error": layer.spread(x, y, jnp.zeros_like(radius)),
             "ball": layer.ball(x, radius),
         }
         with contextlib.suppress(NotImplementedError):  # a layer with its own bounds and spread needs none
@@ -236,12 +238,14 @@ def _distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return largest(np.abs(a.astype(float) - b))
 
 
-def _steepest(exact: Callable[[np.ndarray], np.ndarray], a: np.ndarray, b: np.ndarray) -> float:
+def _steepest(
+    exact: Callable[[np.ndarray], np.ndarray], a: np.ndarray, b: np.ndarray, floor: np.ndarray
+) -> float:
     """The largest slope between pairs of points. Keeping the steeper half closes in on a jump or a cliff."""
     a, b, best = a.astype(float), b.astype(float), 0.0
     at_a, at_b = exact(a), exact(b)
     for _ in range(HALVINGS):
-        run, noise = _distance(a, b), FLOAT64_SLACK * (largest(abs(at_a) + abs(at_b)) + largest(abs(a)) + 1)
+        run, noise = _distance(a, b), floor + FLOAT64_SLACK * largest(abs(at_a) + abs(at_b))
         best = max(best, np.fmax.reduce((_distance(at_a, at_b) - noise) / np.where(run > 0, run, np.inf)))
         middle = (a + b) / 2
         at_middle = exact(middle)

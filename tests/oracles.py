@@ -50,6 +50,10 @@ def exact_sort(layer, v, rows):
     return sort_neurons(abs(rows[..., None, :] - v["weight"]), Fraction(layer.rho), layer.k)
 
 
+def exact_sparse(layer, v, rows):
+    return sort_neurons(abs(rows[..., v["index"].astype(int)] - v["weight"]), Fraction(layer.rho), layer.k)
+
+
 def exact_pool(side, x):
     return sum(x[i::side, j::side] for i in range(side) for j in range(side)) / side**2
 
@@ -86,6 +90,8 @@ EXACT = {
     "Weibull": lambda layer, v, x: np.array([exact_weibull(layer, v, value) for value in x]),
     "SortDense": lambda layer, v, x: exact_sort(layer, v, x.ravel()),
     "SortConv": lambda layer, v, x: exact_sort(layer, v, patches(layer, x)),
+    "SparseSort": lambda layer, v, x: exact_sparse(layer, v, x.ravel()),
+    "SparseSortConv": lambda layer, v, x: exact_sparse(layer, v, patches(layer, x)),
     "Sequential": lambda layer, v, x: functools.reduce(lambda x, one: exact_layer(one, x), layer.layers, x),
     "Average": lambda layer, v, x: sum(exact_layer(b, x) for b in layer.branches) / len(layer.branches),
     "Residual": lambda layer, v, x: x + Fraction(layer.alpha) * (exact_layer(layer.branch, x) - x),

@@ -30,7 +30,10 @@ def without_slack():
 
 def random_variables(module, shape, rng, scale=1.0):
     shapes = jax.eval_shape(module.init, jax.random.key(0), np.zeros((1, *shape), np.float32))
-    return jax.tree.map(lambda leaf: np.float32(scale * rng.normal(size=leaf.shape)), shapes)
+    wired = {}
+    if "constants" in shapes:
+        wired["constants"] = module.init(jax.random.key(0), np.zeros((1, *shape), np.float32))["constants"]
+    return jax.tree.map(lambda leaf: np.float32(scale * rng.normal(size=leaf.shape)), shapes) | wired
 
 
 @jax.jit(static_argnums=0)

@@ -26,7 +26,8 @@ def radius(prover: Prover, x: np.ndarray, logits: np.ndarray, method: str) -> np
         if len(rows) == 0:
             break
         eps = trial[rows].astype(np.float32).astype(float)
-        room = prover.room(x[rows], labels[rows], eps, method, cheap_first=False)
+        # Our layers' intervals are never looser than their margins, but a user's may be.
+        room = prover.room(x[rows], labels[rows], eps, method, cheap_first=bool(prover.user_layers))
         proved[rows] = np.where(room > 0, eps, proved[rows])
         failed[rows] = np.where(room > 0, failed[rows], eps)
         below, above = proved[rows], failed[rows]

@@ -103,18 +103,23 @@ def _is_ours(module: Any) -> bool:
 def _converted(path: Any, leaf: Any) -> np.ndarray:
     array = np.asarray(leaf)
     with np.errstate(over="ignore"):
-        return array.astype(stored_type(getattr(path[0], "key", None) if path else None, array.dtype))
+        copy = array.astype(stored_type(getattr(path[0], "key", None) if path else None, array.dtype))
+    if copy.dtype.kind == "i" and not np.array_equal(copy, array):
+        raise UserError(f"The model's {_name(path)} holds whole numbers that do not fit in 32 bits.")
+    return copy
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
 def _checked(variables: Any) -> Any:
     """A copy that the caller cannot change or donate. The proofs assume finite weights."""
 
     def check(path: Any, leaf: Any) -> np.ndarray:
-        array, name = _converted(path, leaf), jax.tree_util.keystr(path, simple=True, separator="/")
+        array = _converted(path, leaf)
         if not np.isfinite(array).all():
-            raise UserError(f"The model's {name} is not finite.")
-        if array.dtype.kind == "i" and not np.array_equal(array, leaf):
-            raise UserError(f"The model's {name} holds whole numbers that do not fit in 32 bits.")
+            raise UserError(f"The model's {_name(path)} is not finite.")
         return array
 
     return jax.tree.map_with_path(check, variables)

@@ -13,6 +13,7 @@ from lipnets.layers.pooling import AveragePool
 from lipnets.layers.registry import LAYERS as LAYERS
 from lipnets.layers.registry import register
 from lipnets.layers.sequence import Sequential
+from lipnets.layers.sparse import SparseSort, SparseSortConv
 from lipnets.layers.weibull import Weibull
 from lipnets.ops.interval import enclose, roundoff
 
@@ -37,6 +38,8 @@ __all__ = [
     "Sequential",
     "SortConv",
     "SortDense",
+    "SparseSort",
+    "SparseSortConv",
     "Tanh",
     "Weibull",
     "enclose",

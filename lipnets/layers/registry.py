@@ -12,6 +12,7 @@ from lipnets.layers.distance import SortConv, SortDense
 from lipnets.layers.elementwise import Bias, MeanShift, Negate, Normalize, Tanh
 from lipnets.layers.full_sort import GeneralSortDense, GroupSort
 from lipnets.layers.pooling import AveragePool
+from lipnets.layers.sparse import SparseSort, SparseSortConv
 from lipnets.layers.weibull import Weibull
 
 Kind = TypeVar("Kind", bound=type[Layer])
@@ -35,6 +36,8 @@ LAYERS: dict[str, type[Layer]] = {
         Residual,
         SortConv,
         SortDense,
+        SparseSort,
+        SparseSortConv,
         Tanh,
         Weibull,
     )

@@ -1,5 +1,7 @@
 """The L-infinity distance nets of Zhang et al. (2021), whose neurons compute `max |x - w|`."""
 
+import dataclasses
+
 import flax.linen as nn
 
 from lipnets.layers.base import Layer
@@ -12,7 +14,7 @@ class DistanceNet(Model):
 
     Args:
         num_classes, inputs, pool: as in `Model`.
-        width, depth, identity_init: as in `SortNet`.
+        width, depth, identity_init, fan_in: as in `SortNet`.
 
     Example:
         >>> model = lipnets.models.DistanceNet(2, width=4, depth=2)
@@ -23,6 +25,7 @@ class DistanceNet(Model):
     width: int = 512
     depth: int = 3
     identity_init: bool = False
+    fan_in: int = dataclasses.field(default=0, kw_only=True)
 
     @nn.nowrap
     def build(self) -> list[Layer]:
@@ -35,6 +38,9 @@ class DistanceNet(Model):
             "depth": self.depth,
             "rho": 0.0,
             "identity_init": self.identity_init,
+            "fan_in": self.fan_in,
+            "inputs": self.inputs,
+            "pool": self.pool,
             "parent": None,
         }
 
@@ -44,7 +50,7 @@ class DistanceNetMLP(DistanceNet):
 
     Args:
         num_classes, inputs, pool: as in `Model`.
-        width, depth, identity_init, head_width: as in `SortNetMLP`.
+        width, depth, identity_init, fan_in, head_width: as in `SortNetMLP`.
 
     Example:
         >>> model = lipnets.models.DistanceNetMLP(2, width=4, depth=1, head_width=4)

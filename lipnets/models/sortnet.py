@@ -1,9 +1,13 @@
 """The three networks of Zhang et al. (2022), Table 5, and the general SortNet of Definition 4.1."""
 
+import dataclasses
+import math
+
 import flax.linen as nn
 
 from lipnets.layers import Bias, Dense, GeneralSortDense, MeanShift, Negate, SortConv, SortDense, Tanh
 from lipnets.layers.base import Layer
+from lipnets.layers.sparse import as_sparse
 from lipnets.models.base import Model
 
 
@@ -17,6 +21,7 @@ class SortNet(Model):
         rho: the probability of dropping a hidden neuron in training.
         k: how many of the largest distances a neuron sums at inference.
         identity_init: start hidden neurons as shifted copies of single inputs, as the paper does on MNIST.
+        fan_in: the most inputs that a hidden neuron reads, or 0 for all. The class layer stays dense.
 
     Example:
         >>> model = lipnets.models.SortNet(2, width=4, depth=2)
@@ -29,6 +34,7 @@ class SortNet(Model):
     rho: float = 0.3
     k: int = 10
     identity_init: bool = False
+    fan_in: int = dataclasses.field(default=0, kw_only=True)
 
     @nn.nowrap
     def sort_layer(self, index: int, features: int) -> Layer:
@@ -37,7 +43,19 @@ class SortNet(Model):
 
     @nn.nowrap
     def hidden(self, count: int) -> list[Layer]:
-        return [layer for i in range(count) for layer in (self.sort_layer(i, self.width), MeanShift())]
+        layers: list[Layer] = []
+        for index in range(count):
+            layer, inputs = self.sort_layer(index, self.width), self.width if index else self.first_inputs()
+            layers += [
+                as_sparse(layer, self.fan_in) if self.fan_in and self.fan_in < inputs else layer,
+                MeanShift(),
+            ]
+        return layers
+
+    @nn.nowrap
+    def first_inputs(self) -> float:
+        """What a dense neuron of the first layer reads, if the model knows."""
+        return math.prod(self.inputs.shape) // self.pool**2 if self.inputs else math.inf
 
     @nn.nowrap
     def build(self) -> list[Layer]:
@@ -50,7 +68,7 @@ class SortNetMLP(SortNet):
 
     Args:
         num_classes, inputs, pool: as in `Model`.
-        width, depth, rho, k, identity_init: as in `SortNet`. `depth` leaves the head out.
+        width, depth, rho, k, identity_init, fan_in: as in `SortNet`. `depth` leaves the head out.
         head_width: the head's hidden units.
 
     Example:
@@ -71,7 +89,7 @@ class ConvSortNetMLP(SortNetMLP):
 
     Args:
         num_classes, inputs, pool: as in `Model`.
-        width, depth, rho, k, identity_init, head_width: as in `SortNetMLP`.
+        width, depth, rho, k, identity_init, fan_in, head_width: as in `SortNetMLP`.
         kernel, stride, padding: those of the first layer, as in `layers.SortConv`.
 
     Example:
@@ -89,6 +107,15 @@ class ConvSortNetMLP(SortNetMLP):
         if index:
             return SortConv(features, self.rho, self.k, self.identity_init)
         return SortConv(features, 0.0, self.k, self.identity_init, self.kernel, self.stride, self.padding)
+
+    @nn.nowrap
+    def first_inputs(self) -> float:
+        if not self.inputs:
+            return math.inf
+        sides = (
+            self.kernel if isinstance(self.kernel, tuple) else (self.kernel,) * (len(self.inputs.shape) - 1)
+        )
+        return math.prod(sides) * math.prod(self.inputs.shape[len(sides) :])
 
 
 class GeneralSortNet(Model):

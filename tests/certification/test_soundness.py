@@ -22,6 +22,8 @@ LAYERS = {
     "max": (layers.SortDense(3), (5,)),
     "top_k": (layers.SortDense(3, rho=0.3), (13,)),
     "convolution": (layers.SortConv(2, rho=0.4, k=3, kernel=2, stride=2, padding=1), (3, 2, 2)),
+    "sparse": (layers.SparseSort(3, rho=0.3, fan_in=4), (13,)),
+    "sparse_convolution": (layers.SparseSortConv(2, kernel=2, fan_in=3), (3, 2, 2)),
     "pool": (layers.AveragePool(3), (3, 6, 2)),
     "average": (layers.Average([layers.SortDense(3), [layers.Bias(), layers.Dense(3)], []]), (3,)),
     "residual": (layers.Residual([layers.SortDense(4), layers.Residual(layers.Bias())], 0.3), (4,)),
@@ -121,6 +123,7 @@ CUBE = InputSpec((1, 3, 1), mean=(0.5,), std=0.25)
 DEEP = {
     "sortnet": models.SortNet(3, width=6, depth=3, rho=0.3, inputs=CUBE),
     "mlp": models.SortNetMLP(3, width=5, depth=2, rho=0.3, head_width=7, inputs=CUBE),
+    "sparse": models.SortNet(3, width=6, depth=3, rho=0.3, fan_in=2, inputs=CUBE),
 }
 
 

@@ -190,10 +190,10 @@ def test_check_layer_tries_other_variables_than_the_first():
 def test_our_layers_pass_the_same_check(name, monkeypatch, caplog):
     for folder in ("families", "certification"):
         monkeypatch.syspath_prepend(Path(__file__).parents[1] / folder)
-    cases = (
-        importlib.import_module("test_soundness").ALL_LAYERS
-        | importlib.import_module("test_family_layers").LAYERS
+    suites = (
+        importlib.import_module("test_soundness").ALL_LAYERS,
+        importlib.import_module("test_family_layers").LAYERS,
     )
-    layer, shape = [case for case in cases.values() if type(case[0]).__name__ == name][-1]
+    layer, shape = [case for suite in suites for case in suite.values() if type(case[0]).__name__ == name][-1]
     check_layer(layer, shape)
     assert "cannot be checked" not in caplog.text
