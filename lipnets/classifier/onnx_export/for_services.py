@@ -1,0 +1,143 @@
+"""The file for services: `x` in, `logits` and `radius` out, and metadata on how to prepare `x`."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from lipnets import files
+from lipnets.classifier.classifier import Classifier
+from lipnets.classifier.onnx_export import network, radius, self_check
+from lipnets.classifier.onnx_export.forms import ENTRIES
+from lipnets.classifier.onnx_export.graph import Graph, Tensor, integers
+from lipnets.errors import UserError
+from lipnets.inputs import InputSpec
+from lipnets.layers.sequence import LIMIT
+
+OPSET, SUFFIX = 18, ".onnx"
+MOST_EXAMPLES = 1024  # in one turn of the loop over the batch
+GUARANTEE = (
+    "Under every change of up to `radius` in each entry of x, the largest of `logits` stays strictly the "
+    "largest. This assumes float32 arithmetic throughout: no float16, TF32 or quantisation. 0 proves nothing."
+)
+
+
+def export(classifier: Classifier, path: Path, extra: Mapping[str, Any] | None = None) -> None:
+    """Writes the file if it passes its check. `extra` adds to the metadata, or replaces some."""
+    check_path(path)
+    classifier = classifier.replace()  # which nobody edits between building and checking
+    model, kinds = build(classifier)
+    describe(model, metadata(classifier) | {"radius": GUARANTEE} | dict(extra or {}))
+    content = model.SerializeToString()
+    self_check.check_arithmetic(kinds)
+    self_check.check_service(content, classifier)
+    write(path, content)
+
+
+def check_path(path: Path) -> None:
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Name a file, such as {path / 'model.onnx'}.")
+    if path.suffix.lower() != SUFFIX:
+        raise UserError(f"The name of an ONNX file ends in {SUFFIX}; got {path}.")
+
+
+def write(path: Path, content: bytes) -> None:
+    with files.writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with files.replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def build(classifier: Classifier) -> tuple[onnx.ModelProto, set[str]]:
+    """The graph, and the operators in it."""
+    spec, classes, layers = classifier.inputs, len(classifier.class_names), classifier.prover.layers
+    inputs, (low, high) = math.prod(spec.shape), spec.range
+    limit, chunk = _survey(layers, spec)
+    graph = Graph()
+
+    def some_examples(x: Tensor) -> list[Tensor]:
+        # No value inside may be NaN or overflow: ReduceMax and TopK could lose that without a trace.
+        usable = _within(x, -limit, limit)
+        start = network.Activation(usable.op("Where", x, 0.0), spec.shape)
+        path, logits = network.trace(layers, start)
+        most = min(float(np.nextafter(np.float32(min(high - low, limit)), np.float32(0))), limit / 4)
+        proved = radius.radius(start, path, logits, max(min(most, spec.std) * 2.0**-32, 2.0**-96), most)
+        in_range = _within(x, max(low, -limit / 2), min(high, limit / 2))
+        return [usable.op("Where", logits.value, np.nan), in_range.op("Where", proved, 0.0)]
+
+    # The batch is padded to `turns` equal parts, so memory does not grow with it. An empty batch gets a row.
+    x = Tensor(graph, "x").reshape(-1, inputs)
+    count, one, zero = x.op("Shape", end=1), integers(1), integers(0)
+    turns = (count.op("Max", one) + integers(chunk - 1)).op("Div", integers(chunk))
+    size = (count.op("Max", one) + turns - one).op("Div", turns)
+    padded = x.op("Pad", graph.op("Concat", integers(0, 0), turns * size - count, zero, axis=0))
+    parts = padded.op("Reshape", turns.op("Concat", size, integers(inputs), axis=0))
+    logits, proved = graph.scan(some_examples, [parts])
+    results = [y.op("Slice", zero, count, zero) for y in (logits.reshape(-1, classes), proved.reshape(-1))]
+    outputs: dict[str, Any] = {"logits": ["batch", classes], "radius": ["batch"]}
+    return graph.model({"x": ["batch", *spec.shape]}, outputs, results, OPSET), graph.kinds
+
+
+def _survey(layers: Sequence[Any], spec: InputSpec) -> tuple[float, int]:
+    """The largest input at which nothing overflows, and how many examples fit in memory together."""
+    path, end = network.trace(layers, network.Activation(Tensor(Graph(), "x"), spec.shape))
+    limit = (LIMIT - end.offset) / end.gain
+    if not (
+        end.gain < LIMIT and limit > 4 * min(max(map(abs, spec.range)), max(map(abs, spec.mean)) + spec.std)
+    ):
+        raise UserError("This model's weights are so large that float32 could overflow, so it has no radius.")
+    entries = [math.prod(spec.shape)]
+    for step in network.steps(path):
+        entries += [step.form.entries, math.prod(step.form.shape)]
+        # The differences of a last affine layer's rows.
+        entries += [step.form.matrix.w.size] if step.form.matrix and step.form.shape == end.shape else []
+    return limit, min(max(1, ENTRIES // max(entries)), MOST_EXAMPLES)
+
+
+def _within(x: Tensor, low: float, high: float) -> Tensor:
+    """[examples, 1]: whether every entry is. NaN is not."""
+    inside = x.op("GreaterOrEqual", low).op("And", x.op("LessOrEqual", high))
+    return inside.op("Cast", to=onnx.TensorProto.FLOAT).reduce("Min", 1, keep=True).op("Greater", 0.5)
+
+
+def metadata(classifier: Classifier) -> dict[str, Any]:
+    spec = classifier.inputs
+    preprocessing: dict[str, Any] = {"steps": _preprocessing(spec), "normalized_in_graph": True}
+    if spec.pixels:
+        preprocessing |= {"layout": "NHWC", "mode": {1: "L", 3: "RGB"}.get(spec.shape[2]), "divide_by": 255}
+    if spec.resize:
+        preprocessing["resize"] = {"height": spec.shape[0], "width": spec.shape[1], "filter": "bilinear"}
+    if spec.columns:
+        preprocessing["columns"] = spec.columns
+    return {
+        "format_version": files.FORMAT_VERSION,
+        "class_names": classifier.class_names,
+        "input_shape": spec.shape,
+        "input_range": [end if math.isfinite(end) else None for end in spec.range],
+        "preprocessing": preprocessing,
+        "temperature": classifier.effective_temperature,
+    } | ({"eps": float(eps)} if isinstance(eps := classifier.config.get("eps"), Real) else {})
+
+
+def _preprocessing(spec: InputSpec) -> list[str]:
+    steps = []
+    if spec.pixels and spec.shape[2] in (1, 3):
+        colours = "greyscale" if spec.shape[2] == 1 else "RGB"
+        steps.append(f"Turn the image upright by its EXIF tag, lay it on white, and read it as {colours}.")
+    if spec.resize:
+        steps.append(f"Stretch it to {spec.shape[0]} x {spec.shape[1]} with Pillow's bilinear filter.")
+    if spec.pixels:
+        steps.append("Divide 8-bit values by 255, and put the channels last.")
+    if spec.columns:
+        steps.append("Put the columns in the order of `columns`.")
+    return [*steps, "Pass float32. Do not normalise: the graph does."]
+
+
+def describe(model: onnx.ModelProto, entries: Mapping[str, Any]) -> None:
+    """Every value is JSON."""
+    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in entries.items()})

@@ -1,0 +1,145 @@
+"""Writes an ONNX graph from expressions such as `graph.op("Abs", x - weights)`."""
+
+import dataclasses
+import importlib.metadata
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from lipnets.errors import UserError
+
+IR_VERSION = 8
+MAX_BYTES = 2**31 - 2**26  # of the constants: a Protocol Buffers message ends at 2 GiB
+
+Shapes = Mapping[str, Sequence[int | str]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Tensor:
+    """A value of the graph. `depth` counts the loops in which it changes."""
+
+    graph: "Graph"
+    name: str
+    depth: int = 0
+
+    def __add__(self, other: Any) -> "Tensor":
+        return self.op("Add", other)
+
+    def __sub__(self, other: Any) -> "Tensor":
+        return self.op("Sub", other)
+
+    def __mul__(self, other: Any) -> "Tensor":
+        return self.op("Mul", other)
+
+    def op(self, kind: str, *others: Any, **attributes: Any) -> "Tensor":
+        return self.graph.op(kind, self, *others, **attributes)
+
+    def reshape(self, *shape: int) -> "Tensor":
+        return self.op("Reshape", integers(*shape))
+
+    def reduce(self, kind: str, axis: int = -1, keep: bool = False) -> "Tensor":
+        return self.op(f"Reduce{kind}", integers(axis), keepdims=int(keep))
+
+    def largest(self, count: int) -> "Tensor":
+        """The largest entries of the last axis, in descending order."""
+        return self.graph.node("TopK", [self, integers(count)], 2, axis=-1, largest=1, sorted=1)[0]
+
+    def part(self, start: int, stop: int, axis: int = 1) -> "Tensor":
+        return self.op("Slice", integers(start), integers(stop), integers(axis))
+
+
+def integers(*values: int) -> np.ndarray:
+    return np.array(values, np.int64)
+
+
+class Graph:
+    """Each node goes into the outermost loop that has its inputs, so that no loop repeats fixed work."""
+
+    def __init__(self) -> None:
+        self.kinds: set[str] = set()
+        self._scopes: list[list[onnx.NodeProto]] = [[]]
+        self._constants: list[onnx.TensorProto] = []
+        self._small: dict[Any, Tensor] = {}
+        self._numbers, self._bytes = itertools.count(), 0
+
+    def constant(self, value: Any) -> Tensor:
+        """Arrays of integers become int64, and everything else float32."""
+        whole = isinstance(value, np.ndarray) and value.dtype.kind in "iu"
+        array = np.asarray(value, np.int64 if whole else np.float32)
+        key = (whole, array.shape, array.tobytes()) if array.size <= 8 else None
+        if key in self._small:
+            return self._small[key]
+        self._bytes += array.nbytes
+        if self._bytes > MAX_BYTES:
+            raise UserError(
+                "This model's weights do not fit the 2 GiB of an ONNX file. Export a smaller one."
+            )
+        tensor = self._fresh("constant", 0)
+        self._constants.append(numpy_helper.from_array(array, tensor.name))
+        return self._small.setdefault(key, tensor) if key else tensor
+
+    def op(self, kind: str, *inputs: Any, **attributes: Any) -> Tensor:
+        return self.node(kind, inputs, 1, **attributes)[0]
+
+    def node(
+        self, kind: str, inputs: Sequence[Any], count: int, least: int = 0, **attributes: Any
+    ) -> list[Tensor]:
+        """Adds a node with `count` outputs, in a loop of depth `least` or deeper."""
+        tensors = [value if isinstance(value, Tensor) else self.constant(value) for value in inputs]
+        depth = max(least, *(tensor.depth for tensor in tensors))
+        outputs = [self._fresh(kind, depth) for _ in range(count)]
+        self.kinds.add(kind)
+        self._scopes[depth].append(helper.make_node(kind, _names(tensors), _names(outputs), **attributes))
+        return outputs
+
+    def scan(
+        self, body: Callable[..., Sequence[Tensor]], rows: Sequence[Any], states: Sequence[Tensor] = ()
+    ) -> list[Tensor]:
+        """Runs `body(*states, *row)` over the first axis of the float32 `rows`.
+
+        The body returns the next states and then any other results, which are stacked.
+        """
+        depth = len(self._scopes)
+        arguments = [self._fresh("argument", depth) for _ in (*states, *rows)]
+        self._scopes.append([])
+        results = [self.node("Identity", [result], 1, depth)[0] for result in body(*arguments)]
+        ends = (_described(dict.fromkeys(_names(tensors))) for tensors in (arguments, results))
+        inner = helper.make_graph(self._scopes.pop(), f"loop_{next(self._numbers)}", *ends)
+        return self.node(
+            "Scan", [*states, *rows], len(results), depth - 1, body=inner, num_scan_inputs=len(rows)
+        )
+
+    def model(
+        self, inputs: Shapes, outputs: Shapes, results: Sequence[Tensor], opset: int
+    ) -> onnx.ModelProto:
+        """The finished model, in which the `results` go by the names of `outputs`."""
+        nodes = self._scopes[0]
+        for name, result in zip(outputs, results, strict=True):
+            if nodes[-1].output == [result.name] and len(results) == 1:
+                nodes[-1].output[0] = name
+            else:
+                nodes.append(helper.make_node("Identity", [result.name], [name]))
+        return helper.make_model(
+            helper.make_graph(nodes, "lipnets", _described(inputs), _described(outputs), self._constants),
+            ir_version=IR_VERSION,
+            opset_imports=[helper.make_opsetid("", opset)],
+            producer_name="lipnets",
+            producer_version=importlib.metadata.version("lipnets"),
+        )
+
+    def _fresh(self, stem: str, depth: int) -> Tensor:
+        return Tensor(self, f"{stem.lower()}_{next(self._numbers)}", depth)
+
+
+def _names(tensors: Sequence[Tensor]) -> list[str]:
+    return [tensor.name for tensor in tensors]
+
+
+def _described(shapes: Mapping[str, Any]) -> list[onnx.ValueInfoProto]:
+    return [
+        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape) for name, shape in shapes.items()
+    ]

@@ -1,0 +1,106 @@
+"""What an export must pass under ONNX Runtime before its file is written."""
+
+import math
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from lipnets.batched import BLOCK_BYTES, rows_within
+from lipnets.classifier.classifier import Classifier
+from lipnets.classifier.onnx_export.forms import FUNCTION_STEPS, Matrix
+from lipnets.classifier.onnx_export.graph import Graph, Tensor
+from lipnets.errors import UserError
+from lipnets.layers import dense
+from lipnets.ops.interval import TINY, UNIT
+
+EXAMPLES, CORNERS = 8, 2
+LEVELS = onnxruntime.GraphOptimizationLevel
+# For each operator: its true function, the magnitude to which its error is relative, and where it is used.
+FUNCTIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any], np.ndarray]] = {
+    "Tanh": (np.tanh, np.ones_like, np.r_[np.linspace(-12, 12, 2**16), np.geomspace(1e-30, 1e30, 999)]),
+    "Exp": (np.exp, np.abs, np.r_[np.linspace(-110, 17, 2**16), -np.geomspace(1e-30, 1e7, 999)]),
+    "Log": (np.log, lambda y: np.maximum(y, 1), 1 + np.geomspace(1e-8, 1e35, 2**16)),
+}
+
+
+def session(content: bytes, optimised: bool = True) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = LEVELS.ORT_ENABLE_ALL if optimised else LEVELS.ORT_DISABLE_ALL
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+
+
+def evaluate(function: Callable[[Tensor], Tensor], x: np.ndarray) -> np.ndarray:
+    """A function of a matrix, as ONNX Runtime computes it."""
+    graph = Graph()
+    model = graph.model({"x": x.shape}, {"y": ["rows", "columns"]}, [function(Tensor(graph, "x"))], 18)
+    return session(model.SerializeToString()).run(None, {"x": x})[0]
+
+
+def check_arithmetic(kinds: Collection[str]) -> None:
+    """Tests what the radius assumes of these operators."""
+    for kind in FUNCTIONS.keys() & set(kinds):
+        exact, magnitude, grid = FUNCTIONS[kind]
+        x = grid.astype(np.float32)[:, None]
+        y = exact(x.astype(float))
+        # After a product with a bias too, with which an optimiser fuses a tanh.
+        for before in (lambda x: x, lambda x: x.op("Gemm", [[1.0]], [0.0])):
+            found = evaluate(lambda x: before(x).op(kind), x)  # noqa: B023
+            if not (np.abs(found - y) <= FUNCTION_STEPS * UNIT * magnitude(y) + TINY).all():
+                raise _failed(f"its {kind} is too inexact for a proved radius")
+    if "MatMul" in kinds:
+        x, w = np.random.default_rng(0).normal(size=(2, 64, 128)).astype(np.float32)
+        found = evaluate(lambda x: Matrix(x.graph, w, np.zeros(len(w)))(x), x)
+        allowed = dense.depth(x.shape[1]) * UNIT * (np.abs(x) @ np.abs(w).T)
+        if not (np.abs(found - x.astype(float) @ w.T) <= allowed).all():
+            raise _failed("its MatMul is coarser than float32")
+
+
+def check_service(content: bytes, classifier: Classifier) -> None:
+    """The logits must be the classifier's, each ball's corners must keep the class, and NaN gets 0."""
+    onnx.checker.check_model(content)
+    x, rng = probes(classifier), np.random.default_rng(1)
+    spoilt = x[:1].copy()
+    spoilt.flat[-1] = np.nan
+    for optimised in (True, False):
+        runtime = session(content, optimised)
+        logits, radius = runtime.run(None, {"x": x})
+        check_logits(logits, x, classifier)
+        if not (radius >= 0).all() or runtime.run(["radius"], {"x": spoilt})[0].item() != 0:
+            raise _failed("a radius is negative or NaN, or was given for an input that holds NaN")
+        reach = radius.astype(float).reshape(-1, *[1] * (x.ndim - 1))
+        for _ in range(CORNERS):
+            corner = (x + reach * rng.choice([-1, 1], x.shape)).astype(np.float32)
+            if (runtime.run(["logits"], {"x": corner})[0].argmax(axis=1) != logits.argmax(axis=1)).any():
+                raise _failed("a prediction changes within its radius")
+
+
+def probes(classifier: Classifier) -> np.ndarray:
+    """Inputs around the model's mean, from close by to as far as its range goes."""
+    spec = classifier.inputs
+    count = rows_within(BLOCK_BYTES, 4 * math.prod(spec.shape), EXAMPLES)
+    scales = np.geomspace(4, 0.1, count).reshape(-1, *[1] * len(spec.shape))
+    noise = scales * np.random.default_rng(0).normal(size=(count, *spec.shape))
+    low, high = spec.range
+    center, spread = np.clip(spec.mean, low, high), min(spec.std, (high - low) / 2)
+    return np.clip(center + spread * noise, low, high).astype(np.float32)
+
+
+def check_logits(found: np.ndarray, x: np.ndarray, classifier: Classifier) -> None:
+    wanted = classifier.logits(x)
+    error, close = np.abs(found - wanted), 1e-5 * np.abs(wanted).max()
+    if not (error <= close).all():
+        # Where sums cancel, rounding alone moves a logit further. The bounds at eps 0 say how far.
+        lower, upper = classifier.bounds(x, 0)
+        if not (error <= close + upper - lower).all():
+            raise _failed(f"the logits differ from the model's by up to {error.max():.3g}")
+
+
+def _failed(finding: str) -> UserError:
+    return UserError(
+        f"The export failed its check under ONNX Runtime {onnxruntime.__version__}: {finding}. Nothing was "
+        "written. Try another version of onnxruntime, and please report this."
+    )
