@@ -14,7 +14,8 @@ from lipnets.errors import UserError
 COMMANDS = {
     "train": ("train", "train a model, or resume its run"),
     "certify": ("certify", "certify and attack a trained model"),
-    "export": ("export", "write a run's model as one portable file"),
+    "predict": ("predict", "classify images, arrays or a table, with proved radii, as CSV"),
+    "export": ("export", "write a run's model as one portable file, or as ONNX"),
     "import": ("import_torch", "convert one of the SortNet authors' PyTorch checkpoints"),
     "summarize": ("summarize", "compare runs, grouped by config"),
     "configs": ("configs", "list the shipped configs, with their results and costs"),

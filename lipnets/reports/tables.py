@@ -5,7 +5,7 @@ import decimal
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from lipnets import files
 from lipnets.reports import baseline
@@ -33,9 +33,12 @@ def cell(value: Any) -> Any:
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     with files.replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(map(cell, header))
-        writer.writerows(map(cell, row) for row in rows)
+        write_rows(file, [header])
+        write_rows(file, rows)
+
+
+def write_rows(file: IO[str], rows: Iterable[Sequence[Any]]) -> None:
+    csv.writer(file, lineterminator="\n").writerows(map(cell, row) for row in rows)
 
 
 def aligned(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:

@@ -1,0 +1,91 @@
+"""Classify images, folders, arrays or a table. Writes CSV: each example's class, probability and radius."""
+
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO
+
+from lipnets import files
+from lipnets.cli import flags
+from lipnets.errors import UserError
+
+log = logging.getLogger(__name__)
+
+SOME_UNREAD = 1
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = flags.Parser(
+        "predict", __doc__, "Exit code 1 means that some inputs could not be read; their rows say why."
+    )
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a run folder or a model file")
+    parser.add_argument(
+        "paths", nargs="+", type=Path, metavar="PATH", help="an image, a folder, an .npy, an .npz or a table"
+    )
+    parser.add_argument("--eps", help="such as 0.1 or 8/255 (default: what the model was trained for)")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="(default: standard output)")
+    parser.add_argument("--force", action="store_true", help="replace FILE even if predict did not write it")
+    args = parser.parse_intermixed_args(argv)
+
+    from lipnets.classifier import Classifier
+    from lipnets.data import streaming
+    from lipnets.evaluation import predictions
+    from lipnets.evaluation.stored_run import Subject
+    from lipnets.reports import tables
+
+    out = None if args.out == Path("-") else args.out
+    subject = Subject.load(args.model)
+    model = subject.classifier
+    if not isinstance(model, Classifier):
+        raise UserError(
+            f"{args.model} is a model of graphs. For its nodes, use `lipnets certify --data PATH`."
+        )
+    eps = None if args.eps is None and "eps" not in subject.settings else subject.eps(args.eps)
+    if names := model.prover.user_layers:
+        log.warning("%s", tables.user_layers_note(names))
+    if out:
+        _check_replaceable(out, ",".join(predictions.COLUMNS), [args.model, *args.paths], args.force)
+    examples = streaming.items(args.paths, model.inputs, [out] if out else [])
+    with _opened(out) as file:
+        counts = predictions.write(file, model, streaming.batches(examples, model.inputs), eps)
+    verdict = (
+        "The model records no eps: give --eps to fill the column certified"
+        if eps is None
+        else f"Certified at eps {tables.eps_text(eps)}: {counts['certified']:,}"
+    )
+    log.info("Classified: %s. %s.", f"{counts['classified']:,}", verdict)
+    if counts["unread"]:
+        log.error("Not read: %s. The column error says why.", f"{counts['unread']:,}")
+    return 0 if not counts["unread"] else SOME_UNREAD
+
+
+def _check_replaceable(out: Path, header: str, inputs: Sequence[Path], force: bool) -> None:
+    if out.is_dir():
+        raise UserError(f"{out} is a folder. Name a file with --out, such as {out / 'predictions.csv'}.")
+    if not out.is_file():
+        return
+    if any(os.path.exists(path) and out.samefile(path) for path in inputs):
+        raise UserError(f"{out} is also an input. Choose another --out.")
+    with out.open("rb") as file:
+        if not force and file.readline(len(header) + 2).strip() not in (b"", header.encode()):
+            raise UserError(
+                f"{out} exists, and predict did not write it. Choose another --out, or add --force."
+            )
+
+
+@contextlib.contextmanager
+def _opened(out: Path | None) -> Iterator[IO[str]]:
+    """A file appears only once it is whole."""
+    if out is None:
+        yield sys.stdout
+    elif out.exists() and not out.is_file():  # a pipe or a device, which must not be replaced
+        with out.open("w", encoding="utf-8", newline="") as file:
+            yield file
+    else:
+        with files.writing(out):
+            out.parent.mkdir(parents=True, exist_ok=True)
+        with files.replacing(out) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+            yield file
