@@ -109,7 +109,7 @@ def plain_least_gap(head, features, reach, labels):
 
 def against_a_plain_head(task: ImageTask, steps: int) -> None:
     ours = step_seconds(task, steps)
-    with mock.patch("lipnets.training.recipe.least_gap", plain_least_gap):
+    with mock.patch("lipnets.training.head.least_gap", plain_least_gap):
         plain = step_seconds(task, steps)
     print(f"{ours * 1e3:.1f} ms a step, {plain * 1e3:.1f} ms with the plain bound: {plain / ours:.2f} x")
 

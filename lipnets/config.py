@@ -62,6 +62,7 @@ DEFAULTS: dict[str, Any] = {
         "calibration": 0,
         "max_steps": 0,
         "init": "",
+        "balance": False,
     },
     "graph": {
         "rows": "diffused",

@@ -74,6 +74,8 @@ def main(argv: Sequence[str]) -> int:
                 print(f"  {name.replace('_', ' '):<31}{tables.figure_text(name, value)}")
         for line in baseline.sentences(outcome.report):
             print(line)
+        if names := outcome.report.get("user_layers"):
+            print(tables.user_layers_note(names))
         if outcome.report.get("warning"):
             log.warning("warning: %s", outcome.report["warning"])
         if config.task == "images":

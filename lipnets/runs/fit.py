@@ -36,7 +36,10 @@ SETTINGS = {
     field.rpartition(".")[2]: field
     for field in configs.flatten(configs.DEFAULTS)
     if field in ("seed", "data.crop", "data.flip", "data.resize")
-    or (field.startswith(("model.", "train.", "log.")) and field not in ("model.name", "train.init"))
+    or (
+        field.startswith(("model.", "train.", "log."))
+        and field not in ("model.name", "train.init", "train.balance")
+    )
 }
 
 
@@ -52,6 +55,7 @@ def fit(
     loss: str | Loss | None = None,
     optimizer: optax.GradientTransformation | None = None,
     init: Classifier | str | os.PathLike[str] | None = None,
+    balance: bool = False,
     **settings: Any,
 ) -> Classifier:
     """Trains a classifier to be certified at `eps`.
@@ -72,6 +76,7 @@ def fit(
         optimizer: an Optax transformation, in place of AdamW with `lr` and `weight_decay`.
         init: a classifier to fine-tune, or its run folder or file. It brings the model and the
             normalisation, and is left as it is. If `y` has a class that it lacks, the class layer is new.
+        balance: draw every class equally often, so that a rare one is not given up.
         settings: config fields by their last name, such as width, depth, epochs, lr, theta, resize or seed.
 
     Example:
@@ -86,7 +91,7 @@ def fit(
         settings = ({"resize": start.inputs.shape[0]} if start.inputs.resize else {}) | settings
     dataset = data.from_arrays(x, y, range=range, class_names=class_names, resize=settings.get("resize", 0))
     _check_settings(settings, loss, optimizer)
-    chosen = _loss_fields(dataset.spec.check_eps(eps), loss, settings)
+    chosen = _loss_fields(dataset.spec.check_eps(eps), loss, settings) | {"train.balance": balance}
     if start is None:
         chosen |= _model_fields("sortnet" if model is None else model, dataset, settings)
     else:
@@ -185,11 +190,20 @@ def _describe(model: Any, inputs: InputSpec, classes: int) -> str:
         logits, variables = jax.eval_shape(model.init_with_output, jax.random.key(0), example)
     else:
         logits, variables = example, {}
-    layers = trusted_layers(model, variables, inputs)
+    trusted_layers(model, variables, inputs)
     if logits.shape[1:] != (classes,):
         raise UserError(f"The data has {classes} classes, but the model's output is {logits.shape[1:]}.")
 
-    def text(layer: nn.Module) -> str:
-        return f"{type(layer).__name__}({', '.join(f'{k}={v}' for k, v in settings_of(layer).items())})"
+    return " ".join(map(_text, model.bind(variables).layers))
 
-    return " ".join(map(text, layers))
+
+def _text(value: Any) -> str:
+    if isinstance(value, Chain):
+        return f"[{' '.join(map(_text, value.layers))}]"
+    if isinstance(value, nn.Module):
+        return (
+            f"{type(value).__name__}({', '.join(f'{k}={_text(v)}' for k, v in settings_of(value).items())})"
+        )
+    if isinstance(value, list | tuple) and any(isinstance(item, nn.Module) for item in value):
+        return f"({', '.join(map(_text, value))})"
+    return str(value)

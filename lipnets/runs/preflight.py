@@ -9,17 +9,21 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from lipnets.errors import UserError
 from lipnets.tasks import Task
 from lipnets.tasks.classification import ImageTask
-from lipnets.training import hosts, loop
+from lipnets.training import hosts, loop, separation
 
 log = logging.getLogger(__name__)
 
 DAY_ON_A_CPU = 1e10  # hidden weights times epochs, for a data set of USUAL_EXAMPLES
 USUAL_EXAMPLES = 50_000
 MAX_STEPS = 2**31 - 1  # the state counts them in 32 bits
+WIDE = 2048  # from this width on, steps are slow enough for a user to watch the first ones
+SKEWED = 4  # the ratio of the largest class to the smallest from which balancing is suggested
+HOPELESS = 0.2  # the share of the constant answer's errors that a classifier must be able to mend
 CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -83,11 +87,6 @@ def _check_batch(task: Task, config: Any) -> None:
         )
 
 
-log = logging.getLogger(__name__)
-
-WIDE = 2048  # from this width on, steps are slow enough for a user to watch the first ones
-
-
 def say(text: str) -> None:
     """Logs on the leader. `lipnets.fit` has no log unless its caller set one up, and must say it too."""
     if not hosts.is_leader():
@@ -107,8 +106,39 @@ def introduce(task: Task, backend: str, workdir: Path, step: int, total_steps: i
         log.info(
             "%s %s.", f"Resuming at step {step:,} of {total_steps:,} in" if step else "Writing to", workdir
         )
-    if isinstance(task, ImageTask) and task.config.model.width >= WIDE and step < task.steps_per_epoch:
+    if not isinstance(task, ImageTask) or step >= task.steps_per_epoch:
+        return
+    if task.config.model.width >= WIDE and task.initial is None:
         say(slow_start(len(task.data.class_names)))
+    if hosts.is_leader():
+        _warn_of_skew(task)
+        _warn_of_overlap(task)
+
+
+def _warn_of_skew(task: ImageTask) -> None:
+    present, counts = np.unique(task.data.train.labels, return_counts=True)
+    if counts.max() >= SKEWED * counts.min() and not task.config.train.balance:
+        log.warning(
+            "warning: the classes are skewed: %r has %s training examples and %r has %s. Training may give "
+            "the rare ones up. To draw all classes equally often, set train.balance=true (in fit, "
+            "balance=True).",
+            *(task.data.class_names[present[counts.argmax()]], f"{counts.max():,}"),
+            *(task.data.class_names[present[counts.argmin()]], f"{counts.min():,}"),
+        )
+
+
+def _warn_of_overlap(task: ImageTask) -> None:
+    eps = task.config.eps
+    found = separation.measure(task.data.train, eps)
+    if found.constant < 1 and found.ceiling <= max(0.5, found.constant + HOPELESS * (1 - found.constant)):
+        log.warning(
+            "warning: eps %g is too large for this data: no classifier can certify more than %.1f%% of %s "
+            "sampled training examples, and a constant answer certifies %.1f%%. Two examples of different "
+            "classes within 2 * eps cannot both be certified, and the nearest such example is typically %.3g "
+            "away. Choose an eps well below %.3g.",
+            *(eps, 100 * found.ceiling, f"{found.examples:,}", 100 * found.constant),
+            *(found.nearest, min(eps, found.nearest / 2)),
+        )
 
 
 def slow_start(classes: int) -> str:

@@ -1,7 +1,7 @@
 """Certified classification of images or feature vectors: a recipe, a model and a data set as one task."""
 
 import functools
-import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,10 @@ from jax import Array, lax
 from ml_collections import ConfigDict
 
 from lipnets import data, models, ops
-from lipnets.batched import chunks
 from lipnets.classifier import Classifier
-from lipnets.classifier.validation import Indices
 from lipnets.config import record
 from lipnets.layers import sequence
-from lipnets.reports import baseline
-from lipnets.tasks import fine_tuning
+from lipnets.tasks import fine_tuning, scores
 from lipnets.training import batches, hosts, loop, own_parts
 from lipnets.training.batches import augment
 from lipnets.training.calibration import batch_means
@@ -76,6 +73,12 @@ class ImageTask:
             self.record["model"] |= fine_tuning.model_fields(init)
         self.steps_per_epoch = batches.steps_per_epoch(len(self.data.train), config.train.batch_size)
         self.total_steps = self.steps_per_epoch * config.train.epochs
+        size, labels = config.train.batch_size, self.data.train.labels
+        self._rows: Callable[[int], np.ndarray] = (
+            batches.Balanced(labels, self.seed, size).indices
+            if config.train.balance
+            else lambda step: batches.batch_indices(self.seed, step, len(labels), size)
+        )
 
         shapes = jax.eval_shape(self.init, jax.random.key(0))
         if loss is not None:
@@ -96,7 +99,7 @@ class ImageTask:
 
     def batch(self, step: int) -> tuple[np.ndarray, np.ndarray]:
         train = self.data.train
-        rows = hosts.shard(batches.batch_indices(self.seed, step, len(train), self.config.train.batch_size))
+        rows = hosts.shard(self._rows(step))
         return train.images[rows.ravel()].reshape(*rows.shape, *self.data.spec.shape), train.labels[rows]
 
     def loss(self, variables: dict[str, Any], batch: Any, key: Array, step: Array) -> tuple[Array, Any]:
@@ -113,24 +116,25 @@ class ImageTask:
             variables["batch_stats"] = self._calibrated(
                 state, examples if final else min(examples, QUICK_CALIBRATION)
             )
-        return Classifier(self.model, variables, self.data.spec, self.data.class_names, self.record)
+        model = Classifier(self.model, variables, self.data.spec, self.data.class_names, self.record)
+        return scores.with_temperature(model, self.data) if final else model
 
     def monitor(self, model: Classifier) -> dict[str, float]:
-        name, split = (
-            ("validation", self.data.validation) if self.data.validation else ("test", self.data.test)
-        )
-        return {f"{name}_{key}": value for key, value in _accuracies(self._tally(model, split)).items()}
+        role = "validation" if self.data.validation else "test"
+        found = scores.accuracies(model, getattr(self.data, role), self.config.eps)
+        return {f"{role}_{key}": value for key, value in found.items()}
 
     def evaluate(self, model: Classifier) -> dict[str, Any]:
-        counts = self._tally(model, self.data.test)
         return {
             "examples": len(self.data.test or ()),
             "eps": self.config.eps,
             "method": model.prover.resolve("auto"),
             "backend": ops.default_backend(),
-            **_accuracies(counts),
-            **(baseline.figures(counts, self.data.class_names) if self.data.test else {}),
+            **({"user_layers": list(model.prover.user_layers)} if model.prover.user_layers else {}),
+            **scores.final(model, self.data.test, self.config.eps),
             **(self.monitor(model) if self.data.validation else {}),
+            "temperature": model.temperature,
+            "temperature_split": scores.temperature_role(self.data),
         }
 
     def save(self, model: Classifier, path: Path) -> None:
@@ -158,22 +162,3 @@ class ImageTask:
             return batch_means(self.model, variables, x, AXIS)
 
         return jax.pmap(means, AXIS, in_axes=(0, 0, None))
-
-    def _tally(self, model: Classifier, split: data.Split | None) -> np.ndarray:
-        """Each class's examples, correct ones and certified ones, over all hosts."""
-        counts = np.zeros((3, len(self.data.class_names)), np.int64)
-        if not split:
-            return counts
-        mine = np.arange(len(split))[hosts.share(len(split))]
-        for part in chunks(len(mine), 4 * math.prod(self.data.spec.shape)):
-            labels = split.labels[mine[part]]
-            result = model.certify(split.images[mine[part]], Indices(labels), self.config.eps)
-            counts += baseline.tally(labels, result.correct, result.certified, counts.shape[1])
-        return np.reshape(hosts.total(counts.ravel().tolist()), counts.shape)
-
-
-def _accuracies(counts: np.ndarray) -> dict[str, float]:
-    examples, correct, certified = counts.sum(axis=1).tolist()
-    return (
-        {"clean_accuracy": correct / examples, "certified_accuracy": certified / examples} if examples else {}
-    )

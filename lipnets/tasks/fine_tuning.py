@@ -14,8 +14,9 @@ from lipnets import models
 from lipnets.classifier import Classifier
 from lipnets.data import Dataset
 from lipnets.errors import UserError
-from lipnets.layers import Sequential
+from lipnets.layers import Average, Sequential
 from lipnets.layers.base import settings_of
+from lipnets.layers.containers import Branching
 
 
 def model_fields(init: Classifier) -> dict[str, Any]:
@@ -112,16 +113,23 @@ def _flat(variables: Any) -> dict[Any, Any]:
 
 
 def _with_classes(module: Any, old: int, new: int) -> nn.Module:
-    if getattr(module, "num_classes", None) == old:
-        return module.clone(num_classes=new)
-    if getattr(module, "features", None) == old:
-        return module.clone(features=new)
-    if isinstance(module, Sequential):
-        sized = [i for i, layer in enumerate(module.layers) if hasattr(layer, "features")]
-        for last in sized[-1:]:
-            changed = _with_classes(module.layers[last], old, new)
-            return module.clone(layers=(*module.layers[:last], changed, *module.layers[last + 1 :]))
+    for name in ("num_classes", "features"):
+        if getattr(module, name, None) == old:
+            return module.clone(**{name: new})
+    if isinstance(module, Average):
+        return module.clone(branches=[_with_classes(branch, old, new) for branch in module.branches])
+    if isinstance(module, Sequential) and _sets_width(module):
+        layers = list(module.layers)
+        last = max(i for i, layer in enumerate(layers) if _sets_width(layer))
+        layers[last] = _with_classes(layers[last], old, new)
+        return module.clone(layers=layers)
     raise UserError(
         f"The model to start from cannot take other classes: its outputs come from {type(module).__name__}, "
         "and not from a layer with one neuron for each class."
     )
+
+
+def _sets_width(module: Any) -> bool:
+    if isinstance(module, Sequential):
+        return any(map(_sets_width, module.layers))
+    return isinstance(module, Branching) or hasattr(module, "features") or hasattr(module, "num_classes")

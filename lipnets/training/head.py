@@ -1,14 +1,71 @@
-"""The interval bound that a head trains on: only its least gap, which is all that the loss reads."""
+"""A model's head in training: where it begins, and its least gap, which is all that the loss reads.
 
-from collections.abc import Sequence
+The backbone passes on a radius, stretched as it stretches eps. Branches may each have a head of their own.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lipnets.layers import Dense, sequence
+from lipnets.layers import Dense, Normalize, registry, sequence
 from lipnets.layers.base import Layer, Mode, flatten
+from lipnets.layers.containers import Branching, Mix
 from lipnets.ops.interval import Interval
+from lipnets.training import losses
+
+
+def stretch(backbone: Sequence[Layer]) -> Any:
+    """The factor from the data's units to the features'. Our trainable layers count as 1, their bound."""
+
+    def factor(layer: Any) -> Any:
+        if isinstance(layer, Branching):
+            return layer.join_distances([jnp.float32(stretch(path)) for path in layer.paths()])
+        if isinstance(layer, Normalize):
+            return layer.lipschitz()
+        return 1.0 if registry.is_ours(type(layer)) else lax.stop_gradient(layer.lipschitz())
+
+    return math.prod(map(factor, backbone), start=1.0)
+
+
+def head_layers(layers: Sequence[Layer]) -> Iterator[Layer]:
+    _, head = sequence.split_head(layers)
+    if head and isinstance(head[0], Branching):
+        yield from (layer for path in head[0].paths() for layer in head_layers(path))
+        head = head[1:]
+    yield from head
+
+
+def logits_and_gap(
+    layers: Sequence[Layer], x: Array, mode: Mode, labels: Array, eps: Any, share: Array
+) -> tuple[Array, Array]:
+    """The forward pass, and a lower bound on its margin when `x` moves by `eps * share`."""
+    backbone, head = sequence.split_head(layers)
+    x, eps = sequence.run(backbone, x, mode), eps * stretch(backbone)
+    if not head:
+        return x, losses.margin(x, labels) - 2 * eps * share
+    if not isinstance(head[0], Branching):
+        return sequence.run(head, x, mode), least_gap(head, x, eps * share, labels)
+    if len(head) == 1 and isinstance(head[0], Mix):
+        parts = [logits_and_gap(path, x, mode, labels, eps, share) for path in head[0].paths()]
+        logits, gap = map(head[0].join, zip(*parts, strict=True))
+        return logits, gap
+    x, box = _boxed(head[:1], x, mode, eps * share)
+    return sequence.run(head[1:], x, mode), sequence.gaps(head[1:], box, labels, train=True).min(axis=1)
+
+
+def _boxed(layers: Sequence[Layer], x: Array, mode: Mode, reach: Array) -> tuple[Array, Interval]:
+    """The forward pass, and a box around it for when `x` moves by `reach`."""
+    backbone, head = sequence.split_head(layers)
+    x, reach = sequence.run(backbone, x, mode), reach * stretch(backbone)
+    box = Interval(x - reach, x + reach)
+    if head and isinstance(first := head[0], Branching):
+        outputs, boxes = zip(*(_boxed(path, x, mode, reach) for path in first.paths()), strict=True)
+        x, box, head = first.join(outputs), Interval(*map(first.join, zip(*boxes, strict=True))), head[1:]
+    return sequence.run(head, x, mode), sequence.bounds(head, box, train=True)
 
 
 def least_gap(head: Sequence[Layer], features: Array, reach: Array, labels: Array) -> Array:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
 from jaxtyping import ArrayLike, Float, Shaped
@@ -14,10 +14,9 @@ from ml_collections import ConfigDict
 
 from lipnets import config as configs
 from lipnets.errors import UserError
-from lipnets.layers import Normalize, sequence
+from lipnets.layers import sequence
 from lipnets.layers.base import Mode
-from lipnets.training import losses, schedules
-from lipnets.training.head import least_gap
+from lipnets.training import head, losses, schedules
 
 EPS_OVERSHOOT = 1.1  # the head trains at this multiple of eps
 _PAPER = configs.DEFAULTS["train"]
@@ -111,14 +110,18 @@ class Recipe:
             >>> optimizer = lipnets.training.Recipe().optimizer(model, variables, steps=100)
             >>> state = optimizer.init(variables["params"])
         """
-        _, head = sequence.split_head(model.bind(variables).layers)
-        decayed = {"scale", *(getattr(layer, "name", None) for layer in head)}
+        decayed = [("scale",), *(layer.path for layer in head.head_layers(model.bind(variables).layers))]
+
+        def decays(path: Any, _: Any) -> bool:
+            names = tuple(entry.key for entry in path)
+            return any(names[: len(start)] == start for start in decayed)
+
         return optax.adamw(
             optax.cosine_decay_schedule(self.lr, steps),
             b2=0.99,
             eps=1e-10,
             weight_decay=self.weight_decay,
-            mask={name: name in decayed for name in variables["params"]},
+            mask=jax.tree.map_with_path(decays, variables["params"]),
         )
 
     def objective(
@@ -155,18 +158,17 @@ class Recipe:
         mode = Mode(True, p, axis_name=axis_name)
 
         def forward(model: sequence.Chain, x: Array) -> tuple[Array, Array]:
-            backbone, head = sequence.split_head(model.layers)
-            # eps and theta are in the data's units, and the normalisation stretches those.
-            stretch = float(
-                np.prod([layer.lipschitz() for layer in backbone if isinstance(layer, Normalize)])
-            )
-            features = sequence.run(backbone, x, mode)
-            logits = sequence.run(head, features, mode)
-            if not head:
-                return logits, self._loss(logits, labels, stretch)
-            reach = EPS_OVERSHOOT * self.eps * stretch * schedules.warmup(done, self.eps_warmup)
-            robust = losses.interval_hinge(logits, labels, least_gap(head, features, reach, labels)[:, None])
-            return logits, robust + self._loss(logits, labels, stretch) if callable(self.loss) else robust
+            backbone, free = sequence.split_head(model.layers)
+            if not free:
+                logits = sequence.run(backbone, x, mode)
+                if isinstance(self.loss, str):
+                    theta = self.theta * head.stretch(backbone)
+                    return logits, losses.MARGIN_LOSSES[self.loss](logits, labels, theta)
+                return logits, per_example(self.loss, logits, labels)
+            share = schedules.warmup(done, self.eps_warmup)
+            logits, gap = head.logits_and_gap(model.layers, x, mode, labels, EPS_OVERSHOOT * self.eps, share)
+            robust = losses.interval_hinge(logits, labels, gap[:, None])
+            return logits, robust + per_example(self.loss, logits, labels) if callable(self.loss) else robust
 
         (logits, robust), updated = model.apply(
             variables, sequence.to_float(x), method=forward, rngs={"dropout": key}, mutable="batch_stats"
@@ -174,11 +176,6 @@ class Recipe:
         plain = losses.cross_entropy(variables["params"]["scale"] * logits, labels)
         loss = (schedules.mixing(ramped, self.lambda0) * plain + robust).mean()
         return loss, (updated.get("batch_stats", {}), logits)
-
-    def _loss(self, logits: Array, labels: Array, stretch: float) -> Array:
-        if isinstance(self.loss, str):
-            return losses.MARGIN_LOSSES[self.loss](logits, labels, self.theta * stretch)
-        return per_example(self.loss, logits, labels)
 
 
 _FIELDS = {f.name: f.name if f.name == "eps" else f"train.{f.name}" for f in dataclasses.fields(Recipe)}

@@ -1,6 +1,7 @@
 """A user's loss, optimiser and starting point in `fit` and on the command line."""
 
 import json
+import re
 
 import jax
 import jax.numpy as jnp
@@ -174,3 +175,14 @@ def test_a_recipe_checks_its_fields():
     with pytest.raises(UserError, match="theta must be above 0"):
         training.Recipe(theta=0)
     assert training.Recipe(eps="1/4").eps == 0.25
+
+
+def test_an_ensemble_is_fine_tuned_onto_other_classes_and_its_folder_knows_its_branches(tmp_path):
+    members = [made(models.SortNet(3, width=width, depth=2, inputs=SPEC)) for width in (4, 5)]
+    init, kept = lipnets.ensemble(members), Y != "b"
+    tuned = lipnets.fit(X[kept], Y[kept], eps=0.1, init=init, epochs=40, lr=0.2, workdir=tmp_path)
+    assert tuned.class_names == ("a", "c")
+    assert tuned.certify(X[kept], Y[kept], 0.1).certified.all()
+    assert not init.certify(X[kept], Y[kept], 0.1).certified.all()
+    name = tuned.config["model"]["name"]
+    assert re.match(r"Average\(branches=\(\[Normalize.*features=4.*\], \[.*features=5.*\]\)\)$", name)
