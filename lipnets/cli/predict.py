@@ -44,8 +44,7 @@ def main(argv: Sequence[str]) -> int:
             f"{args.model} is a model of graphs. For its nodes, use `lipnets certify --data PATH`."
         )
     eps = None if args.eps is None and "eps" not in subject.settings else subject.eps(args.eps)
-    if names := model.prover.user_layers:
-        log.warning("%s", tables.user_layers_note(names))
+    model.prover.resolve("auto")  # before any row, this warns of users' own layers
     if out:
         _check_replaceable(out, ",".join(predictions.COLUMNS), [args.model, *args.paths], args.force)
     examples = streaming.items(args.paths, model.inputs, [out] if out else [])

@@ -61,6 +61,7 @@ def examine(
         "examples": len(split),
         "eps": request.eps,
         "method": findings.method,
+        "user_layers": list(classifier.prover.user_layers),
         "backend": ops.default_backend(),
         "attack": settings.pop("method", "none"),
         **({"attack_settings": settings} if settings else {}),

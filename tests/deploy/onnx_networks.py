@@ -14,8 +14,8 @@ def network(model, spec, seed=0, scale=1.0):
     shapes = jax.eval_shape(model.init, jax.random.key(0), np.zeros((1, *spec.shape), np.float32))
 
     def drawn(leaf):
-        if leaf.dtype.kind == "i":  # a sparse layer's inputs; the tests give it at least four
-            return rng.integers(0, 4, leaf.shape, leaf.dtype)
+        if leaf.dtype.kind == "i":  # a sparse layer's inputs; the tests give it at least seven
+            return rng.integers(0, 7, leaf.shape, leaf.dtype)
         return np.float32(scale * rng.normal(size=leaf.shape))
 
     return Classifier(model, jax.tree.map(drawn, shapes), spec)

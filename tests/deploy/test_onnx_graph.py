@@ -35,6 +35,8 @@ SINGLE = [
     (SortConv(3, kernel=2), (4, 2)),
     (SortDense(3), (7,)),
     (SortDense(3, 0.6, 4), (7,)),
+    (layers.SparseSort(3, 0.5, fan_in=3), (7,)),
+    (layers.SparseSortConv(3, kernel=2, fan_in=3), (3, 3, 2)),
     (Tanh(), (5,)),
     (layers.Weibull(2.0), (5,)),
 ]
@@ -53,6 +55,9 @@ NETWORKS = {
         for name in models.MODELS
     },
     "signal": lambda: [SortConv(3, kernel=(3,), padding=1), SortConv(2, kernel=2, stride=2), SortDense(3)],
+    "sparse": lambda: models.ConvSortNetMLP(
+        3, 7, 2, head_width=4, kernel=3, stride=1, fan_in=4, inputs=IMAGE
+    ),
     "ensemble": lambda: [Average([[SortDense(3, 0.3)], [SortDense(5), layers.LipschitzDense(3)]])],
     "ensemble of heads": lambda: [Average([[SortDense(5), *head()], [SortDense(3)], head()])],
     "nested": lambda: [
@@ -190,15 +195,16 @@ def test_a_tie_proves_nothing_and_a_constant_answer_the_whole_range():
         assert 0.999 < runner(made)([[0.5] * 3])[1] <= 1
 
 
-@pytest.mark.parametrize("name", ["conv_sortnet_mlp", "general_sortnet"])
+@pytest.mark.parametrize("name", ["signal", "sparse", "general_sortnet"])
 def test_blocks_of_neurons_and_of_examples_change_nothing(name, monkeypatch):
     classifier, x = network(NETWORKS[name](), IMAGE), images(11)
     whole = runner(classifier)(x)
-    for neurons, examples in ((1, 1), (220, 220), (100, 1000)):
+    for neurons, examples in ((1, 1), (70, 1000)):
         monkeypatch.setattr(forms, "ENTRIES", neurons)
         monkeypatch.setattr(for_services, "ENTRIES", examples)
+        run = runner(classifier)
         for count in (0, 1, 11):
-            logits, found = runner(classifier)(x[:count])
+            logits, found = run(x[:count])
             assert (logits.shape, found.shape) == ((count, 3), (count,))
             np.testing.assert_allclose(logits, whole[0][:count], atol=1e-5)
             np.testing.assert_allclose(found, whole[1][:count], rtol=2e-3, atol=1e-6)

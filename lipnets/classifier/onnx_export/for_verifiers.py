@@ -15,7 +15,7 @@ from scipy import sparse
 from lipnets import layers
 from lipnets.classifier.classifier import Classifier
 from lipnets.classifier.onnx_export import for_services, self_check
-from lipnets.classifier.onnx_export.forms import Shape, stored, windows
+from lipnets.classifier.onnx_export.forms import Shape, stored, windows, wiring
 from lipnets.classifier.onnx_export.graph import Graph, Tensor
 from lipnets.errors import UserError
 from lipnets.ops.rounding import effective_k
@@ -87,6 +87,12 @@ def _distance_weights(layer: Any) -> np.ndarray:
 def _distances(layer: Any, rows: Affine, shape: Shape) -> Affine:
     """`max(x - w, w - x)` over each row of inputs, for every neuron."""
     w, count = _distance_weights(layer), len(rows.shift)
+    inputs = count // math.prod(shape[:-1])
+    if (index := wiring(layer, inputs)) is not None:
+        places = np.arange(0, count, inputs)[:, None, None] + index
+        both = rows.picked(np.stack([places, places], axis=-1), [1.0, -1.0])
+        differences = both.scaled(shift=np.stack([-w, w], axis=-1)).written()
+        return _maxima(differences, math.prod(shape), 2 * w.shape[1], (1, 2 * w.shape[1]), shape)
     _check_size(2 * count * len(w))
     factor = rows.matrix[0, 0]
     if rows.matrix.shape[0] == count and not (rows.matrix - factor * sparse.eye_array(count)).count_nonzero():
@@ -97,6 +103,10 @@ def _distances(layer: Any, rows: Affine, shape: Shape) -> Affine:
     shifts = rows.shift[:, None] - np.tile(w.T, (count // w.shape[1], 1))
     differences = column.reshape(count, 1).op("MatMul", factor * signs) + signs * shifts.repeat(2, axis=1)
     return _maxima(differences, count, signs.size, (w.shape[1], 2), shape)
+
+
+def _sort_dense(layer: layers.SortDense, x: Affine) -> Affine:
+    return _distances(layer, x, (layer.features,))
 
 
 def _sort_conv(layer: layers.SortConv, x: Affine) -> Affine:
@@ -179,7 +189,9 @@ FORMS: dict[type, Callable[[Any, Affine], Affine]] = {
     layers.Normalize: lambda layer, x: x.scaled(1 / float(np.ravel(layer.std)[0]), -np.ravel(layer.mean)),
     layers.Residual: _mix,
     layers.SortConv: _sort_conv,
-    layers.SortDense: lambda layer, x: _distances(layer, x, (layer.features,)),
+    layers.SortDense: _sort_dense,
+    layers.SparseSort: _sort_dense,
+    layers.SparseSortConv: _sort_conv,
     layers.Tanh: lambda layer, x: _plain(x.written().op("Tanh"), x.shape),
 }
 

@@ -11,6 +11,7 @@ import numpy as np
 from lipnets import layers
 from lipnets.classifier.onnx_export.graph import Graph, Tensor, integers
 from lipnets.layers import dense, weibull
+from lipnets.layers.sparse import SparseLayer
 from lipnets.ops.rounding import sort_weights
 
 ENTRIES = 2**19  # of the largest tensor, unless one neuron of one example needs more
@@ -137,31 +138,35 @@ def _block(neurons: int, entries_each: int) -> int:
     return math.ceil(neurons / math.ceil(neurons / max(1, ENTRIES // entries_each)))
 
 
-def _sort(layer: Any, shape: Shape, rows: Callable[[Tensor], Tensor], whole: bool = False) -> Form:
-    """A sort layer with the output `shape`, whose `rows` broadcast against [neurons, inputs].
+def wiring(layer: Any, inputs: int) -> np.ndarray | None:
+    """For a sparse layer, the entry of a row that each weight belongs to."""
+    return np.clip(np.asarray(layer.wiring()), 0, inputs - 1) if isinstance(layer, SparseLayer) else None
 
-    whole: do not split the neurons, since each has a row of its own.
-    """
-    w = stored(layer, "weight")
-    weights = sort_weights(layer.rho, layer.k, w.shape[1])
-    each = math.prod(shape[:-1]) * w.shape[1]
-    block = len(w) if whole else _block(len(w), each)
 
-    def neurons(x: Tensor, w: Any) -> Tensor:
-        distances = (x - w).op("Abs")
+def _sort(layer: Any, shape: Shape, inputs: int, rows: Callable[[Tensor], Tensor]) -> Form:
+    """A sort layer with the output `shape`, each of whose positions reads a row of `inputs`."""
+    w, index, positions = stored(layer, "weight"), wiring(layer, inputs), math.prod(shape[:-1])
+    weights, block = sort_weights(layer.rho, layer.k, w.shape[1]), _block(len(w), positions * w.shape[1])
+
+    def neurons(x: Tensor, w: Any, index: Any = None) -> Tensor:
+        read = (
+            x.reshape(-1, 1, inputs) if index is None else x.reshape(-1, inputs).op("Gather", index, axis=1)
+        )
+        distances = (read - w).op("Abs")
         if len(weights) == 1:
             return distances.reduce("Max")
         # Not a MatMul, which a GPU may run in TF32.
         return (distances.largest(len(weights)) * weights).reduce("Sum")
 
     def apply(x: Tensor) -> Tensor:
-        return _by_neurons(rows(x), neurons, [w], block).reshape(-1, math.prod(shape))
+        arrays = [w] if index is None else [w, index]
+        return _by_neurons(rows(x), neurons, arrays, block).reshape(-1, math.prod(shape))
 
-    return Form(apply, shape, len(weights) + 3, _top(w), entries=block * each)
+    return Form(apply, shape, len(weights) + 3, _top(w), entries=positions * max(block * w.shape[1], inputs))
 
 
 def _sort_dense(graph: Graph, layer: layers.SortDense, shape: Shape) -> list[Form]:
-    return [_sort(layer, (layer.features,), lambda x: x.reshape(-1, 1, math.prod(shape)))]
+    return [_sort(layer, (layer.features,), math.prod(shape), lambda x: x)]
 
 
 def windows(layer: layers.SortConv, shape: Shape) -> tuple[Shape, list[int], list[np.ndarray]]:
@@ -184,9 +189,10 @@ def _sort_conv(graph: Graph, layer: layers.SortConv, shape: Shape) -> list[Form]
         for axis in reversed(range(axes)):
             x = x.op("Gather", places[axis], axis=axis + 1)
         order = [0, *range(1, 2 * axes, 2), *range(2, 2 * axes + 1, 2), 2 * axes + 1]
-        return x.op("Transpose", perm=order).reshape(-1, 1, math.prod(p.shape[1] for p in places) * shape[-1])
+        return x.op("Transpose", perm=order)
 
-    return [_sort(layer, (*map(len, places), layer.features), rows)]
+    inputs = math.prod(place.shape[1] for place in places) * shape[-1]
+    return [_sort(layer, (*map(len, places), layer.features), inputs, rows)]
 
 
 def _group_sort(graph: Graph, layer: layers.GroupSort, shape: Shape) -> list[Form]:
@@ -271,6 +277,8 @@ FORMS: dict[type, Callable[[Graph, Any, Shape], list[Form]]] = {
     layers.Normalize: _normalize,
     layers.SortConv: _sort_conv,
     layers.SortDense: _sort_dense,
+    layers.SparseSort: _sort_dense,
+    layers.SparseSortConv: _sort_conv,
     layers.Tanh: lambda graph, layer, shape: [_tanh(shape)],
     layers.Weibull: _weibull,
 }

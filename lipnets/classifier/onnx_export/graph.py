@@ -67,10 +67,8 @@ class Graph:
         self._numbers, self._bytes = itertools.count(), 0
 
     def constant(self, value: Any) -> Tensor:
-        """Arrays of integers become int64, and everything else float32."""
-        whole = isinstance(value, np.ndarray) and value.dtype.kind in "iu"
-        array = np.asarray(value, np.int64 if whole else np.float32)
-        key = (whole, array.shape, array.tobytes()) if array.size <= 8 else None
+        array = np.asarray(value, helper.tensor_dtype_to_np_dtype(_kind(value)))
+        key = (array.dtype, array.shape, array.tobytes()) if array.size <= 8 else None
         if key in self._small:
             return self._small[key]
         self._bytes += array.nbytes
@@ -99,16 +97,20 @@ class Graph:
     def scan(
         self, body: Callable[..., Sequence[Tensor]], rows: Sequence[Any], states: Sequence[Tensor] = ()
     ) -> list[Tensor]:
-        """Runs `body(*states, *row)` over the first axis of the float32 `rows`.
+        """Runs `body(*states, *row)` over the first axis of `rows`.
 
-        The body returns the next states and then any other results, which are stacked.
+        The body returns the next states and then any other float32 results, which are stacked.
         """
         depth = len(self._scopes)
         arguments = [self._fresh("argument", depth) for _ in (*states, *rows)]
         self._scopes.append([])
         results = [self.node("Identity", [result], 1, depth)[0] for result in body(*arguments)]
-        ends = (_described(dict.fromkeys(_names(tensors))) for tensors in (arguments, results))
-        inner = helper.make_graph(self._scopes.pop(), f"loop_{next(self._numbers)}", *ends)
+        kinds = [_kind(value) for value in (*states, *rows)]
+        inputs = [
+            helper.make_tensor_value_info(*pair, None) for pair in zip(_names(arguments), kinds, strict=True)
+        ]
+        outputs = _described(dict.fromkeys(_names(results)))
+        inner = helper.make_graph(self._scopes.pop(), f"loop_{next(self._numbers)}", inputs, outputs)
         return self.node(
             "Scan", [*states, *rows], len(results), depth - 1, body=inner, num_scan_inputs=len(rows)
         )
@@ -133,6 +135,12 @@ class Graph:
 
     def _fresh(self, stem: str, depth: int) -> Tensor:
         return Tensor(self, f"{stem.lower()}_{next(self._numbers)}", depth)
+
+
+def _kind(value: Any) -> int:
+    """Arrays of integers are int64, and everything else is float32."""
+    whole = isinstance(value, np.ndarray) and value.dtype.kind in "iu"
+    return onnx.TensorProto.INT64 if whole else onnx.TensorProto.FLOAT
 
 
 def _names(tensors: Sequence[Tensor]) -> list[str]:
