@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from lipnets.errors import UserError
     from lipnets.inputs import InputSpec
     from lipnets.reports.plots import plot
+    from lipnets.runs.compress import compress
     from lipnets.runs.fit import fit
     from lipnets.runs.folder import load
 
@@ -18,6 +19,7 @@ _HOMES = {
     "Classifier": "lipnets.classifier",
     "InputSpec": "lipnets.inputs",
     "UserError": "lipnets.errors",
+    "compress": "lipnets.runs.compress",
     "ensemble": "lipnets.classifier.ensemble",
     "estimate_lipschitz": "lipnets.attacks.lipschitz",
     "fit": "lipnets.runs.fit",
@@ -38,7 +40,17 @@ _PACKAGES = (
     "estimators",
 )
 
-__all__ = ["Classifier", "InputSpec", "UserError", "ensemble", "estimate_lipschitz", "fit", "load", "plot"]
+__all__ = [
+    "Classifier",
+    "InputSpec",
+    "UserError",
+    "compress",
+    "ensemble",
+    "estimate_lipschitz",
+    "fit",
+    "load",
+    "plot",
+]
 
 
 def __getattr__(name: str) -> Any:

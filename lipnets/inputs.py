@@ -89,7 +89,14 @@ class InputSpec:
         return len(self.shape) == 3 and self.range == UNIT_RANGE
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
-        """Refuses a batch of another shape. Grey images may lack their channel axis."""
+        """Refuses a batch of another shape. Grey images may lack their channel axis.
+
+        Args:
+            shape: the batch's shape, with the batch axis.
+
+        Example:
+            >>> lipnets.InputSpec((28, 28, 1)).check_shape((5, 28, 28))
+        """
         if tuple(shape[1:]) == self.shape or (len(shape) == 3 and (*shape[1:], 1) == self.shape):
             return
         hint = ""
@@ -101,7 +108,15 @@ class InputSpec:
         raise UserError(f"The model takes inputs of shape [N, {wanted}]; got {list(shape)}.{hint}")
 
     def to_float(self, batch: Any) -> np.ndarray:
-        """Returns an array of examples as float32, refusing the wrong shape, NaN and values out of range."""
+        """Returns an array of examples as float32, refusing the wrong shape, NaN and values out of range.
+
+        Args:
+            batch: an array of examples.
+
+        Example:
+            >>> lipnets.InputSpec((1, 1, 1)).to_float(np.uint8([[[255]]])).item()
+            1.0
+        """
         names = tuple(map(str, getattr(batch, "column_names", getattr(batch, "columns", ()))))
         if names != self.columns and set(names) & set(self.columns):
             raise UserError("This table's columns are not in the model's order. Give it to the classifier.")
@@ -114,6 +129,13 @@ class InputSpec:
         """The whole number that stands for white in the array that `parts` make up.
 
         Only an array of nothing but 0 and 1 is in doubt: it may be dark, or black and white.
+
+        Args:
+            parts: the array, in pieces.
+
+        Example:
+            >>> lipnets.InputSpec((1, 1, 1)).white_of([np.array([[[[7]]]])])
+            255
         """
         # Such statistics come from training on 0 and 1 out of 255.
         dark = max(*self.mean, self.std) < 1 / 255
@@ -134,7 +156,11 @@ class InputSpec:
         return self.white or 1
 
     def check_eps(self, eps: float | str) -> float:
-        """Returns eps as a number, refusing one that is negative or wider than the range."""
+        """Returns eps as a number, refusing one that is negative or wider than the range.
+
+        Args:
+            eps: a number, or text such as "8/255".
+        """
         value = parse_number(eps, "eps")
         if value < 0:
             raise UserError(f"eps must not be negative; got {eps}.")

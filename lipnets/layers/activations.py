@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from lipnets.errors import UserError
-from lipnets.layers.base import Layer, Mode, per_channel
+from lipnets.layers.base import Batch, Layer, Mode, per_channel
 from lipnets.layers.elementwise import TANH_STEPS
 from lipnets.layers.sequence import LIMIT
 from lipnets.ops.interval import Interval, enclose, roundoff
@@ -139,14 +139,14 @@ class Activation(Activated):
     norm: ClassVar[str] = "any"
 
     @nn.compact
-    def forward(self, x: Array, mode: Mode) -> Array:
+    def forward(self, x: Batch, mode: Mode) -> Batch:
         self.declare_activation()
         return self.sigma(mode.train).apply(x)
 
     def bounds(self, box: Interval) -> Interval:
         return enclose(*self.sigma().image(box), self.rounding(box.size))
 
-    def rounding(self, size: Array) -> Array:
+    def rounding(self, size: Batch) -> Batch:
         return relative_error(size, self.sigma().steps)
 
     def lipschitz(self) -> float:

@@ -6,9 +6,14 @@ from typing import Any, ClassVar
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Float, Int
 
 from lipnets.errors import UserError
 from lipnets.ops.interval import Interval, around, enclose, roundoff
+
+Batch = Float[Array, "batch ..."]
+Radii = Float[Array, " batch"]
+Labels = Int[Array, " batch"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +42,7 @@ class Mode:
     keep_out: Array | None = None
 
 
-def largest(x: Array) -> Array:
+def largest(x: Batch) -> Radii:
     """Each example's largest entry."""
     return x.reshape(len(x), -1).max(axis=1)
 
@@ -78,8 +83,20 @@ class Layer(nn.Module):
         ...         return 1.0
         ...     def rounding(self, size):
         ...         return layers.roundoff(size, 0)
-        >>> Abs().apply({}, [[-2.0]]).tolist()
-        [[2.0]]
+        >>> layer, x, radius = Abs().bind({}), jnp.array([[-5.0, 1.0]]), jnp.array([1.0])
+        >>> y = layer.forward(x, layers.Mode())
+        >>> y.tolist(), layer.lipschitz(), bool(layer.rounding(abs(x)).max() < 1e-6)
+        ([[5.0, 1.0]], 1.0, True)
+
+        The rest follows from those three:
+
+        >>> box = lipnets.ops.Interval(x - 1, x + 1)
+        >>> print(layer.spread(x, y, radius).round(3), layer.ball(x, radius)[1].round(3))
+        [1.] [1.]
+        >>> print(layer.bounds(box).upper.round(3), layer.training_bounds(box).upper.round(3))
+        [[6. 2.]] [[6. 2.]]
+        >>> print(layer.gaps(box, jnp.array([0]))[0, 1].round(3))
+        2.0
     """
 
     norm: ClassVar[str] = "inf"  # the norm in which `lipschitz` holds, or "any"
@@ -93,21 +110,35 @@ class Layer(nn.Module):
         p: Array | float | None = None,
         calibrate: bool = False,
         axis_name: str | None = None,
-    ) -> Array:
+    ) -> Batch:
         return self.forward(jnp.asarray(x, jnp.float32), Mode(train, p, calibrate, axis_name))
 
-    def forward(self, x: Array, mode: Mode) -> Array:
+    def forward(self, x: Batch, mode: Mode) -> Batch:
+        """The output. Each example's may depend on that example alone, unless `mode` trains or calibrates.
+
+        Args:
+            x: a batch of float32 examples.
+            mode: inference by default. Most layers ignore it.
+        """
         raise NotImplementedError
 
     def bounds(self, box: Interval) -> Interval:
-        """Encloses the output for every input in `box`. By default, from the ball around the box."""
+        """Encloses the output for every input in `box`. By default, from the ball around the box.
+
+        Args:
+            box: each example's `lower` and `upper` corner.
+        """
         center = (box.lower + box.upper) * 0.5
         radius = largest(jnp.maximum(box.upper - center, center - box.lower))
         y, reach = self.ball(center, radius + roundoff(radius, 2))
         return around(y, per_example(reach, y))
 
-    def rounding(self, size: Array) -> Array:
-        """Bounds |float32 output - exact output| for inputs no larger than `size`, entry by entry."""
+    def rounding(self, size: Batch) -> Batch:
+        """Bounds |float32 output - exact output| for inputs no larger than `size`, entry by entry.
+
+        Args:
+            size: a bound on each input entry's magnitude. `roundoff` turns it into an error.
+        """
         raise NotImplementedError
 
     def lipschitz(self) -> Array | float:
@@ -116,23 +147,42 @@ class Layer(nn.Module):
             f"{type(self).__name__} does not state its Lipschitz constant. Give it a lipschitz()."
         )
 
-    def spread(self, x: Array, y: Array, radius: Array) -> Array:
-        """How far the output can lie from `y = forward(x)` if the input lies within `radius` of `x`."""
+    def spread(self, x: Batch, y: Batch, radius: Radii) -> Radii:
+        """How far the output can lie from `y = forward(x)` if the input lies within `radius` of `x`.
+
+        Args:
+            x, y: a batch and its output.
+            radius: one for each example.
+        """
         error = largest(self.rounding(jnp.abs(x) + per_example(radius, x)))
         reach = self.lipschitz() * radius + 2 * error
         return reach + roundoff(reach, 4)
 
-    def ball(self, x: Array, radius: Array) -> tuple[Array, Array]:
-        """The output and its `spread`, for layers that find both at once."""
+    def ball(self, x: Batch, radius: Radii) -> tuple[Batch, Radii]:
+        """The output and its `spread`, for layers that find both at once.
+
+        Args:
+            x, radius: as in `spread`.
+        """
         y = self.forward(x, Mode())
         return y, self.spread(x, y, radius)
 
     def training_bounds(self, box: Interval) -> Interval:
-        """Bounds for a loss, where speed counts and rounding does not."""
+        """Bounds for a loss, where speed counts and rounding does not.
+
+        Args:
+            box: each example's `lower` and `upper` corner.
+        """
         return self.bounds(box)
 
-    def gaps(self, box: Interval, labels: Array, train: bool = False) -> Array:
-        """Lower bounds on `output[label] - output[j]` over `box`, up to one rounding of each."""
+    def gaps(self, box: Interval, labels: Labels, train: bool = False) -> Float[Array, "batch classes"]:
+        """Lower bounds on `output[label] - output[j]` over `box`, up to one rounding of each.
+
+        Args:
+            box: each example's `lower` and `upper` corner.
+            labels: each example's class.
+            train: whether this is for a loss, which needs no allowance for rounding.
+        """
         out = self.training_bounds(box) if train else self.bounds(box)
         return jnp.take_along_axis(out.lower, labels[:, None], axis=1) - out.upper
 

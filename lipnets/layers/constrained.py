@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from lipnets.layers import dense
-from lipnets.layers.base import Mode, flatten
+from lipnets.layers.base import Batch, Mode, flatten
 from lipnets.layers.dense import Dense
 from lipnets.ops.interval import TINY
 
@@ -57,7 +57,7 @@ class LipschitzDense(Dense):
         return super().steps(inputs) + unit_rows_steps(inputs)
 
     @nn.compact
-    def forward(self, x: Array, mode: Mode) -> Array:
+    def forward(self, x: Batch, mode: Mode) -> Batch:
         x = flatten(x)
         # Small roots can reshape their row in few steps, at a rate that also suits the biases.
         initial = nn.initializers.normal(max(0.1, x.shape[1] ** -0.5))

@@ -12,7 +12,7 @@ from jax import Array
 
 from lipnets.errors import UserError
 from lipnets.layers import sequence
-from lipnets.layers.base import Layer, Mode, largest, per_example
+from lipnets.layers.base import Batch, Labels, Layer, Mode, Radii, largest, per_example
 from lipnets.layers.sequence import Sequential
 from lipnets.ops.interval import Interval, enclose, roundoff
 
@@ -42,7 +42,7 @@ class Branching(Layer):
     def constrained(self) -> bool:  # type: ignore[override]
         return all(getattr(layer, "constrained", False) for path in self.paths() for layer in path)
 
-    def forward(self, x: Array, mode: Mode) -> Array:
+    def forward(self, x: Batch, mode: Mode) -> Batch:
         return self.join([sequence.run(path, x, mode) for path in self.paths()])
 
     def bounds(self, box: Interval) -> Interval:
@@ -54,14 +54,14 @@ class Branching(Layer):
         boxes = [sequence.bounds(path, box, train=True) for path in self.paths()]
         return Interval(*map(self.join, zip(*boxes, strict=True)))
 
-    def ball(self, x: Array, radius: Array) -> tuple[Array, Array]:
+    def ball(self, x: Batch, radius: Radii) -> tuple[Batch, Radii]:
         balls = [sequence.ball(path, x, radius) for path in self.paths()]
         sizes = [jnp.abs(y) + per_example(reach, y) for y, reach in balls]
         outputs, reaches = zip(*balls, strict=True)
         reach = self.join_distances(reaches) + 2 * largest(self.join_rounding(sizes))
         return self.join(outputs), reach + roundoff(reach, len(balls) + 4)
 
-    def spread(self, x: Array, y: Array, radius: Array) -> Array:
+    def spread(self, x: Batch, y: Batch, radius: Radii) -> Radii:
         center, reach = self.ball(x, radius)
         reach += largest(jnp.abs(y - center))
         return reach + roundoff(reach, 2)
@@ -97,7 +97,7 @@ class Mix(Branching):
     def join_distances(self, distances: Sequence[Array]) -> Array:
         return self.join(distances)
 
-    def gaps(self, box: Interval, labels: Array, train: bool = False) -> Array:
+    def gaps(self, box: Interval, labels: Labels, train: bool = False) -> Array:
         """Mixes the branches' own gaps, which are tighter than their logits' bounds where they end affine."""
         ends = [(path[-1:], sequence.bounds(path[:-1], box, train)) for path in self.paths()]
         parts = [sequence.gaps(*end, labels, train) for end in ends]

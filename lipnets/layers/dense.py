@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from lipnets.batched import rows_within
-from lipnets.layers.base import Layer, Mode, flatten
+from lipnets.layers.base import Batch, Labels, Layer, Mode, flatten
 from lipnets.ops import interval
 from lipnets.ops.interval import Interval, enclose, roundoff
 
@@ -48,8 +48,9 @@ class Dense(Layer):
 
     Example:
         >>> layer = lipnets.layers.Dense(3)
-        >>> layer.init_with_output(jax.random.key(0), np.zeros((5, 2, 2)))[0].shape
-        (5, 3)
+        >>> layer = layer.bind(layer.init(jax.random.key(0), np.zeros((5, 2, 2))))
+        >>> [part.shape for part in layer.affine()], layer.steps(4)
+        ([(3, 4), (3,)], 13)
     """
 
     features: int
@@ -61,18 +62,22 @@ class Dense(Layer):
         return w * (1 / math.sqrt(w.shape[1])), self.get_variable("params", "bias")
 
     def steps(self, inputs: int) -> int:
-        """Roundings a term can meet: the sum's, and spare ones for `affine`, the bias and a box's centre."""
+        """Roundings a term can meet: the sum's, and spare ones for `affine`, the bias and a box's centre.
+
+        Args:
+            inputs: the length of a row.
+        """
         return depth(inputs) + 8
 
     @nn.compact
-    def forward(self, x: Array, mode: Mode) -> Array:
+    def forward(self, x: Batch, mode: Mode) -> Batch:
         x = flatten(x)
         self.param("weight", nn.initializers.normal(1.0), (self.features, x.shape[1]), jnp.float32)
         self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
         w, b = self.affine()
         return (x @ w.T if mode.train else product(x, w)) + b[None]
 
-    def rounding(self, size: Array) -> Array:
+    def rounding(self, size: Batch) -> Batch:
         w, b = self.affine()
         # A flushed operand is small, but its partner in the product may be huge.
         terms = product(flatten(size) + interval.TINY, jnp.abs(w) + interval.TINY) + jnp.abs(b)[None]
@@ -96,7 +101,7 @@ class Dense(Layer):
         center, radius = center @ w.T + b[None], radius @ jnp.abs(w).T
         return Interval(center - radius, center + radius)
 
-    def gaps(self, box: Interval, labels: Array, train: bool = False) -> Array:
+    def gaps(self, box: Interval, labels: Labels, train: bool = False) -> Array:
         """Bounds each difference as one affine function, which is tighter than bounding its sides."""
         w, _ = self.affine()
         center, radius = _center_and_radius(box)

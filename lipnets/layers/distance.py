@@ -11,7 +11,7 @@ from jax import Array, lax
 from lipnets import ops
 from lipnets.errors import UserError
 from lipnets.layers import masks
-from lipnets.layers.base import Layer, Mode, flatten, largest
+from lipnets.layers.base import Batch, Layer, Mode, Radii, flatten, largest
 from lipnets.ops.interval import Interval, roundoff
 
 IDENTITY_WEIGHT = -10.0
@@ -59,7 +59,7 @@ class SortLayer(Layer):
         return masks.sample(self.make_rng("dropout"), inputs, self.rho, batch, mode.axis_name)
 
     @nn.compact
-    def forward(self, x: Array, mode: Mode) -> Array:
+    def forward(self, x: Batch, mode: Mode) -> Batch:
         rows = self.rows(x)
         flat = rows.reshape(-1, rows.shape[-1])
         if not isinstance(self.features, Integral) or self.features < 1:
@@ -86,7 +86,7 @@ class SortLayer(Layer):
     def lipschitz(self) -> float:
         return 1.0
 
-    def spread(self, x: Array, y: Array, radius: Array) -> Array:
+    def spread(self, x: Batch, y: Batch, radius: Radii) -> Radii:
         # The error is relative to the output, so no pass over the weights is needed.
         relative = ops.sort_rounding(self.rho, self.k, self.get_variable("params", "weight").shape[1])
         reach = radius + 2 * relative / (1 - relative) * (largest(y) + radius)

@@ -5,11 +5,11 @@ from typing import ClassVar
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from lipnets.errors import UserError
 from lipnets.layers import masks
-from lipnets.layers.base import Increasing, Layer, Mode, per_channel
+from lipnets.layers.base import Batch, Increasing, Layer, Mode, per_channel
 from lipnets.ops.interval import Interval, roundoff
 
 MOMENTUM = 0.9
@@ -38,12 +38,12 @@ class Normalize(Increasing):
             raise UserError(f"Normalize takes a mean per channel, but only one std; got {self.std!r:.80}.")
         super().__post_init__()
 
-    def forward(self, x: Array, mode: Mode) -> Array:
+    def forward(self, x: Batch, mode: Mode) -> Batch:
         if not 1e-20 <= self.std <= 1e20:
             raise UserError(f"Normalize's std must lie between 1e-20 and 1e20; got {self.std}.")
         return (x - per_channel(jnp.asarray(self.mean, jnp.float32), x)) * (1 / self.std)
 
-    def rounding(self, size: Array) -> Array:
+    def rounding(self, size: Batch) -> Batch:
         mean = per_channel(jnp.abs(jnp.asarray(self.mean, jnp.float32)), size)
         error = roundoff(size + mean, 6) * self.lipschitz()
         return error + roundoff(error, 2)
@@ -68,7 +68,7 @@ class MeanShift(Increasing):
     norm: ClassVar[str] = "any"
 
     @nn.compact
-    def forward(self, x: Array, mode: Mode) -> Array:
+    def forward(self, x: Batch, mode: Mode) -> Batch:
         stored = self.variable("batch_stats", "mean", jnp.zeros, x.shape[-1:], jnp.float32)
         if not (mode.train or mode.calibrate):
             return x - per_channel(stored.value, x)
@@ -83,7 +83,7 @@ class MeanShift(Increasing):
             stored.value = mean if mode.calibrate else running
         return x - per_channel(mean, x)
 
-    def rounding(self, size: Array) -> Array:
+    def rounding(self, size: Batch) -> Batch:
         return roundoff(size + per_channel(jnp.abs(self.get_variable("batch_stats", "mean")), size), 1)
 
     def lipschitz(self) -> float:
@@ -101,10 +101,10 @@ class Bias(Increasing):
     norm: ClassVar[str] = "any"
 
     @nn.compact
-    def forward(self, x: Array, mode: Mode) -> Array:
+    def forward(self, x: Batch, mode: Mode) -> Batch:
         return x + per_channel(self.param("bias", nn.initializers.zeros, x.shape[-1:], jnp.float32), x)
 
-    def rounding(self, size: Array) -> Array:
+    def rounding(self, size: Batch) -> Batch:
         return roundoff(size + per_channel(jnp.abs(self.get_variable("params", "bias")), size), 1)
 
     def lipschitz(self) -> float:
@@ -121,13 +121,13 @@ class Negate(Layer):
 
     norm: ClassVar[str] = "any"
 
-    def forward(self, x: Array, mode: Mode) -> Array:
+    def forward(self, x: Batch, mode: Mode) -> Batch:
         return -x
 
     def bounds(self, box: Interval) -> Interval:
         return Interval(-box.upper, -box.lower)
 
-    def rounding(self, size: Array) -> Array:
+    def rounding(self, size: Batch) -> Batch:
         return roundoff(size, 0)
 
     def lipschitz(self) -> float:
@@ -144,10 +144,10 @@ class Tanh(Increasing):
 
     norm: ClassVar[str] = "any"
 
-    def forward(self, x: Array, mode: Mode) -> Array:
+    def forward(self, x: Batch, mode: Mode) -> Batch:
         return jnp.tanh(x)
 
-    def rounding(self, size: Array) -> Array:
+    def rounding(self, size: Batch) -> Batch:
         return roundoff(jnp.minimum(size, 1), TANH_STEPS)
 
     def lipschitz(self) -> float:

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from lipnets.errors import UserError
 from lipnets.layers.activations import Activated, relative_error
-from lipnets.layers.base import Increasing, Layer, Mode, flatten, largest
+from lipnets.layers.base import Batch, Increasing, Layer, Mode, flatten, largest
 from lipnets.layers.constrained import unit_rows, unit_rows_steps
 from lipnets.ops.full_sort import descending
 from lipnets.ops.interval import Interval, enclose, roundoff
@@ -39,10 +39,10 @@ class GroupSort(Sorting, Increasing):
 
     group_size: int = 2
 
-    def forward(self, x: Array, mode: Mode) -> Array:
+    def forward(self, x: Batch, mode: Mode) -> Batch:
         return self.descending(self._groups(x)).reshape(x.shape)
 
-    def rounding(self, size: Array) -> Array:
+    def rounding(self, size: Batch) -> Batch:
         groups = self._groups(size)
         return roundoff(jnp.broadcast_to(groups.max(axis=-1, keepdims=True), groups.shape), 0).reshape(
             size.shape
@@ -76,7 +76,7 @@ class GeneralSortDense(Sorting, Activated):
     features: int  # type: ignore[misc]  # mypy misses that Flax honours the base's kw_only
 
     @nn.compact
-    def forward(self, x: Array, mode: Mode) -> Array:
+    def forward(self, x: Batch, mode: Mode) -> Batch:
         x = flatten(x)
         shape = (self.features, x.shape[1])
         w = unit_rows(self.param("weight", _geometric, shape))
@@ -99,7 +99,7 @@ class GeneralSortDense(Sorting, Activated):
         lower, upper = self._per_example(one, Interval(flatten(box.lower), flatten(box.upper)))
         return enclose(lower, upper, self.rounding(box.size))
 
-    def rounding(self, size: Array) -> Array:
+    def rounding(self, size: Batch) -> Batch:
         # No sorted entry exceeds this reach, or errs by more than the worst entry; the weights average them.
         bias: Array = self.get_variable("params", "bias")
         reach = largest(size)[:, None] + jnp.abs(bias).max(axis=1)[None]

@@ -93,8 +93,9 @@ class PolarDense(nn.Module):
 
     Example:
         >>> layer = lipnets.layers.PolarDense(2)
-        >>> layer.init_with_output(jax.random.key(0), np.zeros((5, 3)))[0].shape
-        (5, 2)
+        >>> w, bias = layer.bind(layer.init(jax.random.key(0), np.zeros((5, 3)))).affine()
+        >>> np.allclose(w.T @ w, np.eye(2), atol=1e-3)
+        True
     """
 
     features: int

@@ -3,10 +3,8 @@
 from numbers import Integral
 from typing import ClassVar
 
-from jax import Array
-
 from lipnets.errors import UserError
-from lipnets.layers.base import Increasing, Mode
+from lipnets.layers.base import Batch, Increasing, Mode
 from lipnets.ops.interval import roundoff
 
 
@@ -29,7 +27,7 @@ class AveragePool(Increasing):
             raise UserError(f"A pool's size must be a whole number of at least 1; got {self.size!r}.")
         super().__post_init__()
 
-    def forward(self, x: Array, mode: Mode) -> Array:
+    def forward(self, x: Batch, mode: Mode) -> Batch:
         if x.ndim != 4:
             raise UserError(
                 f"Pooling takes images of shape [height, width, channels]; got {list(x.shape[1:])}. "
@@ -52,7 +50,7 @@ class AveragePool(Increasing):
         """A mean moves no further than its furthest entry, and no two blocks overlap."""
         return 1.0
 
-    def rounding(self, size: Array) -> Array:
+    def rounding(self, size: Batch) -> Batch:
         # In any order a term meets size**2 - 1 additions, the rounded factor and the product.
         steps, mean = int(self.size) ** 2 + 1, self.forward(size, Mode())
         return roundoff(mean + roundoff(mean, steps), steps)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from lipnets.errors import UserError
-from lipnets.layers.base import Layer, Mode, largest, per_example, settings_of
+from lipnets.layers.base import Batch, Labels, Layer, Mode, Radii, largest, per_example, settings_of
 from lipnets.layers.distance import SortLayer
 from lipnets.layers.elementwise import MeanShift
 from lipnets.ops.interval import Interval
@@ -127,7 +127,7 @@ def run(layers: Sequence[Layer], x: Array, mode: Mode) -> Array:
     return x
 
 
-def ball(layers: Sequence[Layer], x: Array, radius: Array) -> tuple[Array, Array]:
+def ball(layers: Sequence[Layer], x: Batch, radius: Radii) -> tuple[Batch, Radii]:
     """The output at `x`, and how far from it any input within `radius` of `x` can end."""
     for layer in flat(layers):
         x, reach = layer.ball(x, radius)
@@ -148,7 +148,7 @@ def bounds(layers: Sequence[Layer], box: Interval, train: bool = False) -> Inter
     return box
 
 
-def gaps(layers: Sequence[Layer], box: Interval, labels: Array, train: bool = False) -> Array:
+def gaps(layers: Sequence[Layer], box: Interval, labels: Labels, train: bool = False) -> Array:
     """Lower bounds on `logit[label] - logit[j]` over `box`; infinite at the label itself."""
     if layers := flat(layers):
         box = bounds(layers[:-1], box, train)

@@ -9,7 +9,7 @@ from jax import Array
 
 from lipnets.errors import UserError
 from lipnets.layers.activations import relative_error
-from lipnets.layers.base import Increasing, Mode
+from lipnets.layers.base import Batch, Increasing, Mode
 
 OFFSET = 0.125  # delta / lambda: each distribution function starts here, past its infinite slope at 0
 ALPHAS, LOG_SCALES, SLOPES, MAX_TERMS = (2.0**-7, 1.0), (-4.0, 4.0), (2.0**-7, 2.0**7), 64
@@ -58,14 +58,14 @@ class Weibull(Increasing):
         super().__post_init__()
 
     @nn.compact
-    def forward(self, x: Array, mode: Mode) -> Array:
+    def forward(self, x: Batch, mode: Mode) -> Batch:
         def initial(key: Array) -> Array:
             ones = jnp.ones(self.terms, jnp.float32)
             return jnp.stack([0.5 * ones, 2 * ones, jnp.linspace(-0.1, 0, self.terms, dtype=jnp.float32)])
 
         return weibull(x, self.param("terms", initial), float(self.slope))
 
-    def rounding(self, size: Array) -> Array:
+    def rounding(self, size: Batch) -> Batch:
         shift = jnp.abs(self.get_variable("params", "terms")[2]).max()
         return relative_error(max(1.0, self.slope) * (size + shift), STEPS)
 

@@ -25,6 +25,8 @@ class Model(Chain):
         ...     @nn.nowrap
         ...     def build(self):
         ...         return [lipnets.layers.LipschitzDense(self.num_classes)]
+        >>> len(Linear(2).build())
+        1
         >>> Linear(2).init_with_output(jax.random.key(0), np.zeros((5, 3)))[0].shape
         (5, 2)
     """

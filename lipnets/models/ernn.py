@@ -45,6 +45,12 @@ class ERNN(nn.Module):
 
     @nn.nowrap
     def layer_slopes(self) -> tuple[float, ...]:
+        """Each activation's K.
+
+        Example:
+            >>> lipnets.models.ERNN(2, depth=3, slopes=2).layer_slopes()
+            (2.0, 2.0)
+        """
         if self.activation not in ACTIVATIONS:
             raise UserError(f"ERNN's activation must be {', '.join(ACTIVATIONS)}; got {self.activation!r}.")
         if min(self.outputs, self.width, self.depth) < 1:
@@ -71,7 +77,16 @@ class ERNN(nn.Module):
 
     @nn.nowrap
     def freeze(self, variables: Any) -> "FrozenERNN":
-        """The network with its iterations done, for inference and certificates."""
+        """The network with its iterations done, for inference and certificates.
+
+        Args:
+            variables: what `init` returns, trained.
+
+        Example:
+            >>> model, x = lipnets.models.ERNN(2, depth=1), np.zeros((5, 3))
+            >>> model.freeze(model.init(jax.random.key(0), x))(x).dtype
+            dtype('float64')
+        """
         weights, biases = zip(*jax.device_get(_affines(self, variables)), strict=True)
         terms = [
             np.asarray(v["terms"])

@@ -39,13 +39,32 @@ class SortNet(Model):
     @nn.nowrap
     def sort_layer(self, index: int, features: int) -> Layer:
         # The image is never masked, so the first layer is a plain maximum.
+        """One dense sort layer, which a subclass may replace.
+
+        Args:
+            index: its place among the sort layers, from 0.
+            features: its neurons.
+
+        Example:
+            >>> [lipnets.models.SortNet(2, rho=0.3).sort_layer(index, 8).rho for index in (0, 1)]
+            [0.0, 0.3]
+        """
         return SortDense(features, self.rho if index else 0.0, self.k, self.identity_init)
 
     @nn.nowrap
     def hidden(self, count: int) -> list[Layer]:
+        """The hidden layers, each centred.
+
+        Args:
+            count: the number of sort layers.
+
+        Example:
+            >>> [type(layer).__name__ for layer in lipnets.models.SortNet(2, fan_in=8).hidden(1)]
+            ['SparseSort', 'MeanShift']
+        """
         layers: list[Layer] = []
         for index in range(count):
-            layer, inputs = self.sort_layer(index, self.width), self.width if index else self.first_inputs()
+            layer, inputs = self.sort_layer(index, self.width), self.width if index else self._first_inputs()
             layers += [
                 as_sparse(layer, self.fan_in) if self.fan_in and self.fan_in < inputs else layer,
                 MeanShift(),
@@ -53,7 +72,7 @@ class SortNet(Model):
         return layers
 
     @nn.nowrap
-    def first_inputs(self) -> float:
+    def _first_inputs(self) -> float:
         """What a dense neuron of the first layer reads, if the model knows."""
         return math.prod(self.inputs.shape) // self.pool**2 if self.inputs else math.inf
 
@@ -109,7 +128,7 @@ class ConvSortNetMLP(SortNetMLP):
         return SortConv(features, 0.0, self.k, self.identity_init, self.kernel, self.stride, self.padding)
 
     @nn.nowrap
-    def first_inputs(self) -> float:
+    def _first_inputs(self) -> float:
         if not self.inputs:
             return math.inf
         sides = (

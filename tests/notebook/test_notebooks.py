@@ -1,6 +1,7 @@
 """Runs the notebooks at small size, and the examples of the Python pages. Both hold their own assertions."""
 
 import doctest
+import re
 from pathlib import Path
 
 import nbclient
@@ -37,5 +38,6 @@ def test_the_reference_names_everything_public():
     import lipnets
 
     text = (ROOT / "docs" / "api.md").read_text()
+    words = set(re.findall(r"\w+", " ".join(re.findall(r"(?<!`)`[^`\n]+`", text))))
     for package in (lipnets, lipnets.layers, lipnets.models, lipnets.constructions):
-        assert [name for name in package.__all__ if name not in text] == []
+        assert [name for name in package.__all__ if name not in words] == []
