@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
@@ -17,6 +18,7 @@ from lipnets.certification import Certificates, Prover
 from lipnets.classifier import serialization, validation
 from lipnets.classifier import temperature as temperatures
 from lipnets.classifier.snapshot import Snapshot
+from lipnets.data import streaming
 from lipnets.data.converter import Examples
 from lipnets.errors import UserError
 from lipnets.files import user_path
@@ -125,7 +127,8 @@ class Classifier:
         """Each example's class, as an index into `class_names`.
 
         Args:
-            images: the examples.
+            images: the examples, or the path of an image, a folder, an array or a table, or a list of paths.
+                A folder is read in the order of its names, with img2 before img10.
 
         Example:
             >>> classifier = lipnets.testing.smallest_entry(2)
@@ -133,9 +136,9 @@ class Classifier:
             [0, 1]
         """
         now = self._current()
-        return np.concatenate(
-            [now.evaluator.logits(x).argmax(axis=1) for _, x in Examples(images, now.inputs)]
-        )
+        paths = streaming.as_paths(images)
+        parts = streaming.arrays(paths, now.inputs) if paths else (x for _, x in Examples(images, now.inputs))
+        return np.concatenate([now.evaluator.logits(x).argmax(axis=1) for x in parts])
 
     def probabilities(self, images: Any) -> np.ndarray:
         """[N, classes]: the softmax of the logits over the temperature. They are not certified.
@@ -304,6 +307,45 @@ class Classifier:
             _checked_temperature(self.temperature),
         )
         serialization.write(user_path(path, "The model file"), stored)
+
+    def export_onnx(self, path: str | os.PathLike[str], *, verifier: bool = False) -> None:
+        """Writes an ONNX file that maps `x` to `logits` and a proved `radius`, if it passes its check.
+
+        Args:
+            path: the file to write, ending in `.onnx`.
+            verifier: write only the logits of one example, in operators that verifiers read. Needs rho = 0.
+
+        Example:
+            >>> import onnxruntime
+            >>> lipnets.testing.smallest_entry(2).export_onnx("model.onnx")
+            >>> session = onnxruntime.InferenceSession("model.onnx")
+            >>> logits, radius = session.run(None, {"x": np.float32([[0.1, 0.9]])})
+            >>> round(radius.item(), 2)
+            0.4
+        """
+        from lipnets.classifier.onnx_export import for_services, for_verifiers  # these need an extra
+
+        (for_verifiers if verifier else for_services).export(self, user_path(path, "The ONNX file"))
+
+    def export_vnnlib(
+        self, folder: str | os.PathLike[str], images: Any, labels: Any, eps: float | str
+    ) -> list[Path]:
+        """Writes a VNN-LIB file for each example. A verifier's "unsat" says that the example is robust.
+
+        Args:
+            folder: where `0.vnnlib`, `1.vnnlib` and so on go. Their paths are returned.
+            images: the examples.
+            labels: indices or class names. With None, the predictions stand in.
+            eps: the largest change of any one entry, in the inputs' units.
+
+        Example:
+            >>> classifier = lipnets.testing.smallest_entry(2)
+            >>> [path.name for path in classifier.export_vnnlib("properties", [[0.1, 0.9]], None, 0.2)]
+            ['0.vnnlib']
+        """
+        from lipnets.classifier import vnnlib
+
+        return vnnlib.write(self, user_path(folder, "The folder"), images, labels, eps)
 
     def __repr__(self) -> str:
         size = sum(np.size(leaf) for leaf in jax.tree.leaves(self.variables.get("params", {})))

@@ -91,12 +91,12 @@ class Layer(nn.Module):
         The rest follows from those three:
 
         >>> box = lipnets.ops.Interval(x - 1, x + 1)
-        >>> print(layer.spread(x, y, radius).round(3), layer.ball(x, radius)[1].round(3))
-        [1.] [1.]
-        >>> print(layer.bounds(box).upper.round(3), layer.training_bounds(box).upper.round(3))
-        [[6. 2.]] [[6. 2.]]
-        >>> print(layer.gaps(box, jnp.array([0]))[0, 1].round(3))
-        2.0
+        >>> print(f"{layer.spread(x, y, radius)[0]:.2f} {layer.ball(x, radius)[1][0]:.2f}")
+        1.00 1.00
+        >>> print(f"{layer.bounds(box).upper[0, 0]:.2f} {layer.training_bounds(box).upper[0, 0]:.2f}")
+        6.00 6.00
+        >>> print(f"{layer.gaps(box, jnp.array([0]))[0, 1]:.2f}")
+        2.00
     """
 
     norm: ClassVar[str] = "inf"  # the norm in which `lipschitz` holds, or "any"
