@@ -24,7 +24,7 @@ def test_notebook(path, tmp_path, monkeypatch):
     assert any("image/png" in data for data in shown)
 
 
-@pytest.mark.parametrize("page", ["api.md", "models.md", "theory.md"])
+@pytest.mark.parametrize("page", ["api.md", "extend.md", "theory.md"])
 def test_examples_in_the_docs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = (ROOT / "docs" / page).read_text().replace("\n```", "\n\n```")
