@@ -44,6 +44,7 @@ DEFAULTS: dict[str, Any] = {
         "group_size": 2,
         "activation": "",
         "pool": 1,
+        "fan_in": 0,
     },
     "train": {
         "epochs": 1500,
@@ -63,6 +64,9 @@ DEFAULTS: dict[str, Any] = {
         "max_steps": 0,
         "init": "",
         "balance": False,
+        "prune_start": 0.1,
+        "prune_end": 0.3,
+        "prune_cuts": 2,
     },
     "graph": {
         "rows": "diffused",
@@ -105,14 +109,15 @@ RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
         lambda v: v >= 0,
         "eps data.resize data.crop model.padding train.weight_decay train.lambda0 train.calibration "
         "train.max_steps log.checkpoint_epochs log.checkpoint_minutes log.eval_epochs graph.clusters "
-        "ernn.error_budget",
+        "ernn.error_budget model.fan_in",
     ),
     "at least 1": (
         lambda v: v >= 1,
         "model.width model.depth model.k model.head_width model.kernel model.stride train.epochs "
         "model.group_size model.pool train.batch_size train.p_start train.p_end graph.keep graph.negatives "
-        "ernn.terms ernn.outputs",
+        "ernn.terms ernn.outputs train.prune_cuts",
     ),
+    "at most 16": (lambda v: v <= 16, "train.prune_cuts"),  # each one compiles the step again
     # Larger sizes overflow 32-bit indices, or take minutes to build, before the memory check can see them.
     "at most 1,000": (lambda v: v <= 1000, "model.depth"),
     "at most 1,000,000,000": (
@@ -126,7 +131,8 @@ RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "in [0, 1)": (lambda v: 0 <= v < 1, "model.rho data.validation data.holdout"),
     "in [0, 1]": (
         lambda v: 0 <= v <= 1,
-        "train.ramp_start train.ramp_end train.eps_warmup graph.attack_rate",
+        "train.ramp_start train.ramp_end train.eps_warmup train.prune_start train.prune_end "
+        "graph.attack_rate",
     ),
     "in [0, 2**32)": (lambda v: 0 <= v < 2**32, "seed"),
 }
@@ -202,8 +208,9 @@ def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
         for field in fields.split():
             if not holds(values[field]):
                 raise UserError(f"{field} must be {rule}; got {values[field]}.")
-    if config.train.ramp_start > config.train.ramp_end:
-        raise UserError("train.ramp_start must not lie after train.ramp_end.")
+    for phase in ("train.ramp", "train.prune"):
+        if values[f"{phase}_start"] > values[f"{phase}_end"]:
+            raise UserError(f"{phase}_start must not lie after {phase}_end.")
     return config
 
 

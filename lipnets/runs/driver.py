@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import signal
 import threading
@@ -120,7 +121,7 @@ class _Run:
         return Outcome(step, self.total_steps, report)
 
     def _resume(self) -> Callable[[], TrainState]:
-        state = jax.eval_shape(lambda: loop.new_state(self.task))
+        state = loop.template(self.task)
         self.parameters = sum(leaf.size for leaf in jax.tree.leaves(state.params))
 
         def restore() -> tuple[int | None, dict[str, Any]]:
@@ -128,7 +129,7 @@ class _Run:
             self.checkpoints = Checkpoints(self.workdir / folder.CHECKPOINTS)
             progress: dict[str, Any] = {"history": [], "seconds": 0.0}
             if self.checkpoints.step is not None:
-                state, progress = self.checkpoints.restore(state)
+                state, progress = self.checkpoints.restore(functools.partial(loop.template, self.task))
             elif (self.workdir / folder.MODEL).exists():
                 raise UserError(
                     f"{self.workdir} has lost its checkpoint, and starting again would replace its trained "
@@ -144,7 +145,9 @@ class _Run:
         if self.saved is None:
             return loop.starter(self.task)
         if not hosts.is_leader():
-            state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), state)
+            state = jax.tree.map(
+                lambda leaf: np.zeros(leaf.shape, leaf.dtype), loop.template(self.task, self.saved)
+            )
         return loop.starter(self.task, hosts.broadcast(state))
 
     def _forecast(self, step: Callable, start: Callable[[], TrainState], steps: range) -> forecast.Forecast:

@@ -77,7 +77,7 @@ def fit(
         init: a classifier to fine-tune, or its run folder or file. It brings the model and the
             normalisation, and is left as it is. If `y` has a class that it lacks, the class layer is new.
         balance: draw every class equally often, so that a rare one is not given up.
-        settings: config fields by their last name, such as width, depth, epochs, lr, theta, resize or seed.
+        settings: config fields by their last name, such as width, depth, fan_in, epochs, lr, theta or seed.
 
     Example:
         >>> x, y = np.float32([[0, 0], [1, 1]]), ["low", "high"]

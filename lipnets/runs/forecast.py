@@ -11,7 +11,7 @@ from typing import cast
 import jax
 import numpy as np
 
-from lipnets.training import hosts
+from lipnets.training import hosts, loop
 from lipnets.training.task import Problem, TrainState
 
 FEWEST_TRIALS, MOST_TRIALS = 3, 24
@@ -20,14 +20,15 @@ TRIAL_SECONDS, TRIAL_SHARE = 20, 0.01  # what trials beyond the fewest may take,
 
 @dataclasses.dataclass(frozen=True)
 class Forecast:
-    """`costs` holds the seconds a step takes in each of as many equal parts of `steps`."""
+    """`costs` holds the seconds a step takes in each of as many parts of `steps`."""
 
     steps: range
     costs: tuple[float, ...]
+    edges: tuple[float, ...] = ()  # of the parts, if they are not equal
 
     def seconds(self, start: int, stop: int) -> float:
         edges = np.linspace(self.steps.start, self.steps.stop, len(self.costs) + 1)
-        return float(np.diff(edges.clip(start, stop)) @ self.costs)
+        return float(np.diff(np.clip(self.edges or edges, start, stop)) @ self.costs)
 
     def describe(self, pause: int, steps_per_epoch: int) -> str:
         whole = self.seconds(self.steps.start, self.steps.stop)
@@ -51,14 +52,22 @@ def measure(problem: Problem, step: Callable, state: TrainState, steps: range) -
         state, _ = jax.block_until_ready(step(state.replace(step=counter), batch))
         return time.perf_counter() - began
 
-    def trials(count: int) -> tuple[float, ...]:
-        return tuple(trial(steps[(2 * i + 1) * len(steps) // (2 * count)]) for i in range(count))
+    def trials(part: range, count: int) -> list[float]:
+        return [trial(part[(2 * i + 1) * len(part) // (2 * count)]) for i in range(count)]
 
-    trial(steps.start)  # compiles
-    costs = trials(FEWEST_TRIALS)
-    affordable = min(MOST_TRIALS, TRIAL_SHARE * len(steps), TRIAL_SECONDS / np.mean(costs))
-    count = hosts.on_leader(lambda: int(affordable))  # steps are collective, so all must take as many
-    return Forecast(steps, trials(count) if count >= 2 * FEWEST_TRIALS else costs)
+    def stage_costs(part: range) -> list[float]:
+        trial(part.start)  # compiles
+        costs = trials(part, FEWEST_TRIALS)
+        affordable = min(MOST_TRIALS, TRIAL_SHARE * len(part), TRIAL_SECONDS / len(stages) / np.mean(costs))
+        count = hosts.on_leader(lambda: int(affordable))  # steps are collective, so all must take as many
+        return trials(part, count) if count >= 2 * FEWEST_TRIALS else costs
+
+    stages, costs, edges = loop.stages(problem, steps), [], [float(steps.start)]
+    for part in stages:
+        state = loop.ready_for(problem, state, part.start)
+        costs += (found := stage_costs(part))
+        edges += np.linspace(part.start, part.stop, len(found) + 1)[1:].tolist()
+    return Forecast(steps, tuple(costs), tuple(edges))
 
 
 def duration(seconds: float) -> str:

@@ -42,14 +42,15 @@ def device_memory() -> float:
 
 
 def check(task: Task, config: Any) -> None:
-    """Refuses a run whose state and gradients alone cannot fit."""
-    state = jax.eval_shape(lambda: loop.new_state(task))
+    """Refuses a run whose state and gradients alone cannot fit. One that prunes is largest at its start."""
+    state = loop.template(task)
     parameters = sum(leaf.size for leaf in jax.tree.leaves(state.params))
     needed = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves((state, state.params)))
     if needed > device_memory():
         raise UserError(
             f"A model of {parameters:,} parameters needs over {needed / 1e9:,.1f} GB to train, and a device "
             f"here has {device_memory() / 1e9:,.1f} GB. Lower model.width or model.depth."
+            + (" model.fan_in does not help: training starts dense." if config.model.fan_in else "")
         )
     _check_batch(task, config)
     steps = task.steps_per_epoch * config.train.epochs
@@ -59,7 +60,9 @@ def check(task: Task, config: Any) -> None:
 
 def warn_if_long(config: Any) -> None:
     """Judges by the config alone, so that the warning comes before any download."""
-    hidden = config.model.width**2 * (config.model.depth - 1)
+    width, dense = config.model.width, config.train.prune_end
+    read = dense * width + (1 - dense) * min(width, config.model.fan_in or width)
+    hidden = width * read * (config.model.depth - 1)
     until_the_pause = config.train.max_steps * config.train.batch_size / USUAL_EXAMPLES or math.inf
     long = hidden * min(config.train.epochs, until_the_pause) > DAY_ON_A_CPU
     if long and config.task == "images" and jax.default_backend() == "cpu":
@@ -106,6 +109,8 @@ def introduce(task: Task, backend: str, workdir: Path, step: int, total_steps: i
         log.info(
             "%s %s.", f"Resuming at step {step:,} of {total_steps:,} in" if step else "Writing to", workdir
         )
+    if isinstance(task, ImageTask) and task.pruning:
+        say(task.pruning.describe())
     if not isinstance(task, ImageTask) or step >= task.steps_per_epoch:
         return
     if task.config.model.width >= WIDE and task.initial is None:

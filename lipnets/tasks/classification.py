@@ -22,6 +22,7 @@ from lipnets.training import batches, hosts, loop, own_parts
 from lipnets.training.batches import augment
 from lipnets.training.calibration import batch_means
 from lipnets.training.loop import AXIS
+from lipnets.training.pruning import Pruning, cut_steps
 from lipnets.training.recipe import Loss, Recipe
 from lipnets.training.task import TrainState
 
@@ -80,6 +81,7 @@ class ImageTask:
             else lambda step: batches.batch_indices(self.seed, step, len(labels), size)
         )
 
+        self.pruning = self._planned_pruning()
         shapes = jax.eval_shape(self.init, jax.random.key(0))
         if loss is not None:
             self.given["loss"] = own_parts.loss_digest(loss, classes)
@@ -88,11 +90,32 @@ class ImageTask:
         else:
             self.given["optimizer"] = own_parts.optimizer_digest(optimizer, shapes["params"])
             self.optimizer = own_parts.storable(optimizer)
+            if self.pruning:
+                self.optimizer = self.pruning.scoring(self.optimizer)
         self.parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes["params"]))
         self.summary = (
             f"{'' if init is None else 'a trained '}{type(self.model).__name__} with {self.parameters:,} "
             f"parameters on {self.data.name} ({len(self.data.train):,} training examples, {classes} classes)"
         )
+
+    def _planned_pruning(self) -> Pruning | None:
+        """Also makes `model` the one that the run starts with."""
+        if not hasattr(self.model, "fan_in"):
+            return None
+        train, trained = self.config.train, self.initial is not None
+        fan_in = self.config.model.fan_in if trained else self.model.fan_in
+        if not fan_in:
+            return None
+        first = self.model if trained else self.model.clone(fan_in=0)
+        steps = cut_steps(self.total_steps, train.prune_start, train.prune_end, train.prune_cuts)
+        pruning = Pruning(first, fan_in, self.data.spec.shape, steps)
+        if len(pruning.stages) == 1:  # no neuron has more inputs
+            return None
+        self.model, self.record["model"]["fan_in"] = first, fan_in
+        return pruning
+
+    def model_of(self, variables: dict[str, Any]) -> nn.Module:
+        return self.pruning.model_of(variables["params"]) if self.pruning else self.model
 
     def init(self, key: Array) -> dict[str, Any]:
         return dict(self.model.init(key, jnp.zeros((1, *self.data.spec.shape), jnp.float32)))
@@ -105,7 +128,9 @@ class ImageTask:
     def loss(self, variables: dict[str, Any], batch: Any, key: Array, step: Array) -> tuple[Array, Any]:
         (images, labels), (augment_key, mask_key) = batch, jax.random.split(key)
         x, done = self._augmented(augment_key, images), step.astype(jnp.float32) / self.total_steps
-        loss, (means, logits) = self.recipe.objective(self.model, variables, x, labels, mask_key, done, AXIS)
+        loss, (means, logits) = self.recipe.objective(
+            self.model_of(variables), variables, x, labels, mask_key, done, AXIS
+        )
         accuracy = (logits.argmax(axis=1) == labels).mean(dtype=jnp.float32)
         return loss, (means, {"loss": loss, "accuracy": accuracy})
 
@@ -116,7 +141,9 @@ class ImageTask:
             variables["batch_stats"] = self._calibrated(
                 state, examples if final else min(examples, QUICK_CALIBRATION)
             )
-        model = Classifier(self.model, variables, self.data.spec, self.data.class_names, self.record)
+        model = Classifier(
+            self.model_of(variables), variables, self.data.spec, self.data.class_names, self.record
+        )
         return scores.with_temperature(model, self.data) if final else model
 
     def monitor(self, model: Classifier) -> dict[str, float]:
@@ -159,6 +186,6 @@ class ImageTask:
     def _batch_means(self) -> Any:
         def means(variables: Any, images: Array, step: Array) -> Any:
             x = self._augmented(jax.random.fold_in(loop.keys(self.seed)[2], step), images)
-            return batch_means(self.model, variables, x, AXIS)
+            return batch_means(self.model_of(variables), variables, x, AXIS)
 
         return jax.pmap(means, AXIS, in_axes=(0, 0, None))

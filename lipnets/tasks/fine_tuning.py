@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from lipnets import models
 from lipnets.classifier import Classifier
 from lipnets.data import Dataset
 from lipnets.errors import UserError
+from lipnets.inputs import parse_number
 from lipnets.layers import Average, Sequential
 from lipnets.layers.base import settings_of
 from lipnets.layers.containers import Branching
@@ -29,9 +31,11 @@ def model_fields(init: Classifier) -> dict[str, Any]:
 
 
 def check_settings(init: Classifier, asked: Mapping[str, Any]) -> None:
-    """Refuses `model` fields that the trained model contradicts."""
+    """Refuses `model` fields that the trained model contradicts. It can be pruned further."""
     fields = model_fields(init)
     for name, value in asked.items():
+        if name == "fan_in" and name in fields and parse_number(value, name) <= (fields[name] or math.inf):
+            continue
         if name not in fields or fields[name] != value:
             has = f"{name}={fields[name]!r}" if name in fields else f"no {name}"
             raise UserError(

@@ -1,6 +1,7 @@
 """The one training loop: an Optax train state, stepped under `pmap`."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -40,6 +41,28 @@ def new_state(problem: Problem, variables: dict[str, Any] | None = None) -> Trai
         totals={name: jnp.zeros((), jnp.float32) for name in problem.metrics},
         others={name: tree for name, tree in variables.items() if name not in ("params", "batch_stats")},
     )
+
+
+def template(problem: Problem, step: int = 0) -> TrainState:
+    """The shapes of the state after `step` steps."""
+    pruning = getattr(problem, "pruning", None)
+    return jax.eval_shape(functools.partial(new_state, problem), pruning and pruning.at(step - 1).shapes)
+
+
+def stages(problem: Problem, steps: range) -> list[range]:
+    """`steps`, split where the state changes its shapes."""
+    pruning = getattr(problem, "pruning", None)
+    inner = [stage.first_step for stage in pruning.stages if stage.first_step in steps[1:]] if pruning else []
+    return [range(*ends) for ends in itertools.pairwise([steps.start, *inner, steps.stop])]
+
+
+def ready_for(problem: Problem, state: TrainState, step: int) -> TrainState:
+    """The replicated state, pruned if `step` begins another stage."""
+    pruning = getattr(problem, "pruning", None)
+    if pruning is None or not pruning.is_due(state.params, step):
+        return state
+    # A copy, so that the result holds on to no part of the larger state.
+    return start(problem, jax.tree.map(np.array, pruning.cut(to_host(state), step)))
 
 
 def starter(problem: Problem, restored: TrainState | None = None) -> Callable[[], TrainState]:
@@ -89,7 +112,7 @@ def run(
     """Yields the state after each step, with a recent loss. Advancing destroys the state before."""
     step, pending, loss = step or compiled_step(problem), None, math.nan
     for number, batch in zip(steps, prefetch(problem.batch, steps), strict=True):
-        state, latest = step(state, batch)
+        state, latest = step(ready_for(problem, state, number), batch)
         # Reading the loss one step late keeps the devices busy.
         if pending is not None:
             loss = float(np.asarray(pending)[0])

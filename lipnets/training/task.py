@@ -12,7 +12,8 @@ from jax import Array
 class Problem(Protocol):
     """What the loop needs of a task. A step must depend on the seed and the step number alone.
 
-    A problem may also have `initial`, the variables to start from in place of those of `init`.
+    A problem may also have `initial`, the variables to start from in place of those of `init`,
+    and `pruning`, a `Pruning` that changes the variables' shapes on the way.
     """
 
     seed: int

@@ -37,9 +37,11 @@ def variables_of(model):
 def test_theta_is_stretched_by_every_normalisation(layers, stretch):
     model, recipe = Sequential(layers), training.Recipe(theta=5.0, lambda0=0)
     variables = variables_of(model)
-    loss, (_, logits) = jax.jit(lambda: recipe.objective(model, variables, X, Y, KEY, 0.0))()
+    objective = jax.jit(lambda labels: recipe.objective(model, variables, X, labels, KEY, 0.0))
+    logits = objective(Y)[1][1]
+    loss, labels = objective(np.argmax(logits, axis=1))[0], np.argmax(logits, axis=1)
     assert 0 < loss < 1
-    assert loss == pytest.approx(training.hinge(logits, Y, 5.0 * stretch).mean())
+    assert loss == pytest.approx(training.hinge(logits, labels, 5.0 * stretch).mean())
 
 
 @pytest.mark.parametrize(
