@@ -8,7 +8,7 @@ EXTRA := $(CUDA_EXTRA)
 INSTALLED := $(VENV)/.installed$(EXTRA:%=-%)
 BUILD_INPUTS := pyproject.toml requirements.txt CMakeLists.txt $(shell find lipnets -name '*.cc' -o -name '*.h')
 
-.PHONY: install quickstart test test-slow lint benchmark
+.PHONY: install quickstart test-quick test test-slow lint benchmark
 
 install: $(INSTALLED)
 
@@ -19,6 +19,9 @@ $(INSTALLED): $(BUILD_INPUTS)
 
 quickstart: $(INSTALLED)
 	$(BIN)/python train.py --config configs/quickstart.py
+
+test-quick: $(INSTALLED)
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(shell grep '^tests/' tests/quick.txt)
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile

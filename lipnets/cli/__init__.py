@@ -15,6 +15,7 @@ COMMANDS = {
     "train": ("train", "train a model, or resume its run"),
     "certify": ("certify", "certify and attack a trained model"),
     "predict": ("predict", "classify images, arrays or a table, with proved radii, as CSV"),
+    "compress": ("compress", "make a trained model sparse: smaller and faster"),
     "export": ("export", "write a run's model as one portable file, or as ONNX"),
     "import": ("import_torch", "convert one of the SortNet authors' PyTorch checkpoints"),
     "summarize": ("summarize", "compare runs, grouped by config"),

@@ -41,7 +41,17 @@ class Interval(NamedTuple):
 def roundoff(size: Array, steps: int) -> Array:
     """Bounds the error of `steps` roundings of values that are at most `size` in magnitude.
 
-    The spare step pays for the rounding of this very expression.
+    It allows one step more, which pays for the rounding of this very expression.
+
+    Args:
+        size: A bound on the magnitude of every intermediate result.
+        steps: The number of float32 operations that one result passes through.
+
+    Example:
+        >>> from lipnets.layers import roundoff
+        >>> third = np.float32(1) / np.float32(3)
+        >>> abs(float(third) - 1 / 3) <= float(roundoff(third, steps=1))
+        True
     """
     spent = (steps + 1) * UNIT
     return (spent / (1 - spent) if spent < 0.5 else jnp.inf) * size + TINY
@@ -50,8 +60,19 @@ def roundoff(size: Array, steps: int) -> Array:
 def enclose(lower: Array, upper: Array, error: Array) -> Interval:
     """Widens bounds computed in float32 so that they hold for exact and float32 results alike.
 
-    `error` must bound one evaluation's rounding error, and be at least one rounding of the bounds.
-    It is paid three times: for computing the bounds, for the forward pass, and for widening.
+    The error is paid three times: for computing the bounds, for the forward pass, and for widening.
+
+    Args:
+        lower: The lower bounds, as computed.
+        upper: The upper bounds, as computed.
+        error: A bound on one evaluation's rounding error, and at least one rounding of the bounds.
+
+    Example:
+        >>> from lipnets.layers import Interval, enclose, roundoff
+        >>> box = Interval(jnp.array([1.0]), jnp.array([2.0]))
+        >>> thirds = enclose(box.lower / 3, box.upper / 3, roundoff(box.size, steps=2))
+        >>> float(thirds.lower[0]) < 1 / 3 and 2 / 3 < float(thirds.upper[0])
+        True
     """
     return Interval(lower - 3 * error, upper + 3 * error)
 

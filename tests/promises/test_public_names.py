@@ -22,9 +22,12 @@ PACKAGES = (
     ".constructions",
     ".data",
     ".data.graphs",
+    ".graphs",
     ".layers",
     ".models",
     ".ops",
+    ".testing",
+    ".training",
 )
 WITH_METHODS = ("Classifier", "GraphModel")
 RETURNED = ("Attacks", "Certificates", "Dataset", "GraphModel")  # read, and not built
