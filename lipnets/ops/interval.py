@@ -68,7 +68,8 @@ def enclose(lower: Array, upper: Array, error: Array) -> Interval:
         error: A bound on one evaluation's rounding error, and at least one rounding of the bounds.
 
     Example:
-        >>> from lipnets.layers import Interval, enclose, roundoff
+        >>> from lipnets.layers import enclose, roundoff
+        >>> from lipnets.ops import Interval
         >>> box = Interval(jnp.array([1.0]), jnp.array([2.0]))
         >>> thirds = enclose(box.lower / 3, box.upper / 3, roundoff(box.size, steps=2))
         >>> float(thirds.lower[0]) < 1 / 3 and 2 / 3 < float(thirds.upper[0])

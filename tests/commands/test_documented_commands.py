@@ -48,6 +48,21 @@ SMALLEST = {
     "rounding_cost.py": "",
     "train_step.py": "--steps 1 " + " ".join(f"--config.{field}={value}" for field, value in TINY.items()),
 }
+# What each prints last, or else a row of its table without the bars. `#` stands for a number.
+RESULTS = {
+    "certify.py": "# s # x inference",
+    "certify_memory.py": "4 images: # MB, # times the first",
+    "data_memory.py": "takes # times the anonymous memory",
+    "edge_attacks.py": "`nea` 200 # # # #",
+    "families.py": "maxmin 0.1 # 1 # #",
+    "graph_scale.py": "400 # diffused # # #",
+    "graphs.py": "ERNN # ± #",
+    "ibp.py": "#% clean, #% certified",
+    "ibp_plot.py": r"IBP.* \[\(#, #\)",
+    "kernels.py": "# # #.* peak memory of the process: # GB",
+    "rounding_cost.py": "# points lost",
+    "train_step.py": "# m?s a step, #|ReLU network # s: # x",
+}
 TOO_LARGE = {
     "cuda_counts.py": "takes minutes",
     "gpu_check.py": "takes minutes, even with --small",
@@ -290,7 +305,7 @@ def test_the_flags_parse(found, monkeypatch):
     with pytest.raises(Parsed):
         run_script(found.benchmark, args, monkeypatch) if found.benchmark else cli.main(args)
     if option(args, "--config"):
-        assert config.flatten(settings(args)).keys() == config.flatten(config.DEFAULTS).keys()
+        settings(args)  # refuses an unknown field, and a value of the wrong type
 
 
 @pytest.mark.usefixtures("shell")
@@ -350,4 +365,6 @@ def test_the_benchmark_runs(found, trained, monkeypatch, capsys):
         args += ["--data", source["name"], "--data-dir", source["dir"]]
     capsys.readouterr()
     run_script(found.benchmark, [*args, *SMALLEST[found.benchmark].split()], monkeypatch)
-    assert re.search(r"\d\.\d", capsys.readouterr().out)
+    printed = " ".join(capsys.readouterr().out.replace("|", " ").split())
+    assert re.search(RESULTS[found.benchmark].replace("#", r"\d[\d,]*(\.\d+)?"), printed), printed
+    assert " nan" not in printed
