@@ -1,28 +1,109 @@
-"""Write a run's model as one portable file, without optimiser state or pickle."""
+"""Write a model as one portable file, without optimiser state or pickle, or as ONNX with its certificates."""
 
+import argparse
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from lipnets import files
 from lipnets.cli import flags
 from lipnets.errors import UserError
 
+if TYPE_CHECKING:
+    from lipnets.evaluation.stored_run import Subject
+
+log = logging.getLogger(__name__)
+
+NPZ, ONNX = ".npz", ".onnx"
+PROPERTIES, INSTANCES, TIMEOUT_SECONDS = 100, "instances.csv", 300
+
 
 def main(argv: Sequence[str]) -> int:
-    parser = flags.Parser("export", __doc__)
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("run", nargs="?", type=Path, metavar="RUN", help="a run folder")
-    source.add_argument("--workdir", type=Path, metavar="RUN", help="the same, as a flag")
-    add_output_flags(parser, "the run's name with .npz, in this folder")
-    args = parser.parse_args(argv)
+    args = _parse(argv)
     run = args.run or args.workdir
-    out = output_file(args.out or Path(f"{Path(os.path.realpath(run)).name}.npz"), args.force)
+    name = Path(os.path.realpath(run)).name
+    default = name.removesuffix(NPZ) + ONNX if args.verifier else name + NPZ
+    out = output_file(args.out or Path(default), args.force)
+    suffix = out.suffix.lower() or NPZ
+    if suffix not in ((ONNX,) if args.verifier else (NPZ, ONNX)):
+        raise UserError(
+            f"The suffix of --out chooses the format, and that of {out.name} does not fit. "
+            f"Use {NPZ} for lipnets, or {ONNX} for ONNX Runtime and for --verifier."
+        )
 
     from lipnets.evaluation.stored_run import Subject
 
-    save(Subject.load(run).classifier, out)
+    subject = Subject.load(run)
+    if suffix == NPZ:
+        save(subject.classifier, out)
+    elif not hasattr(subject.classifier, "export_onnx"):
+        raise UserError(f"{run} is a model of graphs, which has no ONNX form. Export it as {NPZ}.")
+    elif args.verifier:
+        _for_verifier(subject, out, args)
+    else:
+        subject.classifier.export_onnx(out)
+        _announce(subject.classifier, out)
+        print("Checked under ONNX Runtime. Input: x. Outputs: logits and radius.")
     return 0
+
+
+def _for_verifier(subject: "Subject", out: Path, args: argparse.Namespace) -> None:
+    from lipnets.classifier.validation import Indices
+
+    folder = out.with_name(f"{out.stem}-properties")
+    if folder.exists() and not (args.force and folder.is_dir()):
+        raise UserError(f"{folder} exists. Choose another --out, or add --force to replace its properties.")
+    try:
+        eps = subject.eps(args.eps)
+        split = subject.new_examples(args.data) if args.data else subject.own_examples("test", None)[0]
+    except UserError as error:
+        if args.data or args.eps or args.limit:
+            raise
+        log.warning("warning: No properties are written. %s", error)
+        split = None
+    subject.classifier.export_onnx(out, verifier=True)
+    _announce(subject.classifier, out)
+    if split is None:
+        return
+    from lipnets.reports import tables
+
+    rows = slice(args.limit or PROPERTIES)
+    folder.mkdir(exist_ok=True)
+    stale = [path.name for path in folder.glob("*.vnnlib") if path.stem.isdigit()]
+    with files.replacing_set(folder, [*stale, INSTANCES]) as scratch:
+        paths = subject.classifier.export_vnnlib(
+            scratch, split.images[rows], Indices(split.labels[rows]), eps
+        )
+        with (scratch / INSTANCES).open("w", encoding="utf-8", newline="") as file:
+            tables.write_rows(file, [(f"../{out.name}", path.name, TIMEOUT_SECONDS) for path in paths])
+    print(
+        f"Wrote properties at eps {tables.eps_text(eps)} for the first {len(paths):,} of {len(split):,} "
+        f"examples in {folder}. A verifier's unsat confirms that one is robust."
+    )
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = flags.Parser("export", __doc__, f"The suffix of FILE chooses the format: {NPZ} or {ONNX}.")
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("run", nargs="?", type=Path, metavar="RUN", help="a run folder or a model file")
+    source.add_argument("--workdir", type=Path, metavar="RUN", help="the same, as a flag")
+    add_output_flags(parser, "the run's name with .npz, in this folder")
+    group = parser.add_argument_group("for a verifier such as Marabou (needs rho = 0)")
+    group.add_argument(
+        "--verifier", action="store_true", help="write ONNX that verifiers read, and VNN-LIB properties"
+    )
+    group.add_argument("--data", type=Path, metavar="PATH", help="their examples (default: the test split)")
+    group.add_argument("--eps", help="their eps (default: what the model was trained for)")
+    group.add_argument("--limit", type=int, metavar="N", help=f"how many (default: {PROPERTIES})")
+    args = parser.parse_args(argv)
+    for name in ("data", "eps", "limit"):
+        if vars(args)[name] is not None and not args.verifier:
+            parser.error(f"--{name} is about a verifier's properties, so it needs --verifier")
+    if args.limit is not None and args.limit < 1:
+        parser.error(f"--limit must be at least 1; got {args.limit}")
+    return args
 
 
 def add_output_flags(parser: flags.Parser, default: str) -> None:
@@ -39,5 +120,12 @@ def output_file(path: Path, force: bool) -> Path:
 
 
 def save(classifier: Any, out: Path) -> None:
-    classifier.save(out)
+    if out.suffix.lower() == ONNX:
+        classifier.export_onnx(out)
+    else:
+        classifier.save(out)
+    _announce(classifier, out)
+
+
+def _announce(classifier: Any, out: Path) -> None:
     print(f"Wrote {out} ({out.stat().st_size / 1e6:,.2f} MB): {classifier!r}")

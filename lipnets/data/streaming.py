@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lipnets.data import converter
+from lipnets.data import converter, table_rows
 from lipnets.data.io import file_tree
 from lipnets.data.readers import folders, npz, pixels
 from lipnets.data.readers.source import blocks, reading
@@ -41,7 +41,7 @@ def as_paths(given: Any) -> list[Path] | None:
 
 def items(paths: Iterable[Path], spec: InputSpec, ignored: Sequence[Path] = ()) -> Iterator[Item]:
     """Every example in these files and folders, in order. Folders are searched at any depth."""
-    suffixes = (*ARRAYS, *(pixels.SUFFIXES if len(spec.shape) == 3 else ()))
+    suffixes = (*ARRAYS, *(pixels.SUFFIXES if spec.pixels else table_rows.SUFFIXES))
     for path in paths:
         for found in _folder(str(path), suffixes, ignored) if os.path.isdir(path) else [str(path)]:
             if isinstance(found, Item):
@@ -113,12 +113,14 @@ def _file(path: str, spec: InputSpec) -> Iterator[Item]:
     suffix = os.path.splitext(path)[1].lower()
     if suffix in ARRAYS:
         yield from _rows(path, (_npy if suffix == ".npy" else _npz)(path, spec), spec)
+    elif suffix in table_rows.SUFFIXES:
+        yield from _table(path, spec)
     elif file_tree.ARCHIVE.search(path):
         raise UserError(f"{path} is an archive. Unpack it, and name the folder.")
     elif not spec.pixels:
         raise UserError(
-            f"{path} is not an array or a table, and the model takes no pictures: its inputs have shape "
-            f"{list(spec.shape)} and range {list(spec.range)}."
+            f"{path} does not end in {' '.join(ARRAYS + table_rows.SUFFIXES)}, and the model takes no "
+            f"pictures: its inputs have shape {list(spec.shape)} and range {list(spec.range)}."
         )
     else:
         with reading(path), open(path, "rb") as file:
@@ -143,14 +145,32 @@ def _rows(path: str, read: Iterator[np.ndarray], spec: InputSpec) -> Iterator[It
                 examples = _fitted(block[rows], spec, path, white)
                 yield from (Item(path, row, x) for row, x in enumerate(examples, count + rows.start))
             except UserError:
-                for row, x in enumerate(block[rows], count + rows.start):
-                    try:
-                        yield Item(path, row, _fitted(x[None], spec, f"Row {row} of {path}", white)[0])
-                    except UserError as error:
-                        yield Item(path, row, None, str(error))
+                yield from (
+                    _one(path, *pair, spec, white) for pair in enumerate(block[rows], count + rows.start)
+                )
         count += len(block)
     if not count:
         raise UserError(f"{path} holds no examples.")
+
+
+def _table(path: str, spec: InputSpec) -> Iterator[Item]:
+    if len(spec.shape) != 1:
+        raise UserError(f"{path} is a table, but the model takes inputs of shape {list(spec.shape)}.")
+    row = None
+    for row, values in enumerate(table_rows.read(path, spec)):
+        if isinstance(values, str):
+            yield Item(path, row, None, f"Row {row} of {path} {values}")
+        else:
+            yield _one(path, row, np.array(values), spec, 255)
+    if row is None:
+        raise UserError(f"{path} holds no examples.")
+
+
+def _one(path: str, row: int, x: np.ndarray, spec: InputSpec, white: int) -> Item:
+    try:
+        return Item(path, row, _fitted(x[None], spec, f"Row {row} of {path}", white)[0])
+    except UserError as error:
+        return Item(path, row, None, str(error))
 
 
 def _fitted(x: np.ndarray, spec: InputSpec, origin: str, white: int) -> np.ndarray:

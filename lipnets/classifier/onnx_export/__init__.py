@@ -9,5 +9,5 @@ try:
         importlib.import_module(_package)
 except ImportError as error:
     raise UserError(
-        f"ONNX export needs onnx and onnxruntime ({error}). Install them: pip install 'lipnets[onnx]'"
+        f"ONNX export needs onnx and onnxruntime ({error}). Install them: pip install '.[onnx]'"
     ) from None
