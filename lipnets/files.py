@@ -14,7 +14,8 @@ import platformdirs
 
 from lipnets.errors import UserError
 
-FORMAT_VERSION = 1
+# A file takes the lowest version that describes it, so that earlier releases open what they can.
+FORMAT_VERSION, NEWEST_VERSION = 1, 2
 PARTIAL = ".partial-"  # starts the name of whatever is still being written
 
 
@@ -130,10 +131,10 @@ def parse_json(text: str | bytes, source: Path) -> dict[str, Any]:
         raise UserError(f"{source} is damaged: {error}.") from None
     if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
         raise UserError(f"{source} has no format version, so lipnets did not write it.")
-    if record["format_version"] > FORMAT_VERSION:
+    if record["format_version"] > NEWEST_VERSION:
         raise LaterFormatError(
             f"{source} has format version {record['format_version']}, and this lipnets reads up to "
-            f"{FORMAT_VERSION}. Upgrade lipnets."
+            f"{NEWEST_VERSION}. Upgrade lipnets."
         )
     return record
 

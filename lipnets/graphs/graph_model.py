@@ -109,19 +109,7 @@ class GraphModel:
         Args:
             path: where to, usually ending in `.npz`.
         """
-        network = self.network
-        description = {
-            "sizes": [len(network.weights[0]), *map(len, network.biases)],
-            "activation": network.activation,
-            "slopes": network.slopes,
-            "terms": network.terms[0].shape[1] if network.terms else 0,
-        }
-        groups = {"weight": network.weights, "bias": network.biases, "terms": network.terms}
-        arrays = {
-            f"{name}/{i}": np.asarray(array, np.float32)
-            for name, group in groups.items()
-            for i, array in enumerate(group)
-        }
+        description, arrays = packed(self.network)
         header = {KEY: description} | {name: value for name, value in vars(self).items() if name != "network"}
         model_file.write(user_path(path, "The model file"), header, arrays)
 
@@ -196,12 +184,15 @@ def _has_true_slopes(activation: str, slopes: Sequence[float], depth: int) -> bo
     return activation in ACTIVATIONS and len(slopes) == depth - 1 and all(low <= k <= high for k in slopes)
 
 
-def check_certifiable(model: GraphModel) -> None:
-    network = model.network
+def check_network(network: FrozenERNN) -> None:
     if not _has_true_slopes(network.activation, network.slopes, len(network.weights)):
         raise UserError(f"This model cannot be certified: {network.slopes} are not its activations' slopes.")
     if not all(np.isfinite(array).all() for array in (*network.weights, *network.biases, *network.terms)):
         raise UserError("This model cannot be certified: its weights hold NaN or infinity.")
+
+
+def check_certifiable(model: GraphModel) -> None:
+    check_network(model.network)
     settings = configs.decisive(model.config)
     needed = {
         "task": "nodes",
@@ -218,8 +209,27 @@ def check_certifiable(model: GraphModel) -> None:
         )
 
 
-def read(stored: model_file.Archive) -> GraphModel:
-    description = stored.header[KEY]
+def packed(network: FrozenERNN) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """A network as a model file holds it: its description for the header, and its arrays."""
+    description = {
+        "sizes": [len(network.weights[0]), *map(len, network.biases)],
+        "activation": network.activation,
+        "slopes": network.slopes,
+        "terms": network.terms[0].shape[1] if network.terms else 0,
+    }
+    groups = {"weight": network.weights, "bias": network.biases, "terms": network.terms}
+    arrays = {
+        f"{name}/{i}": np.asarray(array, np.float32)
+        for name, group in groups.items()
+        for i, array in enumerate(group)
+    }
+    return description, arrays
+
+
+def unpacked(
+    stored: model_file.Archive, description: dict[str, Any], others: dict[str, Any] | None = None
+) -> tuple[FrozenERNN, dict[str, np.ndarray]]:
+    """The network of a file, and all of the file's arrays. `others` has the shapes of any further ones."""
     sizes, activation, slopes = description["sizes"], description["activation"], tuple(description["slopes"])
     weibull, depth = activation == "weibull", len(sizes) - 1
     if not _has_true_slopes(activation, slopes, depth):
@@ -229,15 +239,19 @@ def read(stored: model_file.Archive) -> GraphModel:
     shapes: dict[str, Any] = {f"terms/{i}": (3, description["terms"]) for i in range(len(slopes) * weibull)}
     for i, (inputs, outputs) in enumerate(itertools.pairwise(sizes)):
         shapes |= {f"weight/{i}": (inputs, outputs), f"bias/{i}": (outputs,)}
-    arrays = stored.arrays(shapes)
+    arrays = stored.arrays(shapes | (others or {}))
     weights, biases, terms = (
         tuple(array for name, array in arrays.items() if name.startswith(group))
         for group in ("weight", "bias", "terms")
     )
+    return FrozenERNN(weights, biases, activation, slopes, terms), arrays
+
+
+def read(stored: model_file.Archive) -> GraphModel:
+    (network, _), sizes = unpacked(stored, stored.header[KEY]), stored.header[KEY]["sizes"]
     ids, names = stored.names("node_ids"), stored.names("class_names")
     if len(names) not in (0, sizes[-1]) or len(ids) > sizes[0]:
         raise ValueError("its names do not fit its layers")
-    network = FrozenERNN(weights, biases, activation, slopes, terms)
     columns = stored.names("attribute_names") if "attribute_names" in stored.header else ()
     return GraphModel(
         network, stored.header["config"], ids, names, bool(stored.header["multilabel"]), columns

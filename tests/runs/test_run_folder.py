@@ -146,7 +146,7 @@ def test_a_damaged_checkpoint_or_a_newer_format_is_named(unbroken, bars, tmp_pat
         path.write_bytes(b"")
     assert train(workdir, bars) == 2
     assert "is damaged" in capsys.readouterr().err
-    (workdir / folder.CONFIG).write_text('{"format_version": 2}')
+    (workdir / folder.CONFIG).write_text('{"format_version": 99}')
     assert train(workdir, bars) == 2
     assert "Upgrade lipnets" in capsys.readouterr().err
 
