@@ -49,13 +49,13 @@ class GraphTask:
     rows: sparse.csr_array
     split: Mapping[str, np.ndarray] = {}
     outputs: int
+    model_attacks: tuple[str, ...] = ()  # values of graph.attack that see the model; see `attack_model`
 
     def __init__(self, config: ConfigDict, data: Any = None) -> None:
         hosts.check_batch_size(config.train.batch_size)
         self.config, self.seed = config, config.seed
         self.model = _network(config)
-        if config.graph.attack not in ("none", *ATTACKS):
-            raise UserError(f"graph.attack must be none, {', '.join(ATTACKS)}; got {config.graph.attack!r}.")
+        self._check_attack()
         if config.graph.attack != "none" and config.graph.attacked_file:
             raise UserError("Set either graph.attack or graph.attacked_file.")
         if config.graph.split_file and config.task != "nodes":
@@ -64,7 +64,7 @@ class GraphTask:
             log.info("There is no data.dir, so this run uses a small generated graph.")
         self.data: Any = self.load() if data is None else data
         self.attacked: Any = None
-        if config.graph.attack != "none" or config.graph.attacked_file:
+        if config.graph.attack in ATTACKS or config.graph.attacked_file:
             self.attacked = self.attack(config.graph.attack)
         elif config.graph.poison:
             raise UserError(
@@ -88,6 +88,15 @@ class GraphTask:
         size = sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(self.init, jax.random.key(0))))
         self.summary = f"ERNN with {size:,} parameters for the task {config.task} ({self.data!r})"
 
+    def _check_attack(self) -> None:
+        name, known = self.config.graph.attack, ("none", *ATTACKS, *self.model_attacks)
+        if name not in known:
+            raise UserError(
+                f"For the task {self.config.task}, graph.attack must be {', '.join(known)}; got {name!r}."
+            )
+        if name in self.model_attacks and self.config.graph.poison:
+            raise UserError(f"{name} attacks the trained model, so it cannot go with graph.poison.")
+
     def load(self) -> Any:
         source = self.config.data
         if source.dir:
@@ -108,6 +117,10 @@ class GraphTask:
             return self.rewired_by_file(self.data)
         adjacency = ATTACKS[name](self.data.adjacency, self.config.graph.attack_rate, self.random(ATTACK))
         return self.data.rewired(adjacency)
+
+    def attack_model(self, model: Any) -> Any:
+        """The data under the task's attack on the trained model."""
+        raise NotImplementedError
 
     def prepare(self) -> None:
         self.rows, self.outputs = node_rows(self.data, self.config.graph), self.config.ernn.outputs
@@ -188,6 +201,8 @@ class GraphTask:
 
     def evaluate(self, model: Any) -> dict[str, Any]:
         report = {**self.facts(), **self.scores(model, self.data, "test"), **self.monitor(model)}
+        if self.config.graph.attack in self.model_attacks:
+            self.attacked = self.attack_model(model)
         if self.attacked is not None:
             report |= {
                 f"attacked_{key}": value for key, value in self.scores(model, self.attacked, "test").items()

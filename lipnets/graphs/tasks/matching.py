@@ -11,10 +11,10 @@ from jax import Array, lax
 from scipy import sparse
 
 from lipnets.errors import UserError
-from lipnets.graphs import generated
+from lipnets.graphs import generated, gma
 from lipnets.graphs.attacks import ATTACKS
 from lipnets.graphs.features import structure, unit_length, with_attributes
-from lipnets.graphs.graph import GraphPair, indicator
+from lipnets.graphs.graph import Graph, GraphPair, indicator
 from lipnets.graphs.graph_model import GraphModel
 from lipnets.graphs.readers import loading
 from lipnets.graphs.readers.columns import Choices
@@ -35,6 +35,8 @@ def directions(x: Any) -> Any:
 
 
 class MatchingTask(GraphTask):
+    model_attacks = ("gma",)
+
     def load(self) -> GraphPair:
         source = self.config.data
         if self.config.graph.largest_component:
@@ -54,6 +56,29 @@ class MatchingTask(GraphTask):
         )
         return dataclasses.replace(pair, first=first, second=second)
 
+    def attack_model(self, model: GraphModel) -> GraphPair:
+        """GMA. Each graph is attacked against the other one as it was."""
+        pair, settings = self.data, self.config.graph
+        graphs, points = (pair.first, pair.second), directions(model.outputs(self.rows))
+        sides = [
+            gma.Side(graph.adjacency, anchors, self.ties(graph, anchors), own)
+            for graph, anchors, own in zip(
+                graphs, self.anchors.T, np.split(points, [len(pair.first)]), strict=True
+            )
+        ]
+
+        def embed(ties: sparse.csr_array) -> np.ndarray:
+            rows = ties.copy()
+            rows.resize(rows.shape[0], self.rows.shape[1])  # an edge passes no attributes on
+            return directions(model.outputs(rows))
+
+        how = embed, settings.restart if settings.rows == "diffused" else None, self.config.ernn.sharpness
+        first, second = (
+            graph.rewired(gma.gma(sides[i], sides[1 - i], *how, settings.attack_rate, self.random(ATTACK, i)))
+            for i, graph in enumerate(graphs)
+        )
+        return dataclasses.replace(pair, first=first, second=second)
+
     def prepare(self) -> None:
         pair = self.data
         if pair.anchors is None:
@@ -65,14 +90,17 @@ class MatchingTask(GraphTask):
         self.anchors = pair.links[self.split["train"]]
         self.rows, self.outputs = self.rows_of(pair), self.config.ernn.outputs
 
+    def ties(self, graph: Graph, anchors: np.ndarray) -> sparse.csr_array:
+        rows = structure(graph, self.config.graph, tuple(anchors.tolist()))
+        # An anchor's tie to itself would give its match away, and no other node has one.
+        return rows - rows.multiply(indicator(anchors, np.arange(len(anchors)), rows.shape))
+
     def rows_of(self, pair: GraphPair) -> sparse.csr_array:
         """The first graph's rows above the second's."""
-        blocks = []
-        for graph, anchors in zip((pair.first, pair.second), self.anchors.T, strict=True):
-            rows = structure(graph, self.config.graph, tuple(anchors.tolist()))
-            # An anchor's tie to itself would give its match away, and no other node has one.
-            rows = rows - rows.multiply(indicator(anchors, np.arange(len(anchors)), rows.shape))
-            blocks.append(with_attributes(unit_length(rows), graph, self.config.graph))
+        blocks = [
+            with_attributes(unit_length(self.ties(graph, anchors)), graph, self.config.graph)
+            for graph, anchors in zip((pair.first, pair.second), self.anchors.T, strict=True)
+        ]
         if blocks[0].shape[1] != blocks[1].shape[1]:
             raise UserError("The two graphs have different numbers of attributes.")
         return sparse.vstack(blocks, format="csr")
