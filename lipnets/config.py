@@ -87,6 +87,8 @@ DEFAULTS: dict[str, Any] = {
         "negatives": 5,
         "clusters": 0,
         "folds": 10,
+        "offset": False,
+        "margin": 0.0,
     },
     "ernn": {
         "constraint": "2",
@@ -109,7 +111,7 @@ RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
         lambda v: v >= 0,
         "eps data.resize data.crop model.padding train.weight_decay train.lambda0 train.calibration "
         "train.max_steps log.checkpoint_epochs log.checkpoint_minutes log.eval_epochs graph.clusters "
-        "ernn.error_budget model.fan_in",
+        "ernn.error_budget model.fan_in graph.margin",
     ),
     "at least 1": (
         lambda v: v >= 1,

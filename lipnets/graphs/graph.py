@@ -130,19 +130,27 @@ class GraphPair:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class GraphSet:
-    """Many graphs as one, whose nodes are sorted by their `owner`. `kinds` has each edge's label, from 1."""
+    """Many graphs as one, whose nodes are sorted by their `owner`.
+
+    `kinds` has each edge's label, from 1, and `kind_names` their names if the edges have labels. Without
+    `labelled_nodes`, all nodes were given the label "0". A graph without a class has -1.
+    """
 
     union: Graph
     owner: np.ndarray
     kinds: sparse.csr_array
     classes: np.ndarray
     class_names: tuple[str, ...]
+    kind_names: tuple[str, ...] = ()
+    labelled_nodes: bool = True
+    names: tuple[str, ...] = ()  # of the graphs, unless they are numbered from 1
 
     def __repr__(self) -> str:
         return f"{len(self.classes):,} graphs with {self.union!r}"
 
     def describe(self) -> str:
-        classes = describe_classes(self.class_names, np.bincount(self.classes), "graphs")
+        counts = np.bincount(self.classes[self.classes >= 0])
+        classes = describe_classes(self.class_names, counts, "graphs") if len(counts) else "None has a class."
         return f"Read {len(self.classes):,} graphs with {self.union._size()}. {classes}"
 
 

@@ -50,7 +50,7 @@ def _node_labels(marks: np.ndarray, origin: str) -> tuple[sparse.csr_array, tupl
     return label_matrix(np.repeat(np.arange(nodes), columns), names, nodes, origin)
 
 
-def read_set(tree: Tree, name: str) -> GraphSet:
+def read_set(tree: Tree, name: str, needs_classes: bool = True) -> GraphSet:
     stem, suffix = name[: -len("_A.txt")], name[-len("txt") :]
     spelt = {other.lower(): other for other in tree.sizes}
 
@@ -78,13 +78,17 @@ def read_set(tree: Tree, name: str) -> GraphSet:
         raise UserError(f"{origin} must count its nodes from 1 to {nodes:,}.")
     for line in np.flatnonzero(owner[edges[:, 0]] != owner[edges[:, 1]])[:1]:
         raise UserError(f"{origin} joins the nodes {edges[line] + 1}, which lie in different graphs.")
-    values, classes = np.unique(integers("graph_labels", count=owner[-1] + 1), return_inverse=True)
+    values, classes = np.empty(0), np.full(owner[-1] + 1, -1)
+    if needs_classes or file("graph_labels") in tree.sizes:
+        values, classes = np.unique(integers("graph_labels", count=len(classes)), return_inverse=True)
 
     kinds, marks, attributes = np.zeros(len(edges), int), np.zeros((nodes, 1), int), None
+    kind_names: tuple[str, ...] = ()
     if file("edge_labels") in tree.sizes:
         # With several columns, each combination is a kind.
-        kinds = np.unique(integers("edge_labels", 0, len(edges)), axis=0, return_inverse=True)[1].ravel()
-    if file("node_labels") in tree.sizes:
+        combinations, kinds = np.unique(integers("edge_labels", 0, len(edges)), axis=0, return_inverse=True)
+        kinds, kind_names = kinds.ravel(), tuple(",".join(map(str, row)) for row in combinations)
+    if labelled := file("node_labels") in tree.sizes:
         marks = integers("node_labels", 0, nodes)
     if file("node_attributes") in tree.sizes:
         table = _numbers(tree, file("node_attributes"))
@@ -96,4 +100,5 @@ def read_set(tree: Tree, name: str) -> GraphSet:
     upper = sparse.triu(sparse.coo_array((kinds[first] + 1, tuple(pairs.T)), (nodes, nodes)), 1)
     labels, names = _node_labels(marks, origin)
     union = Graph(adjacency, numerals(nodes, 1), labels, names, attributes)
-    return GraphSet(union, owner, sparse.csr_array(upper + upper.T), classes, tuple(map(str, values)))
+    both_ways = sparse.csr_array(upper + upper.T)
+    return GraphSet(union, owner, both_ways, classes, tuple(map(str, values)), kind_names, labelled)
