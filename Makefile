@@ -8,7 +8,7 @@ EXTRA := $(CUDA_EXTRA)
 INSTALLED := $(VENV)/.installed$(EXTRA:%=-%)
 BUILD_INPUTS := pyproject.toml requirements.txt CMakeLists.txt $(shell find lipnets -name '*.cc' -o -name '*.h')
 
-.PHONY: install quickstart test-quick test test-slow lint benchmark
+.PHONY: install quickstart test-quick test test-slow lint docs benchmark
 
 install: $(INSTALLED)
 
@@ -35,6 +35,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	rm -rf build/docs docs/generated
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/docs
 
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/kernels.py

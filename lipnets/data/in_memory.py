@@ -40,7 +40,7 @@ def from_arrays(
     """Makes a data set from examples `x` and labels `y`. uint8 and float32 arrays are not copied.
 
     Args:
-        x: images, [N, H, W] or [N, H, W, C], or features, [N, D]. See docs/api.md for the types.
+        x: images, [N, H, W] or [N, H, W, C], or features, [N, D]. See docs/data.md for the types.
         y: a number or a class name per example, or one-hot rows.
         test: `(x, y)` of the test split.
         range: the values that an input can take. By default features are unbounded and images lie in

@@ -134,7 +134,7 @@ class Layer(nn.Module):
         return around(y, per_example(reach, y))
 
     def rounding(self, size: Batch) -> Batch:
-        """Bounds |float32 output - exact output| for inputs no larger than `size`, entry by entry.
+        """Bounds `|float32 output - exact output|` for inputs no larger than `size`, entry by entry.
 
         Args:
             size: a bound on each input entry's magnitude. `roundoff` turns it into an error.

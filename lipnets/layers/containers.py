@@ -115,7 +115,7 @@ class Average(Mix):
     """The mean of the branches' outputs: an ensemble. It is no steeper than its steepest branch.
 
     Args:
-        branches: layers, `Sequential`s, models or lists of layers, whose outputs have one shape.
+        branches: layers, sequences, models or lists of layers, whose outputs have one shape.
 
     Example:
         >>> from lipnets.layers import Average, Negate, Normalize
@@ -169,7 +169,7 @@ class Concat(Branching):
     """The branches' outputs side by side, along the last axis. It is as steep as its steepest branch.
 
     Args:
-        branches: layers, `Sequential`s or lists of layers. An empty list passes the input on.
+        branches: layers, sequences or lists of layers. An empty list passes the input on.
 
     Example:
         >>> from lipnets.layers import Concat, Negate

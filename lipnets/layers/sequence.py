@@ -44,7 +44,7 @@ class Sequential(Chain):
     """A network made of the given layers. It can itself be a layer of another network.
 
     Args:
-        layers: layers, other `Sequential`s or models, in the order in which they apply.
+        layers: layers, other sequences or models, in the order in which they apply.
 
     Example:
         >>> from lipnets.layers import GroupSort, LipschitzDense, Sequential

@@ -1,4 +1,10 @@
-"""Whole networks as Flax Linen modules, and the registry behind `model.name`."""
+"""Whole networks as Flax Linen modules, and the registry behind `model.name`.
+
+`model.apply(variables, x)` is inference, the only mode that is certified. With `train=True, p=8.0`, sort
+layers drop neurons and use Lp norms, and means come from the batch. That needs `rngs={"dropout": key}` if
+rho is above 0, and `mutable="batch_stats"` to keep the means. After training, `calibrate=True,
+mutable="batch_stats"` stores the inference network's means over a batch.
+"""
 
 import dataclasses
 from typing import Any

@@ -58,7 +58,11 @@ def fit(
     balance: bool = False,
     **settings: Any,
 ) -> Classifier:
-    """Trains a classifier to be certified at `eps`.
+    """Trains a classifier to be certified at `eps`, on all of `x`.
+
+    The defaults are those of the config `custom`, with the model's own width and depth, no augmentation,
+    and about 1,500 steps but at least 10 epochs. A model given by name normalises its inputs; a `Sequential`
+    does so only if it starts with a `Normalize`. For features in different units, see `lipnets.estimators`.
 
     Args:
         x: images, [N, H, W] or [N, H, W, C], uint8 or float in [0, 1]; or features, [N, D]. Arrays,
@@ -73,7 +77,9 @@ def fit(
         loss: "soft" (the default), "hinge", or a JAX function `loss(logits, labels)` that gives one value
             per example. A function is the whole loss, unless `lambda0` adds cross-entropy to it. A model
             with a head also keeps the interval loss that makes it certifiable.
-        optimizer: an Optax transformation, in place of AdamW with `lr` and `weight_decay`.
+        optimizer: an Optax transformation, in place of AdamW with `lr` and `weight_decay`. It may need only
+            gradients and weights. A run folder keeps a digest of it and of `loss`, and refuses another,
+            except after an upgrade of JAX, which may change the digest: then it warns.
         init: a classifier to fine-tune, or its run folder or file. It brings the model and the
             normalisation, and is left as it is. If `y` has a class that it lacks, the class layer is new.
         balance: draw every class equally often, so that a rare one is not given up.

@@ -10,6 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+PAGES = sorted((ROOT / "docs").glob("*.md"))
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
@@ -24,20 +25,21 @@ def test_notebook(path, tmp_path, monkeypatch):
     assert any("image/png" in data for data in shown)
 
 
-@pytest.mark.parametrize("page", ["api.md", "extend.md", "theory.md"])
+@pytest.mark.parametrize("page", [page.name for page in PAGES if ">>>" in page.read_text("utf-8")])
 def test_examples_in_the_docs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text = (ROOT / "docs" / page).read_text().replace("\n```", "\n\n```")
+    text = (ROOT / "docs" / page).read_text("utf-8").replace("\n```", "\n\n```")
     examples = doctest.DocTestParser().get_doctest(text, {}, page, page, 0)
     result = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples)
     assert result.attempted > 0
     assert result.failed == 0
 
 
-def test_the_reference_names_everything_public():
+def test_the_reference_has_a_page_for_every_package():
     import lipnets
 
-    text = (ROOT / "docs" / "api.md").read_text()
-    words = set(re.findall(r"\w+", " ".join(re.findall(r"(?<!`)`[^`\n]+`", text))))
-    for package in (lipnets, lipnets.layers, lipnets.models, lipnets.constructions):
-        assert [name for name in package.__all__ if name not in words] == []
+    listed = set(re.findall(r"^   lipnets\.(\w+)$", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE))
+    offering = {
+        path.parent.name for path in ROOT.glob("lipnets/*/__init__.py") if "__all__" in path.read_text()
+    }
+    assert (offering | set(lipnets._PACKAGES)) - listed == {"classifier"}  # its names are in lipnets itself
