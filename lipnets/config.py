@@ -84,6 +84,8 @@ DEFAULTS: dict[str, Any] = {
         "attack_rate": 0.1,
         "attacked_file": "",
         "poison": False,
+        "inductive": False,
+        "teacher": True,
         "negatives": 5,
         "clusters": 0,
         "folds": 10,
@@ -97,6 +99,7 @@ DEFAULTS: dict[str, Any] = {
         "terms": 5,
         "outputs": 64,
         "sharpness": 20.0,
+        "own_vote": 6.5,
     },
     "log": {"checkpoint_epochs": 50, "checkpoint_minutes": 10.0, "eval_epochs": 50},
 }
@@ -112,6 +115,7 @@ RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
         "eps data.resize data.crop model.padding train.weight_decay train.lambda0 train.calibration "
         "train.max_steps log.checkpoint_epochs log.checkpoint_minutes log.eval_epochs graph.clusters "
         "ernn.error_budget model.fan_in graph.margin",
+        "ernn.error_budget ernn.own_vote model.fan_in",
     ),
     "at least 1": (
         lambda v: v >= 1,

@@ -1,5 +1,7 @@
 """How many flips of a node's own edges its prediction provably survives (see docs/graphs.md)."""
 
+from typing import Any
+
 import numpy as np
 
 from lipnets.models.ernn import FrozenERNN
@@ -19,16 +21,19 @@ def reach(w: np.ndarray) -> np.ndarray:
     return np.minimum(np.sqrt(np.arange(1, len(w) + 1)) * np.linalg.norm(w, 2), lengths.cumsum()) * NORM_SLACK
 
 
-def evaluation_error(network: FrozenERNN) -> float:
-    """Bounds float64's error in a logit, for any 0/1 row, from a bound on every magnitude on the way."""
-    size, steps = np.sqrt(len(network.weights[0])), 0
+def evaluation_error(network: FrozenERNN, size: Any = None) -> Any:
+    """Bounds float64's error in a logit, from a bound on every magnitude on the way.
+
+    It holds for any 0/1 row, or else for rows whose L2 norms are at most `size`.
+    """
+    size, steps = np.sqrt(len(network.weights[0])) if size is None else size, 0
     for layer, (w, b) in enumerate(zip(network.weights, network.biases, strict=True)):
         if layer:
             shift = float(np.abs(network.terms[layer - 1][2]).max()) if network.terms else 0.0
             size = network.slopes[layer - 1] * (size + shift * np.sqrt(len(w)))
         size = size * np.linalg.norm(w.astype(float)) + np.linalg.norm(b.astype(float))
         steps += len(w) + ACTIVATION_STEPS
-    return float(2 * steps * FLOAT64_UNIT * size + 2.0**-500)
+    return 2 * steps * FLOAT64_UNIT * size + 2.0**-500
 
 
 def survived(network: FrozenERNN, logits: np.ndarray) -> np.ndarray:

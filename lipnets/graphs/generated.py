@@ -1,5 +1,7 @@
 """Small random graphs, for runs without data."""
 
+import dataclasses
+
 import numpy as np
 
 from lipnets.data.arrays import numerals
@@ -14,6 +16,17 @@ def communities(nodes: int = 600, classes: int = 4, degree: int = 8, mixing: flo
     adjacency = undirected(sources, np.where(rng.random(len(sources)) < mixing, targets, inside), nodes)
     labels = indicator(np.arange(nodes), np.arange(nodes) % classes, (nodes, classes))
     return Graph(adjacency, numerals(nodes), labels, numerals(classes))
+
+
+def with_words(graph: Graph, words: int = 12, length: int = 6, noise: float = 0.7) -> Graph:
+    """Gives each node a short text, whose words are among its class's, except with the chance `noise`."""
+    rng, nodes = np.random.default_rng(3), np.arange(len(graph)).repeat(length)
+    classes = len(graph.class_names)
+    topics = np.where(
+        rng.random(len(nodes)) < noise, rng.integers(classes, size=len(nodes)), graph.classes[nodes]
+    )
+    used = topics * words + rng.integers(words, size=len(nodes))
+    return dataclasses.replace(graph, attributes=indicator(nodes, used, (len(graph), classes * words)))
 
 
 def noisy_copies() -> GraphPair:

@@ -104,11 +104,7 @@ class Graph:
 
     def largest_component(self) -> "Graph":
         """The largest connected part, with its labels and attributes."""
-        nodes = largest_component(self.adjacency)
-        labels, attributes = (None if m is None else m[nodes] for m in (self.labels, self.attributes))
-        ids = tuple(self.ids[node] for node in nodes)
-        adjacency = self.adjacency[nodes][:, nodes]
-        return dataclasses.replace(self, adjacency=adjacency, ids=ids, labels=labels, attributes=attributes)
+        return subgraph(self, largest_component(self.adjacency))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -154,6 +150,13 @@ class GraphSet:
         return f"Read {len(self.classes):,} graphs with {self.union._size()}. {classes}"
 
 
+def subgraph(graph: Graph, nodes: np.ndarray) -> Graph:
+    labels, attributes = (None if m is None else m[nodes] for m in (graph.labels, graph.attributes))
+    ids = tuple(graph.ids[node] for node in nodes)
+    adjacency = graph.adjacency[nodes][:, nodes]
+    return dataclasses.replace(graph, adjacency=adjacency, ids=ids, labels=labels, attributes=attributes)
+
+
 def largest_component(adjacency: sparse.csr_array) -> np.ndarray:
     _, component = csgraph.connected_components(adjacency, directed=False)
     return np.flatnonzero(component == np.bincount(component).argmax())
@@ -180,6 +183,7 @@ def checked_attributes(matrix: Any, nodes: int, origin: str) -> sparse.csr_array
     limits.check(matrix.shape[1], limits.NODES, "attributes", origin)
     with np.errstate(over="ignore"):
         matrix = sparse.csr_array(matrix.astype(np.float32))
+    matrix.sum_duplicates()
     if not np.isfinite(matrix.data).all():
         raise UserError(f"{origin} has attributes that are NaN or infinite.")
     return matrix

@@ -16,7 +16,7 @@ from lipnets import files
 from lipnets.certification.certifiable import trusted_layers
 from lipnets.classifier import Classifier, model_file, serialization
 from lipnets.errors import UserError
-from lipnets.graphs import graph_model
+from lipnets.graphs import graph_model, vote_model
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ CHECKPOINTS, CURVES, EVENTS, LOCK = "checkpoints", "curves.png", "tensorboard", 
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The model of a run folder or a model file: a `Classifier`, or for a graph task a `GraphModel`.
+    """The model of a run folder or a model file: a `Classifier`, a `VoteModel` or a `GraphModel`.
 
     Args:
         path: a run folder that has paused or ended, or a file that `save` or `lipnets export` wrote.
@@ -52,6 +52,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     with model_file.opened(source) as stored:
         if graph_model.KEY in stored.header:
             return graph_model.read(stored)
+        if vote_model.KEY in stored.header:
+            return vote_model.read(stored)
         parts = serialization.read(stored)
     return Classifier(*parts)
 

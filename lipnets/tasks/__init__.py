@@ -8,6 +8,7 @@ from lipnets.errors import UserError
 from lipnets.graphs.tasks.embedding import EmbeddingTask
 from lipnets.graphs.tasks.matching import MatchingTask
 from lipnets.graphs.tasks.nodes import NodesTask
+from lipnets.graphs.tasks.votes import VotesTask
 from lipnets.graphs.tasks.whole_graphs import GraphsTask
 from lipnets.tasks.classification import ImageTask
 from lipnets.training.task import Task
@@ -15,6 +16,7 @@ from lipnets.training.task import Task
 TASKS: dict[str, Callable[[ConfigDict], Task]] = {
     "images": ImageTask,
     "nodes": NodesTask,
+    "votes": VotesTask,
     "embedding": EmbeddingTask,
     "matching": MatchingTask,
     "graphs": GraphsTask,

@@ -58,8 +58,10 @@ class GraphTask:
         self._check_attack()
         if config.graph.attack != "none" and config.graph.attacked_file:
             raise UserError("Set either graph.attack or graph.attacked_file.")
-        if config.graph.split_file and config.task != "nodes":
+        if config.graph.split_file and config.task not in ("nodes", "votes"):
             raise UserError(f"graph.split_file is for the task nodes; {config.task} would ignore it.")
+        if config.graph.inductive and config.task != "votes":
+            raise UserError(f"graph.inductive is for configs/ernn_votes.py; {config.task} would ignore it.")
         if data is None and not config.data.dir:
             log.info("There is no data.dir, so this run uses a small generated graph.")
         self.data: Any = self.load() if data is None else data

@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from scipy import sparse
 
 from lipnets.errors import UserError
+from lipnets.graphs import features
 from lipnets.graphs.graph import Graph
 from lipnets.graphs.graph_model import GraphModel
 from lipnets.graphs.readers import loading
@@ -65,8 +67,10 @@ class NodesTask(GraphTask):
                 raise UserError(f"No training node in {self.config.graph.split_file} has a label.")
         else:
             self.split = self.split_at_random(labelled, "labelled nodes")
-        super().prepare()
-        self.outputs = len(graph.class_names)
+        self.rows, self.outputs = self.node_rows(), len(graph.class_names)
+
+    def node_rows(self) -> sparse.csr_array:
+        return features.node_rows(self.data, self.config.graph)
 
     def draw(self, step: int) -> np.ndarray:
         return self.split["train"][self.shuffled(step, len(self.split["train"]))]

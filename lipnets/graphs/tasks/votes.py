@@ -1,0 +1,108 @@
+"""Node classification by votes: the network learns what each node votes for."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+
+from lipnets.classifier import temperature
+from lipnets.config import record
+from lipnets.errors import UserError
+from lipnets.graphs import generated, teacher, votes
+from lipnets.graphs.graph import Graph, subgraph
+from lipnets.graphs.tasks.nodes import NodesTask
+from lipnets.graphs.vote_model import MOST, VoteModel
+from lipnets.training import loop
+from lipnets.training.task import TrainState
+
+
+class VotesTask(NodesTask):
+    """`seen` are the nodes that training may look at, and `taught` those with a class in `targets`."""
+
+    classes: tuple[Any, ...] = ()  # as the user wrote them, if not as text
+
+    def load(self) -> Graph:
+        graph = super().load()
+        wanted = self.config.graph.attributes and not self.config.data.dir
+        return generated.with_words(graph) if wanted else graph
+
+    def prepare(self) -> None:
+        self._check()
+        super().prepare()
+        graph, settings, train = self.data, self.config.graph, self.split["train"]
+        known, self.control, guesses = graph.labels[train].toarray(), None, None
+        if settings.attributes:
+            control = teacher.logistic_regression(self.rows[train], known)
+            guesses = special.softmax(votes.scores(control, self.rows[self.seen]), axis=1)
+            self.control = self.scaling.folded(control)
+        self.targets = np.full(len(graph), -1)
+        self.targets[train] = graph.classes[train]
+        teaching = settings.teacher and len(self.seen) > len(train)
+        if teaching:
+            edges, places = graph.adjacency[self.seen][:, self.seen], np.searchsorted(self.seen, train)
+            self.targets[self.seen] = teacher.spread_labels(edges, places, known, guesses, settings.restart)
+        self.taught = np.flatnonzero(self.targets >= 0)
+        # The edges also decide which nodes the largest component has.
+        self.edges_trained = teaching or settings.largest_component or not settings.attributes
+
+    def node_rows(self) -> sparse.csr_array:
+        hidden = [self.split[role] for role in ("test", "validation")] if self.config.graph.inductive else []
+        self.seen = np.setdiff1d(np.arange(len(self.data)), np.concatenate([np.zeros(0, int), *hidden]))
+        if not self.config.graph.attributes:
+            return super().node_rows()
+        read = self.seen if self.config.graph.teacher else self.split["train"]
+        self.scaling = teacher.Scaling(self.data.attributes[read])
+        return self.scaling(self.data.attributes)
+
+    def draw(self, step: int) -> np.ndarray:
+        return self.taught[self.shuffled(step, len(self.taught))]
+
+    def inputs(self, examples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return examples, (self.targets[examples, None] == np.arange(self.outputs)).astype(np.float32)
+
+    def snapshot(self, state: TrainState, final: bool) -> VoteModel:
+        graph, config, network = self.data, self.config, self.networks(loop.to_host(state.params))[-1]
+        if config.graph.attributes:
+            network = self.scaling.folded(network)
+        else:
+            # The scores are stored, so that a later flip cannot change what any node votes for.
+            network = teacher.linear(votes.scores(network, self.rows), np.zeros(self.outputs))
+        model = VoteModel(
+            network,
+            record(config),
+            self.classes or graph.class_names,
+            tuple(graph.ids[node] for node in self.seen),
+            own_vote=config.ernn.own_vote,
+            sharpness=config.ernn.sharpness,
+            reads_attributes=config.graph.attributes,
+            attribute_names=self.names()["attribute_names"],
+            edges_trained=self.edges_trained,
+            control=self.control,
+        )
+        if not len(validation := self.split["validation"]):
+            return model
+        kept = np.union1d(self.seen, validation)
+        logits = model.outputs(subgraph(graph, kept))[np.searchsorted(kept, validation)]
+        return dataclasses.replace(model, temperature=temperature.fit(logits, graph.classes[validation]))
+
+    def evaluate(self, model: VoteModel) -> dict[str, Any]:
+        test = self.split["test"]
+        certified = model._examine(self.data, test, 1, 0.0)[2] if len(test) else {}
+        return certified | super().evaluate(model)
+
+    def _check(self) -> None:
+        graph, config = self.data, self.config
+        if config.graph.attributes and graph.attributes is None:
+            raise UserError("graph.attributes is set, but the data has no node attributes.")
+        if config.graph.inductive and not config.graph.attributes:
+            raise UserError("An unseen node votes by its attributes: graph.inductive needs graph.attributes.")
+        if config.train.loss != "cross_entropy":
+            raise UserError(f"Votes are trained with train.loss=cross_entropy; got {config.train.loss!r}.")
+        if max(config.ernn.own_vote, config.ernn.sharpness) > MOST:
+            raise UserError(f"For votes, ernn.own_vote and ernn.sharpness must be at most {MOST:,}.")
+        if graph.label_counts.max() > 1:
+            raise UserError(
+                f"A node votes for one class, and node {graph.ids[graph.label_counts.argmax()]} has several "
+                "labels. Train configs/ernn_nodes.py."
+            )

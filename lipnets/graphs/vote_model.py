@@ -1,0 +1,302 @@
+"""A trained node classifier whose logits are sums of votes, and what its model file holds."""
+
+import dataclasses
+import math
+import numbers
+import os
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy import sparse
+
+from lipnets.classifier import model_file, temperature
+from lipnets.data.arrays import class_name, some
+from lipnets.errors import UserError
+from lipnets.files import user_path
+from lipnets.graphs import controls, node_attacks, objects, teacher, votes
+from lipnets.graphs.graph import Graph, indicator
+from lipnets.graphs.graph_model import check_network, packed, unpacked
+from lipnets.inputs import parse_number
+from lipnets.models.ernn import FrozenERNN
+
+KEY, FORMAT_VERSION = "votes", 2
+MOST = 10_000  # of the own vote and the sharpness, so that `votes.SUM_SLACK` stays far above their rounding
+
+
+class NodeCertificates(NamedTuple):
+    """What `VoteModel.certify` proved. The first three are dicts by node.
+
+    Attributes:
+        predicted: the class.
+        flips: the most flips of its own edges that the prediction provably survives; -1 if not even none.
+        certified: whether that is as many as were asked for and, if the node has a label, it is predicted.
+        report: the accuracies over the labelled nodes with both controls, and what the certificates cover.
+    """
+
+    predicted: dict[Any, Any]
+    flips: dict[Any, int]
+    certified: dict[Any, bool]
+    report: dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class VoteModel:
+    """A node classifier whose logits are sums of votes, as `lipnets.fit_graph` returns it.
+
+    Its methods take a graph and its attributes in any form that `fit_graph` does, and answer under that
+    graph's node ids. A model on attributes takes any nodes; one without knows only those of training.
+
+    Attributes:
+        network: gives a node's scores from its attributes, or else has a row of scores for each node.
+        config: that of its run.
+        classes: each output's label, as it was given.
+        node_ids: the nodes that training saw.
+        own_vote: what a node's own vote counts. A neighbour's counts 1.
+        sharpness: multiplies the scores in the softmax that spreads the own vote over the classes.
+        reads_attributes: whether the votes come from attributes.
+        attribute_names: the columns by which a graph's attributes are matched.
+        edges_trained: whether any edge could affect training.
+        control: a logistic regression on the same attributes and labels, the graph-free control.
+        temperature: divides the logits for `probabilities`.
+
+    Example:
+        Node 0 is joined to three others. All four have the one attribute -1, which votes "low":
+
+        >>> from lipnets.models.ernn import FrozenERNN
+        >>> network = FrozenERNN((np.float32([[-1, 1]]),), (np.float32([0, 0]),), "relu", (), ())
+        >>> model = lipnets.graphs.VoteModel(network, {}, ("low", "high"), own_vote=1.5)
+        >>> edges, x = np.array([[0, 0, 0], [1, 2, 3]]), np.float32([-1, -1, -1, -1, 1])
+        >>> model.predict(edges, attributes=x)
+        {0: 'low', 1: 'low', 2: 'low', 3: 'low', 4: 'high'}
+        >>> model.outputs(edges, attributes=x)[0].round(2).tolist(), model.flips(edges, attributes=x).tolist()
+        ([4.5, 0.0], [4, 2, 2, 2, 1])
+        >>> model.certify(edges, attributes=x, flips=3, eps=0.5).certified
+        {0: True, 1: False, 2: False, 3: False, 4: False}
+        >>> model.attack(edges, attributes=x, flips=2)
+        {4: Break(prediction='low', added=[0, 1], removed=[], shift=None)}
+        >>> model.save("votes.npz")
+        >>> round(lipnets.load("votes.npz").probabilities(edges, attributes=x)[0]["low"], 2)
+        0.99
+    """
+
+    network: FrozenERNN
+    config: dict[str, Any]
+    classes: tuple[Any, ...]
+    node_ids: tuple[str, ...] = ()
+    own_vote: float = 6.5
+    sharpness: float = 20.0
+    reads_attributes: bool = True
+    attribute_names: tuple[str, ...] = ()
+    edges_trained: bool = True
+    control: FrozenERNN | None = None
+    temperature: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not (
+            0 <= self.own_vote <= MOST and 0 < self.sharpness <= MOST and 0 < self.temperature < math.inf
+        ):
+            raise UserError(f"A vote model needs an own vote in [0, {MOST}] and a sharpness in (0, {MOST}].")
+        if not 2 <= len(set(self.class_names)) == len(self.classes) == len(self.network.biases[-1]):
+            raise UserError("A vote model needs two classes or more, and one output for each.")
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """The classes as text, as files and reports have them."""
+        return tuple(map(class_name, self.classes))
+
+    def outputs(self, graph: Any, *, attributes: Any = None) -> Float[np.ndarray, "nodes classes"]:
+        """The logits in float64, in the graph's order of nodes.
+
+        Args:
+            graph, attributes: as for `fit_graph`.
+        """
+        graph = _graph(graph, attributes)
+        scores = votes.scores(self.network, self._rows(graph))
+        return votes.tally(graph.adjacency, scores, self.own_vote, self.sharpness)
+
+    def predict(self, graph: Any, *, attributes: Any = None) -> dict[Any, Any]:
+        """Each node's class.
+
+        Args:
+            graph, attributes: as for `fit_graph`.
+        """
+        given = objects.read(graph, attributes=attributes)
+        winners = self.outputs(given.graph).argmax(axis=1)
+        return {node: self.classes[winner] for node, winner in zip(given.nodes, winners, strict=True)}
+
+    def probabilities(self, graph: Any, *, attributes: Any = None) -> dict[Any, dict[Any, float]]:
+        """Each node's probability of each class, calibrated on the validation nodes if there were any.
+
+        Args:
+            graph, attributes: as for `fit_graph`.
+        """
+        given = objects.read(graph, attributes=attributes)
+        table = temperature.probabilities(self.outputs(given.graph), self.temperature).tolist()
+        rows = (dict(zip(self.classes, row, strict=True)) for row in table)
+        return dict(zip(given.nodes, rows, strict=True))
+
+    def flips(self, graph: Any, *, attributes: Any = None, eps: float = 0.0) -> Int[np.ndarray, " nodes"]:
+        """`certify(...).flips` as an array, in the graph's order of nodes.
+
+        Args:
+            graph, attributes, eps: as for `certify`.
+        """
+        check_network(self.network)
+        graph, eps = _graph(graph, attributes), self._checked_eps(eps)
+        rows = self._rows(graph)
+        scores = votes.scores(self.network, rows)
+        winners = votes.tally(graph.adjacency, scores, self.own_vote, self.sharpness).argmax(axis=1)
+        bounds = votes.lead_bounds(self.network, rows, scores, eps)
+        return votes.survived(graph.adjacency, winners, bounds, self.own_vote, self.sharpness)
+
+    def certify(
+        self, graph: Any, labels: Any = None, *, attributes: Any = None, flips: int = 1, eps: float = 0.0
+    ) -> NodeCertificates:
+        """Proves which predictions survive `flips` flips of their node's edges together with `eps`.
+
+        Args:
+            graph, attributes: as for `fit_graph`.
+            labels: the labels to score against, as for `fit_graph`. Leave out those of training.
+            flips: how many edges may be added or removed.
+            eps: the largest change of any one attribute, in its own units, at all nodes at once.
+        """
+        given, flips = objects.read(graph, labels, attributes), checked_flips(flips)
+        everyone = np.arange(len(given.nodes))
+        truth = controls.Truth(given.graph, everyone, self.class_names)
+        scored = np.flatnonzero(truth.labelled) if truth.labelled.any() else everyone
+        predicted, survived, report = self._examine(given.graph, scored, flips, eps)
+        certified = (survived >= flips) & (truth.right(predicted) | ~truth.labelled)
+        columns = [self.classes[i] for i in predicted], survived.tolist(), certified.tolist()
+        by_node: list[Any] = [dict(zip(given.nodes, column, strict=True)) for column in columns]
+        return NodeCertificates._make([*by_node, report])
+
+    def attack(
+        self,
+        graph: Any,
+        nodes: Iterable[Any] | None = None,
+        *,
+        attributes: Any = None,
+        flips: int = 1,
+        eps: float = 0.0,
+    ) -> dict[Any, node_attacks.Break]:
+        """For each node whose prediction it can change, the change. Each one applies to the graph alone.
+
+        Args:
+            graph, attributes, flips, eps: as for `certify`.
+            nodes: those to attack; by default all.
+        """
+        given = objects.read(graph, attributes=attributes)
+        if isinstance(nodes, str) or not (nodes is None or np.iterable(nodes)):
+            raise UserError(f"nodes must be a list of nodes, such as [{nodes!r:.80}].")
+        targets = objects.positions(given.nodes if nodes is None else list(nodes), given.graph.ids, "nodes")
+        found = node_attacks.against_votes(
+            self, given.graph, targets, checked_flips(flips), self._checked_eps(eps)
+        )
+        return {
+            given.nodes[node]: change._replace(
+                prediction=self.classes[change.prediction],
+                added=[given.nodes[end] for end in change.added],
+                removed=[given.nodes[end] for end in change.removed],
+            )
+            for node, change in sorted(found.items())
+        }
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one portable file, which `lipnets.load` reads.
+
+        Args:
+            path: where to, usually ending in `.npz`.
+        """
+        description, arrays = packed(self.network)
+        if self.control is not None:
+            arrays |= {"control/weight": self.control.weights[0], "control/bias": self.control.biases[0]}
+        header = vars(self) | {"network": description, "control": self.control is not None}
+        header = {"format_version": FORMAT_VERSION, "config": header.pop("config"), KEY: header}
+        model_file.write(user_path(path, "The model file"), header, arrays)
+
+    def _examine(
+        self, graph: Graph, nodes: np.ndarray, flips: int, eps: float
+    ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+        """Every node's class and flips, and the report on `nodes`."""
+        eps = self._checked_eps(eps)
+        predicted, survived = self.outputs(graph).argmax(axis=1), self.flips(graph, eps=eps)
+        known, rows, answers = set(self.node_ids), self._rows(graph)[nodes], []
+        seen = np.array([graph.ids[node] in known for node in nodes], bool)
+        # The own votes ignore the graph too, unless they have learned from it.
+        for network in filter(None, [self.control, None if self.edges_trained else self.network]):
+            scores = votes.scores(network, rows)
+            kept = votes.keeps_its_class(votes.lead_bounds(network, rows, scores, eps)[1])
+            answers.append(np.where(kept, scores.argmax(axis=1), -1))
+        truth = controls.Truth(graph, nodes, self.class_names)
+        report = controls.figures(truth, predicted[nodes], survived[nodes], flips, eps, seen, answers)
+        covers = [controls.EVASION]
+        if self.reads_attributes:
+            covers.append("An added edge may lead to a new node, with any attributes.")
+        if eps:
+            covers.append(f"Every attribute of every node may also change by up to {eps:g}, after training.")
+        if self.edges_trained:
+            covers.append(controls.NO_POISONING)
+        else:
+            covers.append("Training read no edge, so flips before training (poisoning) are covered too.")
+        covers.append(controls.seen_sentence(len(nodes), report["unseen_examples"]))
+        return predicted, survived, report | {"covers_poisoning": not self.edges_trained, "covers": covers}
+
+    def _checked_eps(self, given: Any) -> float:
+        eps = parse_number(given, "eps")
+        if not 0 <= eps <= float(np.finfo(np.float32).max):
+            raise UserError(f"eps must be at least 0, and within float32's range; got {given}.")
+        if eps and not self.reads_attributes:
+            raise UserError("eps is a change of attributes, and this model was trained without any.")
+        return eps
+
+    def _rows(self, graph: Graph) -> sparse.csr_array:
+        inputs = len(self.network.weights[0])
+        if not self.reads_attributes:
+            place = {name: i for i, name in enumerate(self.node_ids)}
+            if new := [repr(name) for name in graph.ids if name not in place]:
+                raise UserError(
+                    f"The graph's nodes are not those that the model was trained on: see {some(new, 3)}. "
+                    "Only a model that was trained with attributes takes new nodes."
+                )
+            return indicator(range(len(graph)), [place[name] for name in graph.ids], (len(graph), inputs))
+        rows = graph.with_columns(self.attribute_names).attributes
+        if rows is None or rows.shape != (len(graph), inputs):
+            has = "none. Pass them as in training" if rows is None else f"{rows.shape[1]:,}"
+            raise UserError(f"The model reads {inputs:,} attributes of each node, and the graph has {has}.")
+        return rows
+
+    def __repr__(self) -> str:
+        source = "attributes" if self.reads_attributes else "nodes"
+        return f"VoteModel({len(self.classes)} classes, votes of {len(self.network.weights[0]):,} {source})"
+
+
+def checked_flips(flips: Any) -> int:
+    if isinstance(flips, bool) or not isinstance(flips, numbers.Integral) or flips < 0:
+        raise UserError(f"flips must be a whole number of at least 0; got {flips!r}.")
+    return int(flips)
+
+
+def _graph(given: Any, attributes: Any) -> Graph:
+    if not isinstance(given, Graph) or attributes is not None:
+        return objects.read(given, attributes=attributes).graph
+    return objects.tidy(given)
+
+
+def read(stored: model_file.Archive) -> VoteModel:
+    fields = dict(stored.header[KEY])
+    inputs, *_, outputs = fields["network"]["sizes"]
+    shapes = {"control/weight": (inputs, outputs), "control/bias": (outputs,)} if fields["control"] else {}
+    fields["network"], arrays = unpacked(stored, fields["network"], shapes)
+    fields["control"] = teacher.linear(*(arrays[name] for name in shapes)) if shapes else None
+    for name, kind in {"classes": str | int, "node_ids": str, "attribute_names": str}.items():
+        if not (isinstance(fields[name], list) and all(isinstance(item, kind) for item in fields[name])):
+            raise ValueError(f"its {name.replace('_', ' ')} are malformed")
+        fields[name] = tuple(fields[name])
+    for field in dataclasses.fields(VoteModel)[2:]:
+        if isinstance(field.default, bool) != isinstance(fields[field.name], bool):
+            raise ValueError(f"its {field.name} is malformed")
+    if not fields["reads_attributes"] and len(set(fields["node_ids"])) != inputs:
+        raise ValueError("its names do not fit its layers")
+    return VoteModel(config=stored.header["config"], **fields)
