@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from lipnets.reports.plots import plot
     from lipnets.runs.compress import compress
     from lipnets.runs.fit import fit
+    from lipnets.runs.fit_graph import fit_graph
     from lipnets.runs.folder import load
 
 # Imported on first use, so that `lipnets.models` loads no Orbax, TFDS or plotting library.
@@ -23,6 +24,7 @@ _HOMES = {
     "ensemble": "lipnets.classifier.ensemble",
     "estimate_lipschitz": "lipnets.attacks.lipschitz",
     "fit": "lipnets.runs.fit",
+    "fit_graph": "lipnets.runs.fit_graph",
     "load": "lipnets.runs.folder",
     "plot": "lipnets.reports.plots",
 }
@@ -48,6 +50,7 @@ __all__ = [
     "ensemble",
     "estimate_lipschitz",
     "fit",
+    "fit_graph",
     "load",
     "plot",
 ]

@@ -1,6 +1,7 @@
 """Certify a trained model on every test image, or on new ones, and attack what is left open.
 
-For a node classifier, count the flips of each node's own edges that its prediction survives.
+For a node classifier, count the flips of each node's own edges that its prediction survives,
+and search for flips that change it.
 """
 
 import argparse
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 BROKEN_CERTIFICATE = 3
+IMAGE_ATTACKS, GRAPH_ATTACKS = ("pgd", "square", "all"), ("greedy", "rnd", "gc_rwcs", "nea")
 
 
 def main(argv: Sequence[str]) -> int:
@@ -29,6 +31,7 @@ def main(argv: Sequence[str]) -> int:
     from lipnets.evaluation import images, out_folder
     from lipnets.evaluation.stored_run import Subject
     from lipnets.graphs.graph_model import GraphModel
+    from lipnets.graphs.vote_model import VoteModel
     from lipnets.reports import tables
 
     given = {
@@ -36,10 +39,13 @@ def main(argv: Sequence[str]) -> int:
     }
     if given and args.attack == "none":
         raise UserError(f"--{next(iter(given))} sets up an attack. Add --attack pgd, square or all.")
-    plan = None if args.attack == "none" else Plan(args.attack, **given)
+    plan = Plan(args.attack, **given) if args.attack in IMAGE_ATTACKS else None
     subject = Subject.load(args.run or args.workdir or args.model)
-    if isinstance(subject.classifier, GraphModel):
-        return _certify_nodes(subject, args, moved_to)
+    if isinstance(subject.classifier, GraphModel | VoteModel):
+        return _certify_graph(subject, args, moved_to)
+    if args.flips is not None or args.attack in GRAPH_ATTACKS:
+        wrong = "--flips" if args.flips is not None else f"--attack {args.attack}"
+        raise UserError(f"{wrong} is for models of graphs, and {subject.source} is none.")
     classifier, eps = subject.classifier, subject.eps(args.eps)
     method = classifier.prover.resolve(args.method)
     if args.method == "crown" and method != "crown":
@@ -70,17 +76,34 @@ def main(argv: Sequence[str]) -> int:
     return 0
 
 
-def _certify_nodes(subject: "Subject", args: argparse.Namespace, moved_to: str | None) -> int:
+def _certify_graph(subject: "Subject", args: argparse.Namespace, moved_to: str | None) -> int:
     from lipnets.evaluation import nodes, out_folder
+    from lipnets.inputs import parse_number
     from lipnets.reports import tables
 
-    if args.eps or args.method != "auto" or args.attack != "none" or args.no_radii:
-        raise UserError("--eps, --method, --no-radii and the attacks are for images. Nodes need no flag.")
+    if args.method != "auto" or args.no_radii or args.restarts is not None or args.queries is not None:
+        raise UserError("--method, --no-radii, --restarts and --queries are for images. Graphs need none.")
+    request = nodes.Request(
+        other=args.data,
+        moved_to=moved_to,
+        role=args.split or "test",
+        limit=args.limit,
+        flips=1 if args.flips is None else args.flips,
+        eps=parse_number(args.eps or 0, "--eps"),
+        attack=args.attack,
+        seed=args.seed or 0,
+    )
     with out_folder.reports_folder(args.out, subject.source, "flips") as out:
-        report = nodes.examine(subject, args.data, moved_to, args.split or "test", args.limit, out)
+        report = nodes.examine(subject, request, out)
     print(nodes.terminal(report))
-    print(tables.visible(f"Wrote report.json and {nodes.EXAMPLES} in {out}"))
-    return 0
+    print(tables.visible(f"Wrote report.json, {nodes.EXAMPLES} and {nodes.PAGE} in {out}"))
+    if broken := report.get("broken_certificates"):
+        log.error(
+            "\nAUDIT FAILED: attacks broke %d of the certificates, which report.json lists. This is a bug in "
+            "lipnets: trust none of these results. Please report it, with the model.",
+            len(broken),
+        )
+    return BROKEN_CERTIFICATE if broken else 0
 
 
 def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, str | None]:
@@ -94,6 +117,7 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, str | None]:
     model.add_argument("--workdir", type=Path, metavar="DIR", help="a run folder")
     model.add_argument("--model", type=Path, metavar="FILE", help="a file from lipnets export or import")
     parser.add_argument("--eps", help="such as 0.1 or 8/255 (default: what the model was trained for)")
+    parser.add_argument("--flips", type=int, metavar="K", help="for graphs: the edges changed (default: 1)")
     parser.add_argument(
         "--method",
         default="auto",
@@ -113,7 +137,11 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, str | None]:
         "--out", type=Path, metavar="DIR", help="for the reports (default: a new folder in the run)"
     )
     attack = parser.add_argument_group("attacks")
-    attack.add_argument("--attack", choices=("none", "pgd", "square", "all"), help="(default: none)")
+    attack.add_argument(
+        "--attack",
+        choices=("none", *IMAGE_ATTACKS, *GRAPH_ATTACKS),
+        help="pgd and square are for images, all for any model, the rest for graphs (default: none)",
+    )
     attack.add_argument(
         "--audit", action="store_true", help="attack certified examples too (by default with all attacks)"
     )
@@ -129,6 +157,9 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, str | None]:
         parser.error("Give either --data or --config.data.dir")
     if args.limit is not None and args.limit < 1:
         parser.error(f"--limit must be at least 1; got {args.limit}")
+    for name in ("flips", "seed"):
+        if (vars(args)[name] or 0) < 0:
+            parser.error(f"--{name} must be at least 0; got {vars(args)[name]}")
     if args.audit and args.attack == "none":
         parser.error("--audit needs an attack, so it cannot go with --attack none")
     args.attack = args.attack or ("all" if args.audit else "none")

@@ -72,7 +72,7 @@ def main(argv: Sequence[str]) -> int:
         for name, value in outcome.report.items():
             if name not in ("format_version", "task", *baseline.KEYS) and not isinstance(value, dict | list):
                 print(f"  {name.replace('_', ' '):<31}{tables.figure_text(name, value)}")
-        for line in baseline.sentences(outcome.report):
+        for line in [*outcome.report.get("covers", ()), *baseline.sentences(outcome.report)]:
             print(line)
         if names := outcome.report.get("user_layers"):
             print(tables.user_layers_note(names))

@@ -1,85 +1,161 @@
-"""`certify` for a node classifier: the flips of its own edges that each node's prediction survives."""
+"""`certify` for a node classifier: the flips that each node's prediction survives, and attacks on it."""
 
+import dataclasses
 import logging
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lipnets import files
-from lipnets.data.arrays import match_classes
+from lipnets import files, tasks
 from lipnets.errors import UserError
 from lipnets.evaluation.images import EXAMPLES, PAGE
 from lipnets.evaluation.stored_run import Subject
+from lipnets.graphs import controls, node_attacks
+from lipnets.graphs.attacks import ATTACKS
 from lipnets.graphs.graph import Graph
 from lipnets.graphs.graph_model import check_certifiable
+from lipnets.graphs.node_attacks import Break
 from lipnets.graphs.readers import loading
 from lipnets.graphs.readers.columns import Choices
-from lipnets.graphs.tasks.nodes import NodesTask
-from lipnets.reports import baseline, tables
+from lipnets.graphs.vote_model import VoteModel
+from lipnets.reports import baseline, graph_page, tables
 from lipnets.runs import folder
 
 log = logging.getLogger(__name__)
 
 COLUMNS = ("node", "label", "prediction", "flips")
-LISTED = (1, 2, 3, 5, 10)
+ATTACK_COLUMNS = ("attack_flips", "attack_prediction", "added", "removed")
+GREEDY = "greedy"  # attacks each node apart. Those of `ATTACKS` change the whole graph at once
 
 
-def examine(
-    subject: Subject, other: Path | None, moved_to: str | None, role: str, limit: int | None, out: Path
-) -> dict[str, Any]:
-    """Certifies a split of the model's own graph, or all of `other`, and writes the reports to `out`."""
-    model = subject.classifier
-    check_certifiable(model)
-    graph, nodes, facts = _other_graph(subject, other) if other else _own_graph(subject, moved_to, role)
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """`other` is a graph to examine whole, in place of the split `role` of the model's own."""
+
+    other: Path | None = None
+    moved_to: str | None = None
+    role: str = "test"
+    limit: int | None = None
+    flips: int = 1
+    eps: float = 0.0
+    attack: str = "none"
+    seed: int = 0
+
+
+def examine(subject: Subject, request: Request, out: Path) -> dict[str, Any]:
+    """Certifies and attacks the nodes, and writes the reports to `out`."""
+    model, refusal = subject.classifier, _refusal(subject, request)
+    graph, nodes, facts = (
+        _other_graph(subject, request.other) if request.other else _own_graph(subject, request)
+    )
     log.info(graph.describe())
-    nodes = nodes[:limit]
-    predicted, flips = model.outputs(graph).argmax(axis=1)[nodes], model.flips(graph)[nodes]
+    nodes = nodes[: request.limit]
+    predicted = model.outputs(graph).argmax(axis=1)
+    truth = controls.Truth(graph, nodes, model.class_names, getattr(model, "multilabel", False))
+    if isinstance(model, VoteModel):
+        _, survived, figures = model._examine(graph, nodes, request.flips, request.eps)
+    else:
+        survived = np.full(len(graph), -1) if refusal else model.flips(graph)
+        figures = controls.figures(truth, predicted[nodes], survived[nodes], request.flips)
+        covers = [controls.EVASION, controls.NO_POISONING, controls.seen_sentence(len(nodes), 0)]
+        figures |= {"covers_poisoning": False, "covers": covers}
+    if refusal:
+        kept = ("examples", "labelled_examples", "accuracy")
+        figures = {key: figures[key] for key in kept} | {"covers": [refusal]}
+    report = {"task": subject.settings["task"], "model": str(subject.source), **facts}
+    report |= {"method": "none" if refusal else "flips", **figures, "attack": request.attack}
+
     # A node without a label has class -1, and so the empty name.
-    labels = np.array([*graph.class_names, ""])[graph.classes[nodes]]
-    predictions, counts = np.array(model.class_names)[predicted], graph.label_counts[nodes]
-    correct, labelled = (labels == predictions) & (counts == 1), counts > 0
+    columns: list[Any] = [
+        [graph.ids[node] for node in nodes],
+        np.array([*graph.class_names, ""])[graph.classes[nodes]].tolist(),
+        [model.class_names[i] for i in predicted[nodes]],
+        [""] * len(nodes) if refusal else survived[nodes].tolist(),
+    ]
+    fewest = np.full(len(nodes), np.inf)  # flips of its own edges with which any attack changed a node
+    if request.attack in (GREEDY, "all") and not refusal:
+        listed = controls.listed(request.flips, request.eps)
+        if isinstance(model, VoteModel):
+            found = node_attacks.against_votes(model, graph, nodes, max(listed), request.eps)
+        else:
+            found = node_attacks.against_rows(model, graph, nodes, max(listed))
+        fewest = np.array([found[node].flips if node in found else np.inf for node in nodes])
+        shares = {str(k): truth.share(truth.right(predicted[nodes]) & (fewest > k)) for k in listed}
+        report |= {"attacked_accuracy": shares[str(request.flips)], "attacked_by_flips": shares}
+        columns += zip(*(_cells(found.get(node), graph, model.class_names) for node in nodes), strict=True)
+    rate = subject.config(None).graph.attack_rate
+    for name in (name for name in ATTACKS if request.attack in (name, "all") and graph.adjacency.nnz):
+        edges = ATTACKS[name](graph.adjacency, rate, np.random.default_rng(request.seed))
+        now, used = (
+            model.outputs(graph.rewired(edges)).argmax(axis=1),
+            abs(edges - graph.adjacency).sum(axis=1),
+        )
+        fewest = np.minimum(fewest, np.where(now != predicted, used, np.inf)[nodes])
+        report.setdefault("graph_attacks", {})[name] = truth.share(truth.right(now[nodes]))
+        report["attack_rate"] = rate
+        if request.attack == name or refusal:
+            shares = report["graph_attacks"].values()
+            report["attacked_accuracy"] = min(shares) if truth.labelled.any() else None
+    if request.attack != "none" and not refusal:
+        report["broken_certificates"] = [graph.ids[node] for node in nodes[fewest <= survived[nodes]]]
 
-    def share(good: np.ndarray) -> float | None:
-        return float((correct & good)[labelled].mean()) if labelled.any() else None
-
-    single = np.where(counts == 1, graph.classes[nodes], -1)
-    tally = baseline.tally(single, correct, correct & (flips >= 1), len(graph.class_names))
-    report = {
-        "task": "nodes",
-        "model": str(subject.source),
-        **facts,
-        "examples": len(nodes),
-        "labelled_examples": int(labelled.sum()),
-        "method": "flips",
-        "accuracy": share(correct),
-        "certified_accuracy": share(flips >= 1),
-        "certified_by_flips": {str(k): share(flips >= k) for k in LISTED},
-        **baseline.figures(tally, graph.class_names),
-    }
-    ids = [graph.ids[node] for node in nodes]
-    rows = zip(ids, labels.tolist(), predictions.tolist(), flips.tolist(), strict=True)
     with files.replacing_set(out, (EXAMPLES, PAGE, folder.REPORT)) as scratch:
-        tables.write_csv(scratch / EXAMPLES, COLUMNS, rows)
+        header = (*COLUMNS, *ATTACK_COLUMNS)[: len(columns)]
+        tables.write_csv(scratch / EXAMPLES, header, zip(*columns, strict=True))
+        graph_page.write(scratch / PAGE, report)
         files.write_json(scratch / folder.REPORT, report)
     return report
 
 
 def terminal(report: dict[str, Any]) -> str:
     changed = " The graph differs from the one in training." if report.get("data_changed") else ""
-    head = tables.visible(f"{report['examples']:,} of {report['data']}.{changed}")
+    parts = [tables.visible(f"{report['examples']:,} of {report['data']}.{changed}")]
     if not report["labelled_examples"]:
-        return f"{head} None has a label, so see {EXAMPLES} for each node's prediction and flips."
-    shares = {"0": report["accuracy"], **report["certified_by_flips"]}
-    rows = [("flips", "correct and certified"), *((k, f"{v:.2%}") for k, v in shares.items())]
-    parts = [head, tables.aligned(rows), "\n".join(baseline.sentences(report)), *tables.cautions(report)]
-    return "\n\n".join(filter(None, parts))
+        parts[0] += f" None has a label, so see {EXAMPLES} for each node's prediction and flips."
+    parts += [
+        tables.aligned(rows) for rows in (graph_page.by_flips(report), graph_page.by_attack(report)) if rows
+    ]
+    parts += ["\n".join(graph_page.remarks(report)), "\n".join(baseline.sentences(report))]
+    return "\n\n".join(filter(None, [*parts, *tables.cautions(report)]))
 
 
-def _own_graph(subject: Subject, moved_to: str | None, role: str) -> tuple[Graph, np.ndarray, dict[str, Any]]:
-    config = subject.config(moved_to)
+def _refusal(subject: Subject, request: Request) -> str:
+    """Why the model has no certificate, if an attack on the whole graph is still of use."""
+    if request.attack not in ("none", "all", GREEDY, *ATTACKS):
+        known = ", ".join([GREEDY, *ATTACKS])
+        raise UserError(f"A node classifier takes --attack {known} or all; got {request.attack}.")
+    if isinstance(subject.classifier, VoteModel):
+        subject.classifier._checked_eps(request.eps)
+        return ""
+    if request.eps:
+        raise UserError(
+            "--eps needs a model of configs/ernn_votes.py that was trained with graph.attributes."
+        )
+    try:
+        check_certifiable(subject.classifier)
+    except UserError as error:
+        if subject.settings.get("task") != "nodes":
+            raise
+        if request.attack in ("none", GREEDY):
+            raise UserError(f"{error} This one can still be attacked, with --attack all.") from None
+        return str(error)
+    return ""
+
+
+def _cells(change: Break | None, graph: Graph, class_names: tuple[str, ...]) -> tuple[Any, ...]:
+    if change is None:
+        return ("",) * len(ATTACK_COLUMNS)
+    ends = ("|".join(graph.ids[node] for node in nodes) for nodes in (change.added, change.removed))
+    return change.flips, class_names[change.prediction], *ends
+
+
+def _own_graph(subject: Subject, request: Request) -> tuple[Graph, np.ndarray, dict[str, Any]]:
+    config, role = subject.config(request.moved_to), request.role
+    if config.data.name == "arrays" or "data.name" not in subject.settings:  # as `fit_graph` records it
+        raise UserError(f"{subject.source} does not record where its data is. Give --data PATH.")
     config.ernn.error_budget = 0.0  # it would train a network
-    task = NodesTask(config)
+    task: Any = tasks.create(config)
     if not len(task.split[role]):
         raise UserError(f"The graph has no {role} nodes. Choose another --split.")
     kind = "the poisoned training graph" if config.graph.poison else "a graph"
@@ -92,9 +168,8 @@ def _own_graph(subject: Subject, moved_to: str | None, role: str) -> tuple[Graph
 def _other_graph(subject: Subject, place: Path) -> tuple[Graph, np.ndarray, dict[str, Any]]:
     """The graph as it is in the file: no attack or split of the training run applies to it."""
     settings = {field.removeprefix("graph."): value for field, value in subject.settings.items()}
-    graph = loading.load_chosen(place, "auto", Choices.of(settings, strict=False))
-    if graph.ids != subject.classifier.node_ids and subject.settings.get("graph.largest_component"):
+    graph, model = loading.load_chosen(place, "auto", Choices.of(settings, strict=False)), subject.classifier
+    is_foreign = graph.ids != model.node_ids and not getattr(model, "reads_attributes", False)
+    if is_foreign and subject.settings.get("graph.largest_component"):
         graph = graph.largest_component()
-    if graph.ids == subject.classifier.node_ids:  # or else the model names the odd nodes
-        match_classes(graph.class_names, subject.classifier.class_names, str(place))
     return graph, np.arange(len(graph)), {"data": f"the nodes of {place}, a graph of {graph!r}"}

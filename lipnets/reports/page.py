@@ -21,15 +21,24 @@ PICTURE_SIDE = 256  # larger images are shrunk, to keep the page small
 MATRIX_CLASSES = 30
 
 
-def write(path: Path, report: dict[str, Any], findings: Findings, inputs: InputSpec) -> None:
+def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.FunctionLoader(
+            lambda file: (resources.files("lipnets.reports") / file).read_text("utf-8")
+        ),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters |= {"visible": tables.visible, "percent": "{:.1%}".format, "count": "{:,}".format}
-    template = resources.files("lipnets.reports").joinpath("page.html").read_text(encoding="utf-8")
+    return environment.get_template(name)
+
+
+def write(path: Path, report: dict[str, Any], findings: Findings, inputs: InputSpec) -> None:
     status = findings.status
     cards = [_card(exhibit, status[exhibit.index], findings, inputs) for exhibit in findings.exhibits]
-    html = environment.from_string(template).render(
+    html = template("page.html").render(
         report=report,
         eps=tables.eps_text(report["eps"]),
         accuracies=tables.accuracy_rows(report),
@@ -73,6 +82,10 @@ def _curve(report: dict[str, Any]) -> str:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     axes.legend(frameon=False)
+    return svg(figure)
+
+
+def svg(figure: Figure) -> str:
     figure.savefig(buffer := io.BytesIO(), format="svg", metadata=dict.fromkeys(["Creator", "Date", "Type"]))
     return _data_url("image/svg+xml", buffer)
 

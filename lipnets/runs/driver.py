@@ -18,6 +18,8 @@ from ml_collections import ConfigDict
 from lipnets import config as configs
 from lipnets import files, ops, tasks
 from lipnets.errors import UserError
+from lipnets.graphs.tasks.base import GraphTask
+from lipnets.reports import graph_page
 from lipnets.runs import folder, forecast, preflight
 from lipnets.runs.checkpoints import Checkpoints
 from lipnets.runs.metrics import Metrics
@@ -117,6 +119,8 @@ class _Run:
             return Outcome(step, self.total_steps, signal=stop)
         report = {"task": self.config.task, **self.task.evaluate(model)}
         report["training_seconds"] = sum(row["seconds"] for row in self.history)
+        if isinstance(self.task, GraphTask):
+            hosts.on_leader(lambda: graph_page.write(self.workdir / graph_page.NAME, report, self.history))
         hosts.on_leader(lambda: files.write_json(self.workdir / folder.REPORT, report))
         return Outcome(step, self.total_steps, report)
 

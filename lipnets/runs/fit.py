@@ -29,6 +29,7 @@ from lipnets.tasks import fine_tuning
 from lipnets.tasks.classification import ImageTask
 from lipnets.training import batches
 from lipnets.training.recipe import Loss
+from lipnets.training.task import Task
 
 STEPS, LEAST_EPOCHS = 1500, 10  # the default length of a run
 # Config fields by their last name. The other fields describe files, or have arguments of their own.
@@ -111,15 +112,20 @@ def fit(
         optimizer=optimizer,
         init=start,
     )
+    return trained(config, task, workdir)
+
+
+def trained(config: ConfigDict, task: Task, workdir: str | os.PathLike[str] | None) -> Any:
+    """The model of a finished run in `workdir`, or in a folder that is then deleted."""
     with contextlib.ExitStack() as stack:
         if workdir is None:
             workdir = stack.enter_context(tempfile.TemporaryDirectory(prefix="lipnets-"))
         outcome = driver.train(config, user_path(workdir, "workdir"), task)
-        classifier = folder.load(workdir)
+        model = folder.load(workdir)
     if outcome.signal:  # the run has paused for it; the caller must not take the model for a finished one
         signal.raise_signal(outcome.signal)
         raise KeyboardInterrupt  # the signal is ignored here, as in a background job
-    return classifier
+    return model
 
 
 def _check_settings(settings: dict[str, Any], loss: Any, optimizer: Any) -> None:

@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 
 from lipnets import UserError, config
 from lipnets.classifier import GraphModel
-from lipnets.graphs import certificates
+from lipnets.graphs import Graph, certificates
+from lipnets.graphs.graph import undirected
+from lipnets.graphs.node_attacks import against_rows
 from lipnets.models.ernn import FrozenERNN
 
 NODES = 9
@@ -86,3 +88,28 @@ def test_several_labels_and_other_rows_are_refused():
         model.flips(ROWS / 2)
     with pytest.raises(UserError, match="rows of 9 entries"):
         model.flips(ROWS[:, 1:])
+
+
+@pytest.mark.parametrize(("depth", "activation"), [(1, "relu"), (2, "weibull"), (3, "maxmin")])
+def test_the_attack_is_real_and_mostly_as_short_as_brute_force(depth, activation):
+    shortest = []
+    for seed in range(8):
+        model = random_model(seed, depth, activation).replace(node_ids=tuple("abcdefghi"))
+        graph = Graph(
+            undirected(*np.random.default_rng(seed).integers(NODES, size=(2, 12)), NODES), model.node_ids
+        )
+        rows, found = (
+            graph.adjacency.toarray() + np.eye(NODES),
+            against_rows(model, graph, np.arange(NODES), 8),
+        )
+        for node, row in enumerate(rows):
+            others = ROWS[
+                (ROWS[:, node] == 1) & (model.outputs(ROWS).argmax(axis=1) != model.outputs([row]).argmax())
+            ]
+            if len(others):
+                shortest.append(node in found and found[node].flips == np.abs(others - row).sum(axis=1).min())
+            if change := found.get(node):
+                row[change.added] += 1
+                row[change.removed] -= 1
+                assert (others == row).all(axis=1).any()
+    assert np.mean(shortest) > 0.7

@@ -1,0 +1,78 @@
+"""Training on a graph in one call."""
+
+import difflib
+import os
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from lipnets import config as configs
+from lipnets.errors import UserError
+from lipnets.graphs import objects
+from lipnets.graphs.tasks.votes import VotesTask
+from lipnets.runs.fit import trained
+
+FIELDS = (
+    "seed data.validation data.holdout model.width model.depth model.activation train.epochs "
+    "train.batch_size train.lr train.weight_decay graph.inductive graph.teacher graph.restart graph.keep "
+    "ernn.own_vote ernn.sharpness ernn.constraint ernn.slopes ernn.terms"
+)
+SETTINGS = {field.rpartition(".")[2]: field for field in FIELDS.split()}
+
+
+def fit_graph(
+    graph: Any,
+    labels: Any = None,
+    *,
+    attributes: Any = None,
+    workdir: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> Any:
+    """Trains a `graphs.VoteModel`, a node classifier that is certified against flips of edges.
+
+    Args:
+        graph: a NetworkX graph; an adjacency matrix, sparse or dense; an `edge_index` array, [2, edges]; a
+            data frame with an edge in each row; a `graphs.Graph`; or a path. Direction and weights are
+            dropped.
+        labels: the known labels, as a dict or series by node; or one for each node in order, with None, NaN
+            or -1 where there is none; or the name of a NetworkX node attribute. A file brings its own.
+        attributes: numbers for every node, as a dict or data frame by node; or a matrix in the nodes' order;
+            or the names of NetworkX node attributes. With them, the model takes nodes that it never saw.
+            A file brings its own, which False leaves out.
+        workdir: a run folder, which keeps the metrics and the report, and lets the same call resume.
+        settings: config fields by their last name, such as own_vote, teacher, depth, epochs or seed.
+            `validation` (0.1) is the share of the labels that only calibrates the probabilities.
+
+    Example:
+        >>> edges = np.array([[0, 1, 2, 3, 4, 5], [1, 2, 0, 4, 5, 3]])
+        >>> model = lipnets.fit_graph(edges, {0: "red", 3: "blue"}, epochs=1, batch_size=8, lr=0.1)
+        >>> model.predict(edges)
+        {0: 'red', 1: 'red', 2: 'red', 3: 'blue', 4: 'blue', 5: 'blue'}
+    """
+    given = objects.read(graph, labels, None if attributes is False else attributes)
+    if len(given.classes) < 2:
+        raise UserError(f"fit_graph needs labels of at least two classes; got {given.classes or 'none'}.")
+    usual = {"graph.attributes": attributes is not False and given.graph.attributes is not None}
+    config = configured("ernn_votes", settings, usual | {"data.holdout": 0.0, "data.validation": 0.1})
+    task = VotesTask(config, given.graph)
+    task.classes = tuple(given.classes)
+    return trained(config, task, workdir)
+
+
+def configured(
+    preset: str,
+    settings: dict[str, Any],
+    usual: dict[str, Any] | None = None,
+    fields: dict[str, str] = SETTINGS,
+) -> ConfigDict:
+    """A shipped config for data in memory, with `usual` by dotted field and then the user's `settings`."""
+    for name in sorted(settings.keys() - fields.keys()):
+        close = difflib.get_close_matches(name, fields, 1)
+        hint = f"Did you mean {close[0]}?" if close else f"The settings are {', '.join(fields)}."
+        raise UserError(f"fit_graph has no setting {name}. {hint}")
+    chosen = {fields[name]: value for name, value in settings.items()}
+    config = configs.load(preset, {"data.name": "arrays"} | (usual or {}) | chosen)
+    if "train.batch_size" not in chosen:
+        config.train.batch_size += -config.train.batch_size % jax.device_count()
+    return config
