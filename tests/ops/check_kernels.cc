@@ -107,7 +107,8 @@ double norm(double p, const Doubles& d, Doubles& slopes) {
 std::vector<Floats> run(const Kernels& all, const Case& c, float p, int k, int threads, bool verify) {
   const Operations& kernels = c.sparse ? all.sparse : all.dense;
   std::vector<std::thread> pool;
-  PoolWorkers workers(threads, [&](std::function<void()> work) { pool.emplace_back(std::move(work)); });
+  PoolWorkers workers(
+      threads, [&](std::function<void()> work) { pool.emplace_back(std::move(work)); }, threads == 3);
   Floats y(c.g.size()), dx(c.x.size()), dw(c.w.size()), lower(y), upper(y), weights(k);
   const Gradients to{c.g.data(), dx.data(), dw.data()};
 
@@ -136,7 +137,7 @@ std::vector<Floats> run(const Kernels& all, const Case& c, float p, int k, int t
 int main() {
   constexpr int kRanks[] = {1, 4, 10, 13};
   int checked = 0;
-  for (float p : {1.f, 2.5f, 5.f, 8.f, 9.f, 13.5f, 20.f, 20.5f, 64.f, 150.5f, 1000.f, INFINITY})
+  for (float p : {1.f, 2.5f, 5.f, 8.f, 8.5f, 9.f, 13.5f, 20.f, 20.5f, 64.f, 150.5f, 1000.f, INFINITY})
     for (int layer = 0; layer < 8; ++layer) {
       const Case c{layer >= 4};
       const int k = int(std::min<Index>(kRanks[layer % 4], c.fan_in));

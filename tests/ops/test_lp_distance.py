@@ -8,7 +8,7 @@ from lipnets import ops
 
 # ruff: noqa: F811
 
-POWERS = [1, 1.01, 1.5, 2, 3, 7, 8, 10, 14, 16, 20.5, 28, 33, 64, 96, 150.5, 896, 1000, np.inf]
+POWERS = [1, 1.01, 1.5, 2, 3, 7, 8, 9.5, 10, 13.5, 14, 16, 20.5, 28, 33, 64, 96, 150.5, 896, 1000, np.inf]
 SHAPE = 45, 301, 11  # odd sizes, past one tile, one strip of inputs and one partial sum
 
 

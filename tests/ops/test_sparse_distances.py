@@ -55,13 +55,13 @@ def _trace_again(backend):
     sort.clear_cache()
 
 
-def check_lp(backend, x, w, index, g, p, **masks):
+def check_lp(backend, x, w, index, g, p, drift=0.0, **masks):
     y, *gradients = lp(backend, x, w, index, g, np.float32(p), **masks)
     listed = np.clip(index, 0, x.shape[1] - 1)
     expected, wanted, sizes = oracle.sparse(partial(oracle.lp, p=p), x, w, listed, g, **masks)
     np.testing.assert_allclose(y, expected, rtol=3e-6, err_msg=f"p = {p}")
     # A power multiplies the rounding error of its base by p.
-    tolerance = 3e-6 if p == np.inf else 3e-6 + 4e-7 * p
+    tolerance = 3e-6 if p == np.inf else 3e-6 + 4e-7 * p + drift
     for actual, right, size in zip(gradients, wanted, sizes, strict=True):
         assert (np.abs(np.asarray(actual) - right) <= tolerance * (size + 0.1 * np.abs(g).max())).all(), p
 
@@ -96,7 +96,20 @@ def test_lp_matches_float64(backend):
             check_lp(backend, *arrays, p)
 
 
-@pytest.mark.parametrize(("shape", "group_size"), [(SHAPE, 40), ((11, 300, 70, 2), 5), ((70, 9, 3, 300), 32)])
+def test_every_p_at_every_ratio_of_distances(backend):
+    """The `cpu` kernels fit a polynomial to each p. A lone rival shows its error, and many add it up."""
+    ratios, g = np.linspace(0, 1, 64, dtype=np.float32)[:, None] ** 0.5, np.ones((64, 1), np.float32)
+    for rivals in 1, 300:
+        x, w = np.hstack([g, *[ratios] * rivals]), np.zeros((1, 1 + rivals), np.float32)
+        for p in np.float32([*np.geomspace(6.9, 70, 24), 8.999, 9, 11.999, 16.999, 17, 31.999]):
+            # The roundings of a sum of equal terms do not cancel.
+            check_lp(backend, x, w, np.arange(1 + rivals)[None], g, float(p), drift=rivals * 2.0**-25)
+
+
+@pytest.mark.parametrize(
+    ("shape", "group_size"),
+    [(SHAPE, 40), ((11, 300, 70, 2), 5), ((70, 9, 3, 300), 32), ((5, 2100, 3, 50), 32)],
+)
 def test_lp_with_masks(backend, shape, group_size):
     x, w, index, g = layer(shape)
     for p in [1, 8, 20, 20.5, 200, np.inf]:
@@ -228,5 +241,6 @@ def test_an_overflow_is_right_or_not_finite_and_proves_nothing(backend):
         assert (~np.isfinite(y) | np.isclose(y, expected, rtol=1e-5)).all()
         assert np.isfinite(y[2:, 1:]).all()
     lower, upper = np.float32([[0, 1], [3e38, 0]]), np.float32([[1, 0], [3e38, 0]])
-    bounds = ops.sparse_sort_distance_bounds(lower, upper, [[-1e38, 0]], [[0, 1]], 0.9, backend=backend)
+    w, index = np.float32([[-1e38, 0]]), np.array([[0, 1]])
+    bounds = ops.sparse_sort_distance_bounds(lower, upper, w, index, 0.9, backend=backend)
     np.testing.assert_array_equal(np.hstack(bounds), [[np.nan, np.nan], [0, np.inf]])

@@ -13,11 +13,18 @@ using Ints = ffi::Buffer<ffi::S32>;
 using IntMatrix = ffi::BufferR2<ffi::S32>;
 template <class T> using Out = ffi::Result<T>;
 
-constexpr double kPairsPerThread = 1 << 19;  // less work than this is done before a thread wakes up
+constexpr double kPairsPerThread = 1 << 19;     // less work than this is done before a thread wakes up
+constexpr double kPairsForHugePages = 1 << 26;  // some 10 ms of work, against 0.1 ms to clear a page
 
 // An empty array stands for an absent one.
 template <class Buffer> auto* data(const Buffer& buffer) {
   return buffer.element_count() ? buffer.typed_data() : nullptr;
+}
+
+// XLA's memory for a result is often fresh from the system.
+template <class Buffer> auto* result(Out<Buffer>& buffer) {
+  advise_huge_pages(buffer->untyped_data(), buffer->size_bytes());
+  return data(*buffer);
 }
 
 // A dense handler is the sparse one without its `index`.
@@ -50,7 +57,9 @@ template <class Use> ffi::Error run(ffi::ThreadPool pool, std::string_view isa, 
   const double pairs = double(tiles) * kTile * layer.fan_in * layer.d_out;
   const int threads = int(std::max(1.0, std::min(double(pool.num_threads()), pairs / kPairsPerThread)));
   try {
-    PoolWorkers workers(threads, [&](std::function<void()> work) { pool.Schedule(std::move(work)); });
+    PoolWorkers workers(
+        threads, [&](std::function<void()> work) { pool.Schedule(std::move(work)); },
+        pairs >= kPairsForHugePages);
     use(operations, workers);
   } catch (const std::bad_alloc&) {
     return {ffi::ErrorCode::kResourceExhausted, "lipnets: out of memory. Use a smaller batch."};
@@ -64,7 +73,7 @@ template <class... Listed> struct Handlers {
                                Out<Floats> y, Out<Ints> saved, int64_t group_size) {
     const Layer layer = masked(make_layer(x, w, index...), keep_in, keep_out, group_size);
     return run(pool, isa, layer, saved->element_count(), kLpWords, [&](auto& kernels, auto& workers) {
-      kernels.lp_forward(workers, layer, data(x), *data(p), data(*y), data(*saved));
+      kernels.lp_forward(workers, layer, data(x), *data(p), result(y), result(saved));
     });
   }
 
@@ -73,7 +82,7 @@ template <class... Listed> struct Handlers {
                                 Floats g, Out<Floats> dx, Out<Floats> dw, int64_t group_size) {
     const Layer layer = masked(make_layer(x, w, index...), keep_in, keep_out, group_size);
     return run(pool, isa, layer, saved.element_count(), kLpWords, [&](auto& kernels, auto& workers) {
-      kernels.lp_backward(workers, layer, data(x), *data(p), data(saved), {data(g), data(*dx), data(*dw)});
+      kernels.lp_backward(workers, layer, data(x), *data(p), data(saved), {data(g), result(dx), result(dw)});
     });
   }
 
@@ -83,7 +92,7 @@ template <class... Listed> struct Handlers {
     const int k = int(c.element_count());
     return run(pool, isa, layer, saved->element_count(), data(*saved) ? k * kTile : 0,
                [&](auto& kernels, auto& workers) {
-                 kernels.sort_forward(workers, layer, data(x), data(c), k, data(*y), data(*saved));
+                 kernels.sort_forward(workers, layer, data(x), data(c), k, result(y), result(saved));
                });
   }
 
@@ -93,7 +102,7 @@ template <class... Listed> struct Handlers {
     const Layer layer = make_layer(x, w, index...);
     const int k = int(c.element_count());
     return run(pool, isa, layer, saved.element_count(), k * kTile, [&](auto& kernels, auto& workers) {
-      kernels.sort_backward(workers, layer, data(c), k, data(saved), {data(g), data(*dx), data(*dw)});
+      kernels.sort_backward(workers, layer, data(c), k, data(saved), {data(g), result(dx), result(dw)});
     });
   }
 
@@ -103,7 +112,7 @@ template <class... Listed> struct Handlers {
     const Layer layer = make_layer(lower, w, index...);
     return run(pool, isa, layer, 0, 0, [&](auto& kernels, auto& workers) {
       kernels.sort_bounds(workers, layer, data(lower), data(upper), data(c), int(c.element_count()),
-                          data(*y_lower), data(*y_upper));
+                          result(y_lower), result(y_upper));
     });
   }
 };

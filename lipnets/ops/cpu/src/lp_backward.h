@@ -94,7 +94,7 @@ class LpBackward {
       const float* w = w_ + n * kStrip;
       const auto matters = [&](Index j) { return at_least(tile.bound(j, load(w + j)), splat(route.cutoff)); };
       if (route.quad_scale == Route::kGathered) end = append_where(end, n * kStrip, tile.size, matters);
-      else listed(tile.above, dx, first, n, {end, append_where(end, 0, tile.size, matters) - end});
+      else listed(tile, dx, first, n, end, matters);
     }
     for (int i = 0; i < quad_count; i += kTogether)
       run_quad(tile, dx, pulls_ + first, {in_quads + i, min(kTogether, quad_count - i)}, scales + i);
@@ -124,16 +124,22 @@ class LpBackward {
         EACH(n, kTogether) store(sums[n] + done, lane_sums(terms_[n]));
     }
     for (int n = 0; to_.dw && n < neurons.size; ++n)
-      tile.subtract_at_kept(dw_ + neurons.index[n] * kStrip, sums[n]);
+      subtract_listed(dw_ + neurons.index[n] * kStrip, round_up(tile.size, kWidth),
+                      {tile.kept, tile.kept_count}, tile.kept_bits, sums[n]);
   }
 
-  void listed(const Lanes* x, Lanes* dx, Index first, Index n, List list) {
-    float sums[kStrip];
+  template <class Test>
+  void listed(const Tile& tile, Lanes* dx, Index first, Index n, int32_t* room, Test matters) {
+    Bits bits[kStrip / kWidth];
+    const List list = {room, append_where(room, 0, tile.size, [&](Index j) {
+                               return bits[j / kWidth] = matters(j);
+                             }) - room};
+    float sums[kStrip + kWidth];
     Lanes scale;
     std::memcpy(&scale, saved_.scale(first + n), sizeof scale);
-    loops_.pull_listed(loops_.p, {x, nullptr, w_ + n * kStrip, inputs_}, list, scale, pulls_[first + n], dx,
-                       to_.dw ? sums : nullptr);
-    if (to_.dw) subtract_listed(dw_ + n * kStrip, list, sums);
+    loops_.pull_listed(loops_.p, {tile.above, nullptr, w_ + n * kStrip, inputs_}, list, scale,
+                       pulls_[first + n], dx, to_.dw ? sums : nullptr, false);
+    if (to_.dw) subtract_listed(dw_ + n * kStrip, round_up(tile.size, kWidth), list, bits, sums);
   }
 
   // The pairs `neuron * kStrip + input` of all gathered neurons form one list, so that batches are full.

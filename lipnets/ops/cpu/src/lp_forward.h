@@ -18,8 +18,7 @@ namespace {
 
 constexpr float kInfiniteP = 0x1p24f;  // as INFINITE_P in backend.py
 constexpr float kSkipFromP = 14;  // measured: below it, looking for inputs to skip costs more than it saves
-constexpr Index kGather =
-    64;  // vectors gathered at a time: at most 8 KB of a tile, a quarter of the L1 cache
+constexpr Index kGather = 64;     // vectors gathered at a time: at most 8 KB, a quarter of the L1 cache
 constexpr Index kSumSpan = 256;  // terms in a partial sum: its roundings then add up to about 2^-20
 
 // A quad's sums S must lie in this range, in every lane.
@@ -62,10 +61,11 @@ INLINE Lanes normalising(const Lanes& largest) {
   return scale;
 }
 
-INLINE Lanes sum_listed(const Loops& loops, const ListedNeuron& neuron, List list, const Lanes& scale) {
+INLINE Lanes sum_listed(const Loops& loops, const ListedNeuron& neuron, List list, const Lanes& scale,
+                        Lookahead& ahead) {
   Lanes sum = Lanes::all(0);
   for (Index n = 0; n * kSumSpan < list.size; ++n)
-    loops.add_listed(loops.p, neuron, list.nth(n, kSumSpan), scale, sum);
+    loops.add_listed(loops.p, neuron, list.nth(n, kSumSpan), scale, sum, ahead);
   return sum;
 }
 
@@ -146,7 +146,8 @@ class LpForward {
   void listed(Index o, List list) {
     const Lanes scale = normalising(search_.ranking().top(0));
     const ListedNeuron neuron = {tile_->above, nullptr, weights(o), inputs_};
-    finish(o, {Route::kListed, cutoff()}, sum_listed(loops_, neuron, list, scale), scale);
+    Lookahead none = {};
+    finish(o, {Route::kListed, cutoff()}, sum_listed(loops_, neuron, list, scale, none), scale);
   }
 
   void gathered(Index o, List list) {

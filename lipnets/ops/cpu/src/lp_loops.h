@@ -110,44 +110,67 @@ constexpr int kPlaces = kBatch > kParts ? kBatch / kParts : 1, kSteps = kPlaces 
 INLINE void listed_differences(ListedNeuron neuron, List list, Index i, int step, const Lanes& scale,
                                Batch& t) {
   EACH(n, kBatch) {
-    const int part = (step * kBatch + n) % kParts;
     const Index entry = i + n / kParts;
-    t[n] = n < kParts || __builtin_expect(entry < list.size, 1)
-               ? neuron.difference(list.index[entry], part) * scale[part]
-               : Vec{};
+    const bool listed = n < kParts || __builtin_expect(entry < list.size, 1);
+    t[n] = listed ? neuron.difference(list.index[entry], (step * kBatch + n) % kParts) : Vec{};
   }
+  in_step(t);
+  EACH(n, kBatch) t[n] *= scale[(step * kBatch + n) % kParts];
+  in_step(t);
 }
 
-// total += sum |t|^p over the list, where each lane has its own scale.
-template <class Power>
-void add_listed(const Exponent& p, const ListedNeuron& from, List list, const Lanes& scales, Lanes& total) {
+// The search for the next neuron's largest distances. It needs no multiplier, so it is free beside a power.
+struct Lookahead {
+  ListedNeuron neuron;
+  List rest;
+  Lanes largest;
+};
+
+// total += sum |t|^p over the list, where each lane has its own scale. `ahead` moves on by about as many
+// places.
+template <class Power> void add_listed(const Exponent& p, const ListedNeuron& from, List list,
+                                       const Lanes& scales, Lanes& total, Lookahead& ahead) {
   const Power power(p);
-  const ListedNeuron neuron = from;
+  const ListedNeuron neuron = from, next = ahead.neuron;
   const Lanes scale = scales;
-  Batch sums[kSteps] = {};
-  for (Index i = 0; i < list.size; i += kPlaces)
+  List rest = ahead.rest;
+  Lanes largest = ahead.largest;
+  Batch sums[kSteps] = {}, t;
+  for (Index i = 0; i < list.size; i += kPlaces) {
     EACH(step, kSteps) {
-      Batch t;
       listed_differences(neuron, list, i, step, scale, t);
       power.add(t, sums[step]);
     }
+    if (rest.size < kPlaces) continue;
+    EACH(place, kPlaces)
+      EACH(part, kParts) largest[part] = next.farther(largest[part], rest.index[place], part);
+    rest = {rest.index + kPlaces, rest.size - kPlaces};
+  }
+  ahead.rest = rest, ahead.largest = largest;
   EACH(step, kSteps)
     EACH(n, kBatch) total[(step * kBatch + n) % kParts] += sums[step][n];
 }
 
 // dx[input] += slope * pull for each entry of the list, and sums[entry] is that summed over the lanes.
-// Either may be null. `sums` needs room for whole vectors.
+// Either may be null. `sums` needs room for whole vectors. `far`: x and dx may have left the L2 cache.
 template <class Power> void pull_listed(const Exponent& p, const ListedNeuron& from, List list,
-                                        const Lanes& scales, const Lanes& pulls, Lanes* dx, float* sums) {
+                                        const Lanes& scales, const Lanes& pulls, Lanes* dx, float* sums,
+                                        bool far) {
   const Power power(p);
   const ListedNeuron neuron = from;
   const Lanes scale = scales, pull = pulls;
+  Batch t, slope;
+  Vec terms[kWidth];  // past the list's end, old terms only add up to sums that nobody reads
+  if (list.size < kWidth)
+    EACH(i, kWidth) terms[i] = pull[0];
   for (Index first = 0; first < list.size; first += kWidth) {
-    Vec terms[kWidth];
-    Index i = first;
-    for (const Index end = min(first + kWidth, list.size); i < end; i += kPlaces)
+    for (Index i = first, end = min(first + kWidth, list.size); i < end; i += kPlaces)
       EACH(step, kSteps) {
-        Batch t, slope;
+        if (step == 0 && far && i + 3 * kPlaces <= list.size)
+          EACH(place, kPlaces) {
+            const Index input = neuron.input[list.index[i + 2 * kPlaces + place]];
+            neuron.above[input].prefetch_near(), dx[input].prefetch_near();
+          }
         listed_differences(neuron, list, i, step, scale, t);
         power.slope(t, slope);
         EACH(n, kBatch) slope[n] *= pull[(step * kBatch + n) % kParts];
@@ -163,9 +186,7 @@ template <class Power> void pull_listed(const Exponent& p, const ListedNeuron& f
           terms[i - first + place] = sum;
         }
       }
-    if (!sums) continue;
-    for (; i < first + kWidth; ++i) terms[i - first] = Vec{};
-    store(sums + first, lane_sums(terms));
+    if (sums) store(sums + first, lane_sums(terms));
   }
 }
 
@@ -200,10 +221,11 @@ template <class Power> Loops fitted_loops(float p) {
 Loops general_loops(float p) {
   if (p < 7 || p >= 0x1p14f)
     return p >= 2 && p == float(unsigned(p)) ? plain_loops<IntegerPower>(p) : plain_loops<RealPower>(p);
-  if (p < 12) return fitted_loops<FittedPower<9, 1>>(p);
-  if (p < 20) return fitted_loops<FittedPower<7, 2>>(p);
-  if (p < 32) return fitted_loops<FittedPower<5, 3>>(p);
-  return fitted_loops<FittedPower<4, 0>>(p);
+  if (p < 9) return fitted_loops<FittedPower<9, 1, 16>>(p);
+  if (p < 12) return fitted_loops<FittedPower<7, 2, 11>>(p);
+  if (p < 17) return fitted_loops<FittedPower<6, 2, 11>>(p);
+  if (p < 32) return fitted_loops<FittedPower<5, 3, 9>>(p);
+  return fitted_loops<FittedPower<4, 0, 8>>(p);
 }
 
 // The small powers of the rounded schedule can skip little, so they get unrolled chains.

@@ -64,30 +64,30 @@ INLINE void raise(const Batch& t, unsigned n, Batch& power) {
 }
 
 // The same for a constant, which also finds the shorter chains through t^3.
-template <unsigned n> INLINE Vec raise(Vec t) {
+template <unsigned n> INLINE void raise(const Batch& t, Batch& power) {
   if constexpr (n == 1) {
-    return t;
+    EACH(i, kBatch) power[i] = t[i];
   } else if constexpr (n % 2 == 0) {
-    const Vec root = raise<n / 2>(t);
-    return root * root;
+    raise<n / 2>(t, power);
+    EACH(i, kBatch) power[i] *= power[i];
   } else if constexpr (n % 3 == 0 && n > 3) {
-    return raise<n / 3>(raise<3>(t));
+    Batch cube;
+    raise<3>(t, cube), raise<n / 3>(cube, power);
   } else {
-    return raise<n - 1>(t) * t;
+    raise<n - 1>(t, power);
+    EACH(i, kBatch) power[i] *= t[i];
   }
+  in_step(power);
 }
 
 template <unsigned P> struct EvenPower {
   explicit EvenPower(const Exponent&) {}
   INLINE void add(const Batch& t, Batch& sums) const {
-    EACH(i, kBatch) {
-      const Vec root = raise<P / 2>(t[i]);
-      sums[i] = fma(root, root, sums[i]);
-    }
+    Batch root;
+    raise<P / 2>(t, root);
+    EACH(i, kBatch) sums[i] = fma(root[i], root[i], sums[i]);
   }
-  INLINE void slope(const Batch& t, Batch& slopes) const {
-    EACH(i, kBatch) slopes[i] = raise<P - 1>(t[i]);
-  }
+  INLINE void slope(const Batch& t, Batch& slopes) const { raise<P - 1>(t, slopes); }
 };
 
 struct IntegerPower {
@@ -139,16 +139,16 @@ void interpolate(double a, double from, int count, float* terms) {
 }
 
 // Any p, for |t| <= 1, at about the cost of an integer one: a short polynomial for |t|^(p / 2^s), squared s
-// times. It is fitted where |t|^p is above e^-2Terms. Below that it need only stay small, and the squarings
+// times. It is fitted where |t|^p is above e^-Depth. Below that it need only stay small, and the squarings
 // see to that. `Squarings` is s, or 0 if only the Exponent knows it.
-template <int Terms, int Squarings> struct FittedPower {
-  const Exponent& exponent;
+template <int Terms, int Squarings, int Depth> struct FittedPower {
+  const Exponent exponent;  // a copy, which no store can alias
   explicit FittedPower(const Exponent& exponent) : exponent(exponent) {}
 
   static Exponent fit(float p) {
     // p / 2^s is then in [1.5, 3). Nearer to 4, a cubic that fits near 1 would reach -1 at 0.
     Exponent fitted = {p, Squarings ? Squarings : ilogbf(p / 1.5f), {}, {}};
-    const double from = exp(-min(2.0 * Terms, 16.0) / p);
+    const double from = exp(-Depth / double(p));
     interpolate(ldexp(p, -fitted.squarings), from, Terms, fitted.value);
     interpolate(ldexp(p - 1.0, -fitted.squarings), from, Terms, fitted.slope);
     return fitted;
@@ -157,10 +157,14 @@ template <int Terms, int Squarings> struct FittedPower {
   // All but the last squaring.
   INLINE void root(const float* terms, const Batch& t, Batch& result) const {
     EACH(i, kBatch) result[i] = splat(terms[0]);
-    EACH(term, Terms - 1)
+    EACH(term, Terms - 1) {
       EACH(i, kBatch) result[i] = fma(result[i], abs(t[i]), splat(terms[term + 1]));
-    EACH(squaring, (Squarings ? Squarings : 4) - 1)
+      in_step(result);
+    }
+    EACH(squaring, (Squarings ? Squarings : 4) - 1) {
       EACH(i, kBatch) result[i] *= result[i];
+      in_step(result);
+    }
     for (int squaring = 4; !Squarings && squaring < exponent.squarings; ++squaring)
       EACH(i, kBatch) result[i] *= result[i];
   }

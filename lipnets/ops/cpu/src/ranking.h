@@ -41,8 +41,8 @@ template <class Neuron> INLINE Lanes largest_distance(Neuron neuron, List list, 
   for (Index i = 0; i < list.size; i += 2) {
     const Index j = list.index[i], next = list.index[min(i + 1, list.size - 1)];
     EACH(part, kParts) {
-      largest[part] = max(largest[part], neuron.distance(j, part));
-      other[part] = max(other[part], neuron.distance(next, part));
+      largest[part] = neuron.farther(largest[part], j, part);
+      other[part] = neuron.farther(other[part], next, part);
     }
   }
   EACH(part, kParts) largest[part] = max(largest[part], other[part]);

@@ -77,7 +77,11 @@ template <class Number> INLINE Vec load_first(const Number* from, Index n) {
 }
 INLINE void store_first(float* to, Vec a, Index n) {
   if (n >= kWidth) return store(to, a);
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_ps(to, (1u << n) - 1, a);
+#else
   for (Index i = 0; i < n; ++i) to[i] = a[i];
+#endif
 }
 
 // `at_least` has a bit for each lane in which a >= b.
@@ -120,6 +124,25 @@ INLINE Vec min_by_bits(Vec a, Vec b) {
   return (Vec)_mm256_min_epi32((__m256i)a, (__m256i)b);
 #else
   return min(a, b);
+#endif
+}
+
+// max(largest, |a|), for a `largest` that is not negative. On x86 this too spares the multipliers' units.
+INLINE Vec max_abs(Vec largest, Vec a) {
+#if defined(__AVX512F__)
+  return _mm512_range_ps(largest, a, 11);  // the greater magnitude, without its sign
+#elif defined(__AVX2__)
+  return (Vec)_mm256_max_epi32((__m256i)largest, (__m256i)abs(a));
+#else
+  return max(largest, abs(a));
+#endif
+}
+
+// Makes the compiler finish these vectors here. GCC would otherwise lay out each one's chain of steps after
+// the other's, and the processor does not look far enough ahead to overlap them.
+template <int N> INLINE void in_step([[maybe_unused]] Vec (&vectors)[N]) {
+#if defined(__SSE2__)
+  EACH(i, N) asm volatile("" : "+v"(vectors[i]));
 #endif
 }
 
@@ -176,16 +199,28 @@ INLINE int32_t* append_lanes(int32_t* end, IntVec indices, Bits bits) {
 INLINE Vec spread(const float* values, Bits bits) { return _mm512_maskz_expand_ps(bits, load(values)); }
 #endif
 
-// Cuts a and b into runs of S lanes and alternates their even runs (Odd = 0) or their odd ones.
-template <int S, int Odd, int... I> INLINE Vec interleave(Vec a, Vec b, std::integer_sequence<int, I...>) {
+// Lane i of the result is lane I_i of a and b, laid end to end.
+template <int... I> INLINE Vec shuffle(Vec a, Vec b) {
 #if defined(__clang__)
-  return __builtin_shufflevector(a, b, (I + Odd * S + (I & S ? kWidth - S : 0))...);
+  return __builtin_shufflevector(a, b, I...);
 #else
-  return __builtin_shuffle(a, b, IntVec{(I + Odd * S + (I & S ? kWidth - S : 0))...});
+  return __builtin_shuffle(a, b, IntVec{I...});
 #endif
 }
-template <int S> INLINE Vec even_runs(Vec a, Vec b) { return interleave<S, 0>(a, b, LaneNumbers{}); }
-template <int S> INLINE Vec odd_runs(Vec a, Vec b) { return interleave<S, 1>(a, b, LaneNumbers{}); }
+
+// Cuts a and b into runs of S lanes, and alternates the even (0) or odd (1) runs of a with those of b.
+template <int S, int OfA, int OfB, int... I>
+INLINE Vec interleave(Vec a, Vec b, std::integer_sequence<int, I...>) {
+  return shuffle<(I & S ? I + kWidth - S + OfB * S : I + OfA * S)...>(a, b);
+}
+template <int S> INLINE Vec even_runs(Vec a, Vec b) { return interleave<S, 0, 0>(a, b, LaneNumbers{}); }
+template <int S> INLINE Vec odd_runs(Vec a, Vec b) { return interleave<S, 1, 1>(a, b, LaneNumbers{}); }
+#if defined(__AVX512F__)  // GCC would take a general permutation of two vectors, which is twice as slow
+template <> INLINE Vec even_runs<1>(Vec a, Vec b) { return _mm512_mask_moveldup_ps(a, 0xaaaa, b); }
+template <> INLINE Vec odd_runs<1>(Vec a, Vec b) { return _mm512_mask_movehdup_ps(b, 0x5555, a); }
+template <> INLINE Vec even_runs<4>(Vec a, Vec b) { return _mm512_mask_shuffle_f32x4(a, 0xf0f0, b, b, 0xa0); }
+template <> INLINE Vec odd_runs<4>(Vec a, Vec b) { return _mm512_mask_shuffle_f32x4(b, 0x0f0f, a, a, 0xf5); }
+#endif
 
 template <int S = 1> INLINE void transpose(Vec (&rows)[kWidth]) {
   if constexpr (S < kWidth) {
@@ -198,15 +233,22 @@ template <int S = 1> INLINE void transpose(Vec (&rows)[kWidth]) {
   }
 }
 
-// Lane i of the result is the sum of the lanes of rows[i].
-template <int S = 1> INLINE Vec lane_sums(const Vec* rows) {
-  if constexpr (S == kWidth) {
-    return *rows;
-  } else {
-    const Vec a = lane_sums<2 * S>(rows), b = lane_sums<2 * S>(rows + S);
-    return even_runs<S>(a, b) + odd_runs<S>(a, b);
-  }
+// Adds each run of S lanes to its neighbour: a's sums in the even runs, and b's in the odd ones.
+template <int S> INLINE Vec add_runs(Vec a, Vec b) {
+  if constexpr (kWidth > 4 && (S == 2 || S == kWidth / 2))  // a blend, and one shuffle instead of two
+    return interleave<S, 0, 1>(a, b, LaneNumbers{}) + interleave<S, 1, 0>(a, b, LaneNumbers{});
+  else return even_runs<S>(a, b) + odd_runs<S>(a, b);
 }
+
+// The last size of runs is added most often, so the cheap ones go last.
+template <int S, int... Rest> INLINE Vec add_rows(const Vec* rows) {
+  if constexpr (sizeof...(Rest) == 0) return add_runs<S>(rows[0], rows[S]);
+  else if constexpr (S >= kWidth) return add_rows<Rest...>(rows);
+  else return add_runs<S>(add_rows<Rest...>(rows), add_rows<Rest...>(rows + S));
+}
+
+// Lane i of the result is the sum of the lanes of rows[i].
+INLINE Vec lane_sums(const Vec* rows) { return add_rows<1, 4, 8, 2>(rows); }
 
 template <int S = 1> INLINE float smallest_lane(Vec a) {
   if constexpr (S == kWidth) return a[0];
@@ -225,6 +267,9 @@ struct Lanes {
   }
   INLINE Vec& operator[](int i) { return part[i]; }
   INLINE const Vec& operator[](int i) const { return part[i]; }
+  INLINE void prefetch_near() const {
+    EACH(line, 2) __builtin_prefetch(part + line * kParts / 2, 0, 3);
+  }
   INLINE float smallest() const {
     Vec a = part[0];
     UNROLL for (int i = 1; i < kParts; ++i) a = min(a, part[i]);

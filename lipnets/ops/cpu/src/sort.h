@@ -54,7 +54,7 @@ void sort_bounds(Workers& workers, const Layer& layer, const float* lower, const
   sort_tiles<true>(workers, layer, masks, pack_boxes(workers, layer, masks, lower, upper), c, k, y, nullptr);
 }
 
-constexpr Index kScatterNeurons = 16;
+constexpr Index kScatterNeurons = 16;  // their cotangents are one cache line of each row
 
 // Calls `add(lane, j, dy/dx * g)` for each of one neuron's winners, of which `codes` has [k, kTile].
 template <class Add>

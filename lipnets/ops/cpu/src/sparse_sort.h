@@ -7,37 +7,48 @@
 namespace lipnets {
 namespace {
 
-// Lists the places of a neuron that some test accepts. Each list is valid until the next is made.
-class Places {
- public:
-  Places(Workers& workers, Index fan_in)
-      : size_(fan_in), list_(allocate<int32_t>(workers, fan_in + kWidth)) {}
+// For one neuron's list, with the whole vectors that are written past its end.
+Index sparse_room(const Layer& layer) { return round_up(layer.fan_in, kWidth) + kWidth; }
 
-  // Those whose input is kept.
-  INLINE List kept(const int32_t* input, const uint8_t* keep) {
-    int32_t* const list = list_;
-    Index count = 0;
-    _Pragma("GCC unroll 4") for (Index j = 0, size = size_; j < size; ++j) list[count] = int32_t(j),
-                                                                           count += keep[input[j]];
-    return {list, count};
+// Marks some of a neuron's places, and then lists them. Appending each at once would be slower: the loads for
+// the next would wait to learn where that store goes.
+class Marks {
+ public:
+  Marks(Workers& workers, Index fan_in)
+      : size_(fan_in),
+        marks_(reinterpret_cast<int32_t*>(allocate_zeros(workers, round_up(fan_in, kWidth)))) {}
+
+  INLINE void mark_kept(const int32_t* input, const uint8_t* keep) const {
+    int32_t* const marks = marks_;
+    _Pragma("GCC unroll 8") for (Index j = 0, size = size_; j < size; ++j) marks[j] = keep[input[j]];
   }
 
-  // Those of `from` at which some lane is as far as its cutoff.
-  template <class Neuron> INLINE List reaching(Neuron neuron, List from, const Lanes& cutoff) {
-    int32_t* const list = list_;
-    Index count = 0;
-    _Pragma("GCC unroll 2") for (Index i = 0; i < from.size; ++i) {
-      const int32_t j = list[count] = from.index[i];
-      Vec excess = neuron.distance(j, 0) - cutoff[0];
-      EACH(part, kParts - 1) excess = max(excess, neuron.distance(j, part + 1) - cutoff[part + 1]);
-      count += at_least(excess, Vec{}) != 0;
+  // Those of a list at which some lane's distance reaches its cutoff.
+  template <class Neuron> INLINE void mark_reaching(Neuron neuron, List list, const Lanes& cutoff) const {
+    int32_t* const marks = marks_;
+    _Pragma("GCC unroll 2") for (Index i = 0; i < list.size; ++i) {
+      const int32_t j = list.index[i];
+      unsigned some = 0;
+      EACH(part, kParts) some |= at_least(neuron.distance(j, part), cutoff[part]);
+      marks[j] = int32_t(some);
     }
-    return {list, count};
+  }
+
+  // Lists the marked places in `to`, and clears them. `bits`, unless null, gets Bits for each vector of
+  // places.
+  INLINE List take(int32_t* to, void* bits = nullptr) const {
+    const int32_t* end = append_where(to, 0, size_, [=, marks = marks_](Index j) {
+      const Bits marked = at_least(to_float((IntVec)load(marks + j)), splat(1));
+      store(marks + j, Vec{});
+      if (bits) set_bits_at(bits, j, marked);
+      return marked;
+    });
+    return {to, end - to};
   }
 
  private:
   Index size_;
-  int32_t* list_;
+  int32_t* marks_;
 };
 
 template <bool Box> struct SparseSortForward {
@@ -46,7 +57,8 @@ template <bool Box> struct SparseSortForward {
   const float* c;
   int32_t* winners;
   SparseTile tile;
-  Places places;
+  Marks marks;
+  int32_t* kept;
   Ranking ranking;
   Index t = 0;
 
@@ -65,7 +77,8 @@ template <bool Box> struct SparseSortForward {
           continue;
         }
         const auto neuron = tile.template neuron<Box>(o, side);
-        const List list = layer.keep_in ? places.kept(neuron.input, keep_in) : tile.places();
+        if (layer.keep_in) marks.mark_kept(neuron.input, keep_in);
+        const List list = layer.keep_in ? marks.take(kept) : tile.places();
         ranking.clear();
         ranking.offer(neuron, list);
         out[side][n] = ranking.weighted(c, tile.poison());
@@ -86,6 +99,7 @@ template <bool Box> void sparse_sort(Workers& workers, const Layer& layer, const
                                   winners,
                                   {workers, layer, x, upper},
                                   {workers, layer.fan_in},
+                                  allocate<int32_t>(workers, sparse_room(layer)),
                                   {workers, layer.fan_in, k}};
   });
 }
@@ -112,22 +126,25 @@ struct SparseSortBackward {
 
   void start(Index new_t) { t = new_t; }
 
-  void run(Index o, const Lanes& g, Lanes* dx_lanes, float* dw) {
-    if (!masks.out.of_tile(t)[o]) return;
-    const int32_t *codes = winners + (t * layer.d_out + o) * k * kTile, *input = tile.neuron(o).input;
-    if (float* dx = reinterpret_cast<float*>(dx_lanes))
-      for_winners(c, k, codes, g,
-                  [=](Index lane, Index j, float term) { dx[Index(input[j]) * kTile + lane] += term; });
-    if (dw) for_winners(c, k, codes, g, [=](Index, Index j, float term) { dw[j] -= term; });
+  void run(Span neurons, const Lanes* g, Lanes* dx_lanes, float* dw) {
+    const uint8_t* keep = masks.out.of_tile(t);
+    for (Index n = 0, o = neurons.first; n < neurons.size; ++n, ++o) {
+      if (!keep[o]) continue;
+      const int32_t *codes = winners + (t * layer.d_out + o) * k * kTile, *input = tile.neuron(o).input;
+      if (float* dx = reinterpret_cast<float*>(dx_lanes))
+        for_winners(c, k, codes, g[n],
+                    [=](Index lane, Index j, float term) { dx[Index(input[j]) * kTile + lane] += term; });
+      if (float* row = dw ? dw + o * layer.fan_in : nullptr)
+        for_winners(c, k, codes, g[n], [=](Index, Index j, float term) { row[j] -= term; });
+    }
   }
 };
 
 void sparse_sort_backward(Workers& workers, const Layer& layer, const float* c, int k, const int32_t* winners,
                           const Gradients& to) {
   const Masks masks(workers, layer);
-  sparse_backward(workers, layer, to, [&] {
-    return SparseSortBackward{layer, masks, c, k, winners, {workers, layer, nullptr}};
-  });
+  sparse_backward(workers, layer, to,
+                  [&] { return SparseSortBackward{layer, masks, c, k, winners, {workers, layer, nullptr}}; });
 }
 
 }  // namespace

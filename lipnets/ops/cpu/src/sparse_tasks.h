@@ -7,9 +7,10 @@
 namespace lipnets {
 namespace {
 
-constexpr Index kChunk = 16;  // neurons whose outputs are transposed together: one cache line of each row
+constexpr Index kLineWords = 16;      // in a cache line of 64 bytes
+constexpr Index kChunk = kLineWords;  // neurons whose outputs are transposed together: one line of each row
 
-// One worker's copy of a tile, and of one neuron's inputs. It is aligned, so that workers share no cache
+// One worker's copy of a tile, and of a chunk's lists. It is aligned, so that workers share no cache
 // line.
 class alignas(64) SparseTile {
  public:
@@ -19,7 +20,7 @@ class alignas(64) SparseTile {
         lanes_{x ? allocate<Lanes>(workers, round_up(layer.d_in, kWidth)) : nullptr,
                upper ? allocate<Lanes>(workers, round_up(layer.d_in, kWidth)) : nullptr},
         zeros_(allocate_zeros(workers, layer.d_in)),
-        inputs_(allocate<int32_t>(workers, round_up(layer.fan_in, kWidth))),
+        inputs_(allocate<int32_t>(workers, kChunk * round_up(layer.fan_in, kWidth))),
         places_(count_to(workers, layer.fan_in)) {}
 
   void pack(Index t) {
@@ -33,11 +34,11 @@ class alignas(64) SparseTile {
   }
 
   // Neuron o at the tile's points, or at its boxes' nearest (side 0) or farthest points. Valid until the
-  // next.
+  // next chunk.
   template <bool Box = false> INLINE Neuron<Box, true> neuron(Index o, int side = 0) {
     const Index size = layer_.fan_in;
     const int32_t* const index = layer_.index + o * size;
-    int32_t* const inputs = inputs_;
+    int32_t* const inputs = inputs_ + o % kChunk * round_up(size, kWidth);
     const IntVec last = splat_int(int32_t(layer_.d_in - 1));
     for (Index j = 0; j < size; j += kWidth)
       store(inputs + j, (Vec)min(max((IntVec)load_first(index + j, size - j), IntVec{}), last));
@@ -57,6 +58,11 @@ class alignas(64) SparseTile {
   Index packed_ = -1;
   Lanes poison_ = {};
 };
+
+// The rows of a tile lie far apart, and the processor does not foresee a walk down them.
+INLINE void prefetch_column(const float* column, Index stride, Span rows) {
+  for (Index row = rows.first; row < rows.first + rows.size; ++row) prefetch(column + row * stride);
+}
 
 // Equal blocks of whole chunks, at most `wanted` of them. Each block transposes the tile again, which costs
 // about one visit for each input. So a block has at least `visits` places for each input.
@@ -80,6 +86,8 @@ void sparse_forward(Workers& workers, const Layer& layer, float* const* y, Make 
     for (Index chunk = 0; chunk * kChunk < block.size; ++chunk) {
       const Span neurons = nth_span(block.first / kChunk + chunk, kChunk, layer.d_out);
       Lanes out[Sides][kChunk];
+      for (int side = 0; side < Sides; ++side)
+        prefetch_column(y[side] + neurons.first, layer.d_out, rows_of(layer, t));
       passes[worker].run(neurons, out);
       for (int side = 0; side < Sides; ++side)
         lanes_to_rows(out[side], neurons.size, y[side] + neurons.first, layer.d_out, rows_of(layer, t));
@@ -99,7 +107,7 @@ void add_in_order(float* to, Index size, const float* parts, Index count, Index 
 constexpr Index kWaveFloats = 1 << 20;  // 4 MB of partial sums stay in the L3 cache
 constexpr Index kAddSpan = 1 << 13;     // floats that one task adds up: 32 KB of each part
 
-// Each worker has a `make()`, with `start(tile)` and `run(neuron, g, dx, dw)`, which adds to the tile's dx
+// Each worker has a `make()`, with `start(tile)` and `run(neurons, g, dx, dw)`, which adds to the tile's dx
 // and to the neuron's row of dw. Either may be null.
 //
 // dx is a sum over neurons and dw one over tiles, so tasks write partial sums, which are then added in order.
@@ -131,11 +139,9 @@ void sparse_backward(Workers& workers, const Layer& layer, const Gradients& to, 
         cotangents_to_lanes(layer, to.g, rows, neurons, g);
         if (dw)
           std::memset(dw + neurons.first * layer.fan_in, 0, neurons.size * layer.fan_in * sizeof(float));
-        for (Index n = 0, o = neurons.first; n < neurons.size; ++n, ++o) {
-          for (Index row = 2 * n; row < min(2 * n + 2, rows.size) && o + kChunk < layer.d_out; ++row)
-            prefetch(to.g + (rows.first + row) * layer.d_out + neurons.first + kChunk);
-          passes[worker].run(o, g[n], dx, dw ? dw + o * layer.fan_in : nullptr);
-        }
+        if (neurons.first + kChunk < layer.d_out)
+          prefetch_column(to.g + neurons.first + kChunk, layer.d_out, rows);
+        passes[worker].run(neurons, g, dx, dw);
       }
       if (dx && b == 0) lanes_to_rows(dx, d_in, to.dx, d_in, rows);
       if (dx && b > 0)

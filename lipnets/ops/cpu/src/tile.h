@@ -60,12 +60,32 @@ struct List {
   }
 };
 
-// to[list[i]] -= values[i], for a rising list.
-INLINE void subtract_listed(float* to, List list, const float* values) {
+// The Bits for the vector of places that starts at j. They may lie in an array of words.
+INLINE Bits bits_at(const void* all, Index j) {
+  Bits bits;
+  std::memcpy(&bits, static_cast<const char*>(all) + j / kWidth * sizeof bits, sizeof bits);
+  return bits;
+}
+INLINE void set_bits_at(void* all, Index j, Bits bits) {
+  std::memcpy(static_cast<char*>(all) + j / kWidth * sizeof bits, &bits, sizeof bits);
+}
+
+// to[list[i]] -= values[i], for a rising list of places below `size`, which `bits` also marks. `values` needs
+// room for a vector past its end.
+INLINE void subtract_listed(float* to, [[maybe_unused]] Index size, [[maybe_unused]] List list,
+                            [[maybe_unused]] const void* bits, const float* values) {
+#if defined(LIPNETS_HAS_SPREAD)
+  for (Index j = 0; j < size; j += kWidth) {
+    const Bits marked = bits_at(bits, j);
+    store_first(to + j, load_first(to + j, size - j) - spread(values, marked), size - j);
+    values += __builtin_popcount(marked);
+  }
+#else
   Index i = 0;
   for (; i + kWidth <= list.size && list.index[i + kWidth - 1] == i + kWidth - 1; i += kWidth)
     store(to + i, load(to + i) - load(values + i));
   for (; i < list.size; ++i) to[list.index[i]] -= values[i];
+#endif
 }
 
 // 0, 1, 2 and so on: the list of everything.
@@ -211,21 +231,6 @@ struct Tile {
     kept_count = end - kept;
   }
 
-  // to[kept[i]] -= values[i]. Both arrays need room for whole vectors.
-  INLINE void subtract_at_kept(float* to, const float* values) const {
-    if (kept_count == size) {
-      for (Index j = 0; j < size; j += kWidth) store(to + j, load(to + j) - load(values + j));
-      return;
-    }
-#if defined(LIPNETS_HAS_SPREAD)
-    const Bits* bits = kept_bits;
-    for (Index j = 0, end = size; j < end; j += kWidth, values += __builtin_popcount(*bits++))
-      store(to + j, load(to + j) - spread(values, *bits));
-#else
-    for (Index i = 0; i < kept_count; ++i) to[kept[i]] -= values[i];
-#endif
-  }
-
   // No lane is farther from w than this, at the inputs from j on. Rounding is monotone, so that is exact.
   INLINE Vec bound(Index j, Vec w) const { return max(load(high + j) - w, w - load(low + j)); }
 };
@@ -240,6 +245,9 @@ template <bool Box, bool Listed> struct Neuron {
   INLINE Vec difference(Index j, int part) const { return above[input_at(j)][part] - w[j]; }
   INLINE Vec distance(Index j, int part) const {
     return Box ? max(difference(j, part), w[j] - below[input_at(j)][part]) : abs(difference(j, part));
+  }
+  INLINE Vec farther(Vec largest, Index j, int part) const {
+    return Box ? max(largest, distance(j, part)) : max_abs(largest, difference(j, part));
   }
 };
 

@@ -8,10 +8,14 @@
 #include <new>
 #include <string_view>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "kernels.h"
 
+#if defined(__linux__)
+#include <sys/mman.h>
+#endif
 #if defined(__SSE2__)
 #include <xmmintrin.h>
 #endif
@@ -36,13 +40,26 @@ class FlushDenormals {
   [[maybe_unused]] uint64_t before_ = 0;
 };
 
+constexpr std::size_t kHugePage = 1 << 21;
+
+// Asks Linux to back the memory with huge pages, as NumPy does for its arrays. Fresh memory then takes one
+// fault in place of 512, and reads at random miss the caches less.
+inline void advise_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] std::size_t bytes) {
+#if defined(MADV_HUGEPAGE)
+  if (std::align(kHugePage, kHugePage, start, bytes))
+    madvise(start, bytes - bytes % kHugePage, MADV_HUGEPAGE);
+#endif
+}
+
 // The calling thread works too, and waits only for tasks that a running thread has already taken. So it
 // cannot deadlock when every thread of the pool is itself a caller, as under pmap.
 class PoolWorkers final : public Workers {
  public:
   using Schedule = std::function<void(std::function<void()>)>;
 
-  PoolWorkers(int count, Schedule schedule) : count_(count), schedule_(std::move(schedule)) {}
+  // `huge`: the call is long enough to pay for clearing huge pages.
+  PoolWorkers(int count, Schedule schedule, bool huge = false)
+      : count_(count), huge_(huge), schedule_(std::move(schedule)) {}
 
   int count() const override { return count_; }
 
@@ -66,8 +83,14 @@ class PoolWorkers final : public Workers {
   }
 
   void* allocate(std::size_t bytes) override {
-    blocks_.push_back(Block(::operator new(bytes, kCacheLine)));
-    return blocks_.back().get();
+    if (!huge_) return new_block(bytes);
+    if (!std::align(std::size_t(kCacheLine), bytes, rest_, rest_bytes_)) {
+      const std::size_t size = (bytes / kHugePage + 2) * kHugePage;
+      rest_ = new_block(rest_bytes_ = size + kHugePage);
+      advise_huge_pages(std::align(kHugePage, size, rest_, rest_bytes_), size);
+    }
+    rest_bytes_ -= bytes;
+    return std::exchange(rest_, static_cast<char*>(rest_) + bytes);
   }
 
  private:
@@ -77,9 +100,17 @@ class PoolWorkers final : public Workers {
   };
   using Block = std::unique_ptr<void, Free>;
 
+  void* new_block(std::size_t bytes) {
+    blocks_.push_back(Block(::operator new(bytes, kCacheLine)));
+    return blocks_.back().get();
+  }
+
   int count_;
+  bool huge_;
   Schedule schedule_;
   std::vector<Block> blocks_;
+  void* rest_ = nullptr;  // of the last huge block
+  std::size_t rest_bytes_ = 0;
 };
 
 // The kernels of an instruction set, or null if this build or this processor lacks it.
