@@ -3,6 +3,7 @@
 python benchmarks/kernels.py                                  # batch 128, 1024 x 1024, random numbers
 python benchmarks/kernels.py --p schedule --peers none        # every p of the rounded schedule
 python benchmarks/kernels.py --batch 512 --width 5120 --rho 0.3 --peers none
+python benchmarks/kernels.py --fan-in 64 --peers none         # the sparse operations, wired at random
 python benchmarks/kernels.py --model runs/mnist_cpu           # a trained layer and its real inputs
 python benchmarks/kernels.py --peers torch                    # PyTorch's cdist and topk
 """
@@ -83,13 +84,21 @@ def cases(x: Array, w: Array, options: argparse.Namespace) -> dict[str, Calls]:
         return jnp.asarray([rng.permutation(size)[:kept] for _ in range(0, len(x), 32)])
 
     masks = {"keep_in": survivors(w.shape[1]), "keep_out": survivors(len(w))} if options.rho else {}
-    lp = {b: with_gradients(partial(ops.lp_distance, backend=b, **masks)) for b in backends}
+    prefix, weights, wiring = "", w, ()
+    if options.fan_in:
+        index = np.sort([rng.permutation(w.shape[1])[: options.fan_in] for _ in w])
+        prefix, weights, wiring = "sparse_", jnp.take_along_axis(w, index, 1), (jnp.asarray(index),)
+    lp_distance, sort_distance, bounds = (
+        getattr(ops, prefix + name) for name in ("lp_distance", "sort_distance", "sort_distance_bounds")
+    )
+    lp = {b: with_gradients(partial(lp_distance, backend=b, **masks)) for b in backends}
     forward, training, attack = jax.jit(dense), with_gradients(dense), with_gradients(dense, (0,))
+    box = x - RADIUS, x + RADIUS
 
     table: dict[str, Calls] = {}
     for p in options.p:
         calls: Calls = {"dense": partial(training, x, w, g)}
-        calls |= {b: partial(lp[b], x, w, g, jnp.float32(p)) for b in backends}
+        calls |= {b: partial(lp[b], x, weights, g, *wiring, jnp.float32(p)) for b in backends}
         if "jax" in peers:
             calls["jax"] = partial(with_gradients(partial(plain_lp, p=p)), x, w, g)
         if cdist:
@@ -97,16 +106,16 @@ def cases(x: Array, w: Array, options: argparse.Namespace) -> dict[str, Calls]:
         table[f"Lp and both gradients, p = {p:g}"] = calls
 
     for name, rho in ("max", 0.0), (f"top-{K}", RHO):
-        sorts = {b: partial(ops.sort_distance, rho=rho, k=K, backend=b) for b in backends}
+        sorts = {b: partial(sort_distance, rho=rho, k=K, backend=b) for b in backends}
         sorts |= {"jax": partial(plain_sort, rho=rho)} if "jax" in peers else {}
         table[name] = {"dense": partial(forward, x, w)}
-        table[name] |= {b: partial(jax.jit(sort), x, w) for b, sort in sorts.items()}
+        table[name] |= {b: partial(jax.jit(sort), x, weights, *wiring) for b, sort in sorts.items()}
         table[name] |= {"torch": topk} if topk and rho else {}
         table[f"{name} and dx"] = {"dense": partial(attack, x, w, g)} | {
-            b: partial(with_gradients(sort, (0,)), x, w, g) for b, sort in sorts.items()
+            b: partial(with_gradients(sort, (0,)), x, weights, g, *wiring) for b, sort in sorts.items()
         }
         table[f"{name} bounds"] = {"dense": partial(forward, x, w)} | {
-            b: partial(ops.sort_distance_bounds, x - RADIUS, x + RADIUS, w, rho, k=K, backend=b)
+            b: partial(jax.jit(partial(bounds, rho=rho, k=K, backend=b)), *box, weights, *wiring)
             for b in backends
         }
     return table
@@ -148,6 +157,7 @@ def main() -> None:
         "--p", type=powers, default="8,16,20.5,64,150.5,1000,inf", help="a list, or: schedule"
     )
     parser.add_argument("--rho", type=float, default=0, help="drop this share of inputs and outputs in Lp")
+    parser.add_argument("--fan-in", type=int, default=0, help="the inputs of a sparse neuron")
     parser.add_argument("--backend", default=None)
     parser.add_argument("--peers", type=lambda text: text.split(","), default="xla,jax", help="xla,jax,torch")
     parser.add_argument("--only", default="", help="only the operations whose name contains this")
@@ -158,6 +168,8 @@ def main() -> None:
     parser.add_argument("--data-dir", default="")
     options = parser.parse_args()
     ours = options.backend = options.backend or ops.default_backend()
+    if options.fan_in and {"jax", "torch"} & set(options.peers):
+        parser.error("only xla is a peer of the sparse operations: add --peers xla or --peers none")
 
     if options.model:
         x, w = trained_layer(options)
@@ -171,7 +183,7 @@ def main() -> None:
     for name, calls in cases(x, w, options).items():
         if options.only in name:
             t = compare(calls, options.seconds)
-            cells = [name, f"{1e3 * t[ours]:.1f}", f"{1e3 * t['dense']:.1f}", f"{t[ours] / t['dense']:.1f}"]
+            cells = [name, f"{1e3 * t[ours]:.1f}", f"{1e3 * t['dense']:.1f}", f"{t[ours] / t['dense']:.2f}"]
             cells += [f"{t[peer] / t[ours]:.0f}" if peer in t else "" for peer in peers]
             print("| " + " | ".join(cells) + " |", flush=True)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

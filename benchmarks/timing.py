@@ -4,6 +4,7 @@ import os
 import platform
 import time
 from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +30,23 @@ def compare(calls: Mapping[str, Callable[[], Any]], budget: float = 0.5) -> dict
 
 
 def _seconds(call: Callable[[], Any]) -> float:
-    start = time.perf_counter()
+    start = now()
     jax.block_until_ready(call())
-    return time.perf_counter() - start
+    return now() - start
+
+
+def now() -> float:
+    """The wall clock. Pinned to one core it is the process's CPU time, which other programs disturb less."""
+    return time.process_time() if _on_one_core() else time.perf_counter()
+
+
+def _cores() -> int | None:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+
+
+@cache
+def _on_one_core() -> bool:
+    return _cores() == 1 and jax.default_backend() == "cpu"
 
 
 def machine() -> str:
@@ -39,6 +54,6 @@ def machine() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = "CPU time on one core" if _on_one_core() else f"{_cores()} cores"
     device = jax.devices()[0].device_kind
-    return f"{cores} cores of {names[0] if names else platform.machine()}, JAX {jax.__version__} on {device}"
+    return f"{cores} of {names[0] if names else platform.machine()}, JAX {jax.__version__} on {device}"

@@ -3,13 +3,13 @@
 python benchmarks/train_step.py --config mnist
 LIPNETS_BACKEND=xla python benchmarks/train_step.py --config mnist --steps 1
 python benchmarks/train_step.py --config mnist --schedule    # each rounded p, beside a ReLU network
+python benchmarks/train_step.py --config mnist --schedule --config.model.fan_in=128
 python benchmarks/train_step.py --config tinyimagenet --config.model.width=256 --head
 """
 
 import argparse
 import resource
 import sys
-import time
 from unittest import mock
 
 import flax.linen as nn
@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import lax
+from timing import machine, now
 
 from lipnets import config as configs
 from lipnets import data, ops
@@ -50,9 +51,9 @@ def step_seconds(task: ImageTask, steps: int) -> float:
     state = loop.start(task)
     step, times = loop.compiled_step(task).lower(state, task.batch(0)).compile(), []
     for number in range(steps):
-        batch, start = task.batch(number), time.perf_counter()
+        batch, start = task.batch(number), now()
         state, _ = jax.block_until_ready(step(state, batch))
-        times.append(time.perf_counter() - start)
+        times.append(now() - start)
     return min(times)
 
 
@@ -73,25 +74,34 @@ def relu_seconds(task: ImageTask, steps: int) -> float:
     params, times = model.init(jax.random.key(0), x), []
     state = params, optimizer.init(params)
     for _ in range(steps + 1):
-        start = time.perf_counter()
+        start = now()
         state = jax.block_until_ready(step(state))
-        times.append(time.perf_counter() - start)
+        times.append(now() - start)
     return min(times[1:])
 
 
 def over_the_schedule(name: str, overrides: dict[str, str]) -> None:
-    """Squeezes the rounded schedule into 30 steps, so that their mean weighs each p as a run does."""
-    task = synthetic_task(name, overrides | {"train.epochs": "30", "train.p_rounded": "true"})
-    recipe, relu, state, times = task.config.train, relu_seconds(task, 3), loop.start(task), []
-    step = loop.compiled_step(task).lower(state, task.batch(0)).compile()
-    for number in range(task.total_steps):
-        ramped = schedules.ramp(jnp.float32(number / task.total_steps), recipe.ramp_start, recipe.ramp_end)
-        batch, start = task.batch(number), time.perf_counter()
-        state, _ = jax.block_until_ready(step(state, batch))
-        times.append(time.perf_counter() - start)
-        p = schedules.exponent(ramped, recipe.p_start, recipe.p_end, rounded=True)
-        print(f"p = {p:<6g}{times[-1] / relu:.2f} x", flush=True)
-    print(f"mean {np.mean(times):.2f} s, ReLU network {relu:.2f} s: {np.mean(times) / relu:.2f} x")
+    """Squeezes the schedule, with its cuts, into 30 steps, so that their mean weighs each p as a run does."""
+    task = synthetic_task(name, {"train.epochs": "30", "train.p_rounded": "true"} | overrides)
+    recipe, relu, state, times = task.recipe, relu_seconds(task, 2), loop.start(task), []
+    print(f"{machine()}\nReLU network: {relu:.2f} s")
+    for stage in loop.stages(task, range(task.total_steps)):
+        state = loop.ready_for(task, state, stage.start)
+        step = loop.compiled_step(task).lower(state, task.batch(0)).compile()
+        for number in stage:
+            done = jnp.float32(number / task.total_steps)
+            ramped = schedules.ramp(done, recipe.ramp_start, recipe.ramp_end)
+            p = float(schedules.exponent(ramped, recipe.p_start, recipe.p_end, recipe.p_rounded))
+            batch, start = task.batch(number), now()
+            state, _ = jax.block_until_ready(step(state, batch))
+            times.append(now() - start)
+            print(f"p = {p:<7.4g}{times[-1] / relu:.2f} x", flush=True)
+        if task.pruning:
+            mean = np.mean(times[stage.start :])
+            print(
+                f"mean at a fan-in of {task.pruning.fan_in(state.params)}: {mean:.2f} s, {mean / relu:.2f} x"
+            )
+    print(f"mean of all steps: {np.mean(times):.2f} s, {np.mean(times) / relu:.2f} x")
 
 
 def plain_least_gap(head, features, reach, labels):

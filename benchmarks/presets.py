@@ -1,0 +1,75 @@
+"""Trains presets over several seeds, one run at a time, and prints their median accuracy and time.
+
+python benchmarks/presets.py cifar10_cpu cifar10_sparse_quick cifar10_sparse
+python benchmarks/presets.py quickstart --seeds 1 --config.train.epochs=1 --config.model.width=16
+
+Ratios are to the first preset. The same command goes on after an interruption.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from lipnets.cli.flags import split_overrides
+from lipnets.reports import tables
+
+TRAIN = Path(__file__).parents[1] / "train.py"
+
+
+def run(name: str, seed: int, overrides: dict[str, str], out: Path) -> dict[str, float]:
+    """A run's report, and as `command_seconds` the time of all the commands that it took."""
+    fields = overrides | {"seed": str(seed)}
+    suffix = "".join(f",{field}={value}" for field, value in fields.items() if field != "data.dir")
+    workdir, clock = out / f"{Path(name).stem}{suffix}", out / f"{Path(name).stem}{suffix}.seconds"
+    if not (workdir / "report.json").exists():
+        before = float(clock.read_text()) if clock.exists() and workdir.exists() else 0.0
+        flags = [f"--config.{field}={value}" for field, value in fields.items()]
+        began = time.perf_counter()
+        try:
+            command = [sys.executable, str(TRAIN), "--config", name, "--workdir", str(workdir), *flags]
+            code = subprocess.run(command, stdout=sys.stderr, check=False).returncode
+        finally:
+            clock.write_text(f"{before + time.perf_counter() - began:.1f}")
+        if code or not (workdir / "report.json").exists():
+            sys.exit(f"{workdir} did not finish.")
+    return json.loads((workdir / "report.json").read_text()) | {"command_seconds": float(clock.read_text())}
+
+
+def table(reports: dict[str, list[dict[str, float]]]) -> str:
+    def median(name: str, key: str) -> float:
+        return statistics.median(report[key] for report in reports[name])
+
+    first = next(iter(reports))
+    rows = [("preset", "clean", "certified", "by seed", "steps", "ratio", "whole command", "ratio")]
+    for name, runs in reports.items():
+        row = [name, *(f"{100 * median(name, f'{kind}_accuracy'):.2f}" for kind in ("clean", "certified"))]
+        row.append(", ".join(f"{100 * report['certified_accuracy']:.2f}" for report in runs))
+        for key in ("training_seconds", "command_seconds"):
+            row += [f"{median(name, key):.0f} s", f"{median(name, key) / median(first, key):.2f}"]
+        rows.append(tuple(row))
+    return tables.aligned(rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("presets", nargs="+", help="shipped configs' names, or config files")
+    parser.add_argument("--seeds", type=int, default=3, help="how many, counted from 0")
+    parser.add_argument("--out", type=Path, default=Path("runs/presets"), help="holds the run folders")
+    rest, overrides = split_overrides(sys.argv[1:])
+    args = parser.parse_args(rest)
+    if args.seeds < 1:
+        parser.error("--seeds must be at least 1.")
+    args.out.mkdir(parents=True, exist_ok=True)
+    reports: dict[str, list[dict[str, float]]] = {name: [] for name in args.presets}
+    for seed in range(args.seeds):  # taking turns spreads a machine's slow spells over all presets
+        for name, runs in reports.items():
+            runs.append(run(name, seed, overrides, args.out))
+    print(table(reports))
+
+
+if __name__ == "__main__":
+    main()
