@@ -80,11 +80,19 @@ def augment(key: Array, images: Array, positions: Array, crop: int, flip: bool) 
     if images.ndim != 4 or not (crop or flip):
         return images
 
-    def one(image: Array, position: Array) -> Array:
-        top, left, mirror = jax.random.bits(jax.random.fold_in(key, position), (3,), jnp.uint32)
+    def shifted(image: Array, corner: Array) -> Array:
         padded = jnp.pad(image, ((crop, crop), (crop, crop), (0, 0)), mode="edge")
-        corner = (top % (2 * crop + 1), left % (2 * crop + 1), jnp.uint32(0))
-        image = lax.dynamic_slice(padded, corner, image.shape)
-        return jnp.where(mirror % 2 == 1, image[:, ::-1], image) if flip else image
+        return lax.dynamic_slice(padded, (*corner, jnp.uint32(0)), image.shape)
 
-    return jax.vmap(one)(images, positions)
+    def unfused(change: Callable[[Array], Array], images: Array) -> Array:
+        # Fused with what follows, XLA's CPU code handles one pixel at a time. It removes an
+        # optimization_barrier before it fuses, but never fuses across a branch. This one is always taken.
+        return lax.platform_dependent(
+            images, cpu=lambda x: lax.cond(positions[0] >= 0, change, lambda x: x, x), default=change
+        )
+
+    draws = jax.vmap(lambda at: jax.random.bits(jax.random.fold_in(key, at), (3,), jnp.uint32))(positions)
+    corners, mirrored = draws[:, :2] % (2 * crop + 1), draws[:, 2, None, None, None] % 2 == 1
+    if crop:
+        images = unfused(lambda x: jax.vmap(shifted)(x, corners), images)
+    return unfused(lambda x: jnp.where(mirrored, x[:, :, ::-1], x), images) if flip else images

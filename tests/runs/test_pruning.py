@@ -7,7 +7,8 @@ import jax
 import numpy as np
 import optax
 import pytest
-from training_runs import metrics, train, weights
+from test_devices import free_address, on_loopback
+from training_runs import arguments, finish, metrics, spawn, train, weights
 
 import lipnets
 from lipnets import InputSpec, UserError, config, data, models
@@ -78,6 +79,19 @@ def test_a_pruned_run_resumes_bit_for_bit_in_every_stage_and_compiles_once_for_e
     shutil.rmtree(broken / "checkpoints" / "7" / "state")  # the one before it belongs to the middle stage
     assert train(broken, bars, SPARSE) == 0
     assert (weights(broken), metrics(broken)) == (weights(whole), metrics(whole))
+
+
+@pytest.mark.slow
+def test_two_processes_resume_between_the_cuts_and_prune_as_two_devices_do(bars, tmp_path):
+    whole, broken, address = tmp_path / "whole", tmp_path / "broken", free_address()
+    assert train(whole, bars, SPARSE) == 0
+    assert train(broken, bars, SPARSE | {"train.max_steps": 4}) == 0
+    argv = [*arguments(broken, bars, SPARSE), "--coordinator", address, "--processes", "2", "--process-id"]
+    results = [finish(p) for p in [spawn([*argv, i], devices=1, env=on_loopback(address)) for i in "01"]]
+    assert [code for code, _ in results] == [0, 0], results
+    found, expected = (lipnets.load(folder).variables for folder in (broken, whole))
+    jax.tree.map(np.testing.assert_array_equal, found["constants"], expected["constants"])
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3), found, expected)
 
 
 def test_pruning_finds_the_input_that_matters_and_a_sparse_model_is_fine_tuned_as_it_is():
