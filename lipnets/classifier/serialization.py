@@ -23,6 +23,24 @@ from lipnets.models import MODELS
 MAX_LAYERS, MAX_NESTING = 1000, 32
 # Left out at these values, so that a release from before the field opens the file.
 UNSET = {"pool": 1, "fan_in": 0}
+READING_RULES = ("resize", "white", "columns")  # likewise
+LAYERS_OF_VERSION_1 = frozenset(
+    [
+        "Activation",
+        "Bias",
+        "Dense",
+        "GeneralSortDense",
+        "GroupSort",
+        "LipschitzDense",
+        "MeanShift",
+        "Negate",
+        "Normalize",
+        "SortConv",
+        "SortDense",
+        "Tanh",
+        "Weibull",
+    ]
+)
 
 
 class Stored(NamedTuple):
@@ -49,7 +67,19 @@ def write(path: Path, stored: Stored) -> None:
         raise UserError(
             "The model cannot be stored: its layers are renamed or shared, or it has spare variables."
         )
-    model_file.write(path, header, arrays)
+    model_file.write(path, {"format_version": _version(header), **header}, arrays)
+
+
+def _version(header: dict[str, Any]) -> int:
+    """2 if the file holds a layer, a field or a shape of kernel that version 1 lacks."""
+    parts = header["model"].get("layers", [header["model"]])
+    is_newer = any(rule in header["inputs"] for rule in READING_RULES) or any(
+        part["name"] not in {*LAYERS_OF_VERSION_1, *MODELS}
+        or not UNSET.keys().isdisjoint(part["fields"])
+        or any(isinstance(part["fields"].get(size), list) for size in ("kernel", "stride", "padding"))
+        for part in parts
+    )
+    return 2 if is_newer else 1
 
 
 def read(stored: Archive) -> Stored:
@@ -118,7 +148,7 @@ def _fields(module: nn.Module) -> dict[str, Any]:
 
 def _spec_fields(spec: InputSpec) -> dict[str, Any]:
     """Without the rules for reading that are not set, which an earlier release would not know."""
-    return {k: v for k, v in dataclasses.asdict(spec).items() if v or k not in ("resize", "white", "columns")}
+    return {k: v for k, v in dataclasses.asdict(spec).items() if v or k not in READING_RULES}
 
 
 def _build(description: dict[str, Any], path: Path) -> nn.Module:

@@ -11,15 +11,18 @@ import lipnets
 HERE = Path(__file__).parent
 
 
-@pytest.mark.parametrize("method", ["margin", "auto"])
+# Where the search of crown ends depends on the last bits of the arithmetic, in that release too.
+@pytest.mark.parametrize(("method", "within"), [("margin", 1e-3), ("interval", 1e-3), ("crown", 2e-2)])
 @pytest.mark.parametrize("name", ["run", "mlp.npz"])
-def test_a_stored_model_proves_the_same_radii(name, method):
+def test_a_stored_model_proves_the_same_radii(name, method, within):
     model = lipnets.load(HERE / "format1" / name)
     with (
         np.load(HERE / "format1" / "bars.npz") as bars,
         np.load(HERE / "first_release" / "radii.npz") as radii,
     ):
-        np.testing.assert_allclose(model.radius(bars["x_test"], method), radii[f"{name} {method}"], rtol=1e-3)
+        np.testing.assert_allclose(
+            model.radius(bars["x_test"], method), radii[f"{name} {method}"], rtol=within
+        )
 
 
 @pytest.mark.slow
