@@ -122,10 +122,11 @@ def float64_gaps(model, variables, x, label, eps):
     layers = model.bind(variables).layers
     for layer in layers:
         kind, v = type(layer).__name__, own_variables(layer, lambda a: np.asarray(a, float))
-        if kind == "SortDense":
-            below, above = v["weight"] - upper.ravel(), lower.ravel() - v["weight"]
-            near = np.maximum(np.maximum(below, above), 0)
-            far = np.maximum(upper.ravel() - v["weight"], v["weight"] - lower.ravel())
+        if kind in ("SortDense", "SparseSort"):
+            read = v["index"].astype(int) if kind == "SparseSort" else slice(None)
+            low, high = lower.ravel()[read], upper.ravel()[read]
+            near = np.maximum(np.maximum(v["weight"] - high, low - v["weight"]), 0)
+            far = np.maximum(high - v["weight"], v["weight"] - low)
             lower, upper = (sort_neurons(d, layer.rho, layer.k) for d in (near, far))
         elif kind == "Dense":
             w, b = v["weight"] / math.sqrt(lower.size), v["bias"]
