@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from lipnets.runs.compress import compress
     from lipnets.runs.fit import fit
     from lipnets.runs.fit_graph import fit_graph
+    from lipnets.runs.fit_graph_set import fit_graph_set
     from lipnets.runs.folder import load
 
 # Imported on first use, so that `lipnets.models` loads no Orbax, TFDS or plotting library.
@@ -25,6 +26,7 @@ _HOMES = {
     "estimate_lipschitz": "lipnets.attacks.lipschitz",
     "fit": "lipnets.runs.fit",
     "fit_graph": "lipnets.runs.fit_graph",
+    "fit_graph_set": "lipnets.runs.fit_graph_set",
     "load": "lipnets.runs.folder",
     "plot": "lipnets.reports.plots",
 }
@@ -51,6 +53,7 @@ __all__ = [
     "estimate_lipschitz",
     "fit",
     "fit_graph",
+    "fit_graph_set",
     "load",
     "plot",
 ]

@@ -29,7 +29,15 @@ hypothesis.settings.load_profile("seeded")
 
 
 # These test the plumbing. Whatever is about arithmetic gets the compiler that users get.
-UNOPTIMISED = ("runs", "notebook", "commands", "promises", "reports", "test_graph_runs.py")
+UNOPTIMISED = (
+    "runs",
+    "notebook",
+    "commands",
+    "promises",
+    "reports",
+    "test_graph_runs.py",
+    "test_set_runs.py",
+)
 
 
 @pytest.hookimpl(tryfirst=True)

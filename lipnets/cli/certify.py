@@ -1,6 +1,6 @@
 """Certify a trained model on every test image, or on new ones, and attack what is left open.
 
-For a node classifier, count the flips of each node's own edges that its prediction survives,
+For a classifier of nodes or of whole graphs, count the edge flips that each prediction survives,
 and search for flips that change it.
 """
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 BROKEN_CERTIFICATE = 3
-IMAGE_ATTACKS, GRAPH_ATTACKS = ("pgd", "square", "all"), ("greedy", "rnd", "gc_rwcs", "nea")
+IMAGE_ATTACKS, GRAPH_ATTACKS = ("pgd", "square", "all"), ("greedy", "rnd", "gc_rwcs", "nea", "rl_s2v")
 
 
 def main(argv: Sequence[str]) -> int:
@@ -77,7 +77,7 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _certify_graph(subject: "Subject", args: argparse.Namespace, moved_to: str | None) -> int:
-    from lipnets.evaluation import nodes, out_folder
+    from lipnets.evaluation import graph_sets, nodes, out_folder
     from lipnets.inputs import parse_number
     from lipnets.reports import tables
 
@@ -93,9 +93,10 @@ def _certify_graph(subject: "Subject", args: argparse.Namespace, moved_to: str |
         attack=args.attack,
         seed=args.seed or 0,
     )
+    examiner = graph_sets if subject.settings.get("task") == "graphs" else nodes
     with out_folder.reports_folder(args.out, subject.source, "flips") as out:
-        report = nodes.examine(subject, request, out)
-    print(nodes.terminal(report))
+        report = examiner.examine(subject, request, out)
+    print(examiner.terminal(report))
     print(tables.visible(f"Wrote report.json, {nodes.EXAMPLES} and {nodes.PAGE} in {out}"))
     if broken := report.get("broken_certificates"):
         log.error(

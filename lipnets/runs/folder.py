@@ -17,6 +17,7 @@ from lipnets.certification.certifiable import trusted_layers
 from lipnets.classifier import Classifier, model_file, serialization
 from lipnets.errors import UserError
 from lipnets.graphs import graph_model, vote_model
+from lipnets.graphs.sets import classifier as graph_classifier
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ CHECKPOINTS, CURVES, EVENTS, LOCK = "checkpoints", "curves.png", "tensorboard", 
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The model of a run folder or a model file: a `Classifier`, a `VoteModel` or a `GraphModel`.
+    """The model of a run folder or a model file: a `Classifier`, or one of `lipnets.graphs`'s models.
 
     Args:
         path: a run folder that has paused or ended, or a file that `save` or `lipnets export` wrote.
@@ -50,6 +51,8 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise UserError(f"{source} holds no {MODEL}. {hint}")
         source /= MODEL
     with model_file.opened(source) as stored:
+        if graph_classifier.KEY in stored.header:
+            return graph_classifier.read(stored)
         if graph_model.KEY in stored.header:
             return graph_model.read(stored)
         if vote_model.KEY in stored.header:

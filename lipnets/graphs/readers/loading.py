@@ -26,7 +26,7 @@ Place = str | os.PathLike[str]
 
 
 @contextlib.contextmanager
-def _opened(place: Place, name: str = "auto", what: str = "data.dir") -> Iterator[Tree]:
+def opened(place: Place, name: str = "auto", what: str = "data.dir") -> Iterator[Tree]:
     """The files at `place`; unless `name` is "auto", only those whose path holds it."""
     path = existing(place, what)
     with Tree(path, list_files(path)) as tree:
@@ -44,7 +44,7 @@ def _opened(place: Place, name: str = "auto", what: str = "data.dir") -> Iterato
         tree.skip(tree.sizes, "that are not read as part of the graph")
 
 
-def _only(tree: Tree, pattern: str) -> str | None:
+def only(tree: Tree, pattern: str) -> str | None:
     names = sorted(n for n in tree.sizes if re.fullmatch(pattern, n.rpartition("/")[2], re.IGNORECASE))
     if len(names) > 1:
         raise UserError(
@@ -60,12 +60,12 @@ def _checked(graph: Graph, tree: Tree) -> Graph:
     return graph
 
 
-def _graph(tree: Tree, choices: Choices) -> Graph:
-    if file := _only(tree, planetoid.MARK):
+def read_graph(tree: Tree, choices: Choices) -> Graph:
+    if file := only(tree, planetoid.MARK):
         return _checked(planetoid.read_graph(tree, file), tree)
-    if file := _only(tree, MATRICES):
+    if file := only(tree, MATRICES):
         return _checked(matrices.read_graph(tree, file, choices.missing_labels), tree)
-    if _only(tree, tu.MARK) and _only(tree, r".+_graph_indicator\..+"):
+    if only(tree, tu.MARK) and only(tree, r".+_graph_indicator\..+"):
         raise UserError(f"{tree.path} holds a set of graphs. Classify them with configs/ernn_graphs.py.")
     return _checked(edge_lists.read_graph(tree, choices), tree)
 
@@ -99,13 +99,13 @@ def load_graph(
 
 
 def load_chosen(place: Place, name: str, choices: Choices) -> Graph:
-    with _opened(place, name) as tree:
-        return _graph(tree, choices)
+    with opened(place, name) as tree:
+        return read_graph(tree, choices)
 
 
 def load_pair(place: Place, name: str = "auto", choices: Choices = NO_CHOICES) -> GraphPair:
-    with _opened(place, name) as tree:
-        file = _only(tree, r".+\.mat")
+    with opened(place, name) as tree:
+        file = only(tree, r".+\.mat")
         pair = matrices.read_pair(tree, file) if file else edge_lists.read_pair(tree, choices)
         for graph, nodes in zip((pair.first, pair.second), pair.links.T, strict=True):
             for node in np.flatnonzero(np.bincount(nodes) > 1)[:1]:
@@ -115,16 +115,16 @@ def load_pair(place: Place, name: str = "auto", choices: Choices = NO_CHOICES) -
 
 
 def load_set(place: Place, name: str = "auto") -> GraphSet:
-    with _opened(place, name) as tree:
-        if file := _only(tree, tu.MARK):
+    with opened(place, name) as tree:
+        if file := only(tree, tu.MARK):
             return tu.read_set(tree, file)
         raise UserError(f"{tree.path} holds no NAME_A.txt. Graph classification reads the TU format.")
 
 
 def load_rewiring(place: Place, graph: Graph, choices: Choices = NO_CHOICES) -> sparse.csr_array:
     """Other edges for the nodes of `graph`: a matrix goes by position, and an edge list by id."""
-    with _opened(place, what="graph.attacked_file") as tree:
-        other, by_position = _graph(tree, choices), _only(tree, MATRICES)
+    with opened(place, what="graph.attacked_file") as tree:
+        other, by_position = read_graph(tree, choices), only(tree, MATRICES)
     if by_position:
         if len(other) != len(graph):
             hint = " Does it need graph.largest_component=true?" if len(other) < len(graph) else ""

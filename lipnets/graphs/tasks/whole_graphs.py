@@ -1,6 +1,7 @@
 """Graph classification. A graph's logits are the sum of its nodes', and all folds train side by side."""
 
 import dataclasses
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,16 @@ from jax import Array
 from scipy import sparse
 
 from lipnets import files
+from lipnets.classifier import temperature
+from lipnets.config import record
 from lipnets.errors import UserError
-from lipnets.graphs import generated
+from lipnets.graphs import generated, teacher
 from lipnets.graphs.attacks import rnd
-from lipnets.graphs.features import structure, unit_length, with_attributes
 from lipnets.graphs.graph import GraphSet
-from lipnets.graphs.graph_model import GraphModel
 from lipnets.graphs.readers import loading
+from lipnets.graphs.sets import rows as set_rows
+from lipnets.graphs.sets.classifier import GraphClassifier
+from lipnets.graphs.sets.panel import Panel
 from lipnets.graphs.tasks.base import ATTACK, SPARE, SPLIT, GraphTask
 from lipnets.graphs.tasks.nodes import PREDICTIONS
 from lipnets.models.ernn import FrozenERNN
@@ -26,11 +30,16 @@ from lipnets.reports import tables
 from lipnets.training import loop, losses
 from lipnets.training.task import TrainState
 
+FOLD_MODEL = "fold-{}.npz"  # in the run folder: the classifier that never saw that fold
+EDGE_SCALE_SPEED = 4  # so that the logit of the edges' scale can cross its range in a short run
+
 
 class GraphsTask(GraphTask):
     """Network i never sees fold i, and is scored on it. One more network sees all graphs, and is stored."""
 
     spare_rows = SPARE
+    model_attacks = ("rl_s2v",)
+    classes: tuple[Any, ...] = ()  # as `fit_graph_set` was given them
 
     def load(self) -> GraphSet:
         source = self.config.data
@@ -39,7 +48,6 @@ class GraphsTask(GraphTask):
         return loading.load_set(source.dir, source.name) if source.dir else generated.trees()
 
     def attack(self, name: str) -> GraphSet:
-        """New edges take the commonest label."""
         data, settings = self.data, self.config.graph
         if settings.attacked_file:
             other = loading.load_set(settings.attacked_file)
@@ -51,10 +59,16 @@ class GraphsTask(GraphTask):
         elif name == "rnd":
             adjacency = rnd(data.union.adjacency, settings.attack_rate, self.random(ATTACK), data.owner)
         else:
-            raise UserError(f"{name} attacks one large graph. For a set of graphs, set graph.attack=rnd.")
-        added = adjacency - adjacency.multiply(data.union.adjacency)
-        kinds = data.kinds.multiply(adjacency) + added * np.bincount(data.kinds.data, minlength=1).argmax()
-        return dataclasses.replace(data, union=data.union.rewired(adjacency), kinds=kinds.astype(int))
+            raise UserError(
+                f"{name} attacks one large graph. For a set of graphs, set graph.attack=rnd or rl_s2v."
+            )
+        return set_rows.rewired(data, adjacency)
+
+    def attack_model(self, model: list[GraphClassifier], **options: Any) -> GraphSet:
+        """RL-S2V, against the network that never saw each graph."""
+        panel = self.panel(model, self.data)
+        budgets = set_rows.shares_of_budget(self.data, self.config.graph.attack_rate)
+        return panel.with_flips(panel.attack(budgets, self.random(ATTACK), **options))
 
     def prepare(self) -> None:
         data, self.folds = self.data, self.config.graph.folds
@@ -62,24 +76,33 @@ class GraphsTask(GraphTask):
             raise UserError(
                 f"{self.folds} folds need as many graphs, of two classes or more; there are {data!r}."
             )
+        if self.config.graph.margin and self.config.graph.rows != "adjacency":
+            raise UserError("graph.margin counts flips, which needs graph.rows=adjacency.")
         order = self.random(SPLIT).permutation(len(data.classes))
         self.fold = np.empty(len(order), np.int32)
         self.fold[order[np.argsort(data.classes[order], kind="stable")]] = np.arange(len(order)) % self.folds
         self.split = {"fold": self.fold}
-        self.sizes, self.kinds = np.bincount(data.owner), np.unique(data.kinds.data)
+        self.sizes = np.bincount(data.owner)
+        self.kinds = np.unique(data.kinds.data) if data.kinds.nnz else np.ones(1, int)
         self.starts = self.sizes.cumsum() - self.sizes
-        self.rows, self.outputs = self.rows_of(data), len(data.class_names)
-
-    def rows_of(self, data: GraphSet) -> sparse.csr_array:
-        """A node's label, its neighbours' labels counted for each edge label, and if diffused its walks'."""
-        labels, settings = data.union.labels, self.config.graph
-        parts = [labels, *((data.kinds == kind).astype(np.float32) @ labels for kind in self.kinds)]
-        if settings.rows != "adjacency":
-            parts.append(unit_length(structure(data.union, settings) @ labels))
-        return with_attributes(sparse.hstack(parts, format="csr"), data.union, settings)
+        self.rows = set_rows.node_rows(data, self.kinds, self.config.graph)
+        self.outputs, blocks = (
+            len(data.class_names),
+            np.arange(self.rows.shape[1]) // len(data.union.class_names),
+        )
+        self.counts_edges = (blocks >= 1) & (blocks <= len(self.kinds))
 
     def init(self, key: Array) -> dict[str, Any]:
-        return jax.vmap(super().init)(jax.random.split(key, self.folds + 1))
+        variables = jax.vmap(super().init)(jax.random.split(key, self.folds + 1))
+        if self.config.graph.offset:
+            variables["params"]["offset"] = jnp.zeros((self.folds + 1, self.outputs))
+        if self.config.graph.margin:
+            variables["params"]["edge_scale"] = jnp.zeros(self.folds + 1)
+        return variables
+
+    def input_scales(self, params: Any) -> Array:
+        """An orthonormal first layer weighs all inputs alike, so a margin in flips needs this as well."""
+        return jnp.where(self.counts_edges, jax.nn.sigmoid(EDGE_SCALE_SPEED * params["edge_scale"]), 1)
 
     def draw(self, step: int) -> np.ndarray:
         return self.shuffled(step, len(self.sizes))
@@ -96,7 +119,16 @@ class GraphsTask(GraphTask):
         owner = jnp.searchsorted(sizes.cumsum(), jnp.arange(rows.shape[0]), side="right")
 
         def loss(own: Any, held_out: Array) -> Array:
-            logits = jax.ops.segment_sum(self.apply(own, rows), owner, len(sizes)) / float(self.sizes.mean())
+            scaled, lead = rows, jnp.zeros(())
+            if margin := self.config.graph.margin:
+                scales = self.input_scales(own)
+                scaled = dataclasses.replace(rows, values=rows.values * scales[rows.columns])
+                # The most that a flip can move a gap: two rows, by a Lipschitz constant of sqrt(2) each.
+                lead = margin * 8**0.5 * scales[self.counts_edges.argmax()]
+            sums = jax.ops.segment_sum(self.apply(own, scaled), owner, len(sizes))
+            logits = (sums - lead * jax.nn.one_hot(labels, self.outputs)) / float(self.sizes.mean())
+            if self.config.graph.offset:
+                logits += own["offset"][None]
             return (
                 losses.cross_entropy(self.config.ernn.sharpness * logits, labels) * (folds != held_out)
             ).mean()
@@ -104,37 +136,78 @@ class GraphsTask(GraphTask):
         return {"loss": jax.vmap(loss)(params, jnp.arange(self.folds + 1)).mean()}
 
     def networks(self, params: Any) -> list[FrozenERNN]:
-        members = (jax.tree.map(lambda leaf, i=i: leaf[i], params) for i in range(self.folds + 1))
-        return [self.model.freeze({"params": member}) for member in members]
+        networks = []
+        for member in (jax.tree.map(lambda leaf, i=i: leaf[i], params) for i in range(self.folds + 1)):
+            network = self.model.freeze({"params": member})
+            if self.config.graph.margin:
+                first = network.weights[0] * np.asarray(self.input_scales(member))[:, None]
+                network = dataclasses.replace(network, weights=(first, *network.weights[1:]))
+            networks.append(network)
+        return networks
 
-    def snapshot(self, state: TrainState, final: bool) -> list[GraphModel]:
-        config, names = self.config.to_dict(), self.data.class_names
-        return [
-            GraphModel(network, config, (), names) for network in self.networks(loop.to_host(state.params))
+    @functools.cached_property
+    def controls(self) -> list[dict[str, Any]]:
+        """Beside each network, the graphs that it sees and a logistic regression on them without edges."""
+        ranks = self.data.kinds.copy()  # a stored model numbers only the edge labels that occur
+        ranks.data = 1 + np.searchsorted(self.kinds, ranks.data)
+        digests = np.array(set_rows.digests(dataclasses.replace(self.data, kinds=ranks)))
+        sums, found = set_rows.edge_free_rows(self.data, self.config.graph), []
+        for seen in (self.fold != fold for fold in range(self.folds + 1)):
+            centre, targets = sums[seen].mean(axis=0), np.eye(self.outputs)[self.data.classes[seen]]
+            fitted = teacher.logistic_regression(sparse.csr_array(sums[seen] - centre), targets)
+            weights = np.vstack([fitted.weights[0], fitted.biases[0] - centre @ fitted.weights[0]])
+            control = tuple(map(tuple, weights.tolist()))
+            found.append({"control": control, "seen": tuple(np.unique(digests[seen]).tolist())})
+        return found
+
+    def snapshot(self, state: TrainState, final: bool) -> list[GraphClassifier]:
+        data, params = self.data, loop.to_host(state.params)
+        offsets = self.sizes.mean() * params.get("offset", np.empty((self.folds + 1, 0))).astype(float)
+        classifier = functools.partial(
+            GraphClassifier,
+            config=record(self.config),
+            class_names=data.class_names,
+            attribute_names=data.union.attribute_names if self.config.graph.attributes else (),
+            node_labels=data.union.class_names,
+            edge_labels=tuple(data.kind_names[kind - 1] for kind in self.kinds) if data.kind_names else (),
+            classes=self.classes,
+        )
+        models = [
+            classifier(network, offset=tuple(offset.tolist()), **controls)
+            for network, offset, controls in zip(self.networks(params), offsets, self.controls, strict=True)
         ]
+        fitted = temperature.fit(self.panel(models, data).logits(), data.classes)
+        return [dataclasses.replace(model, temperature=fitted) for model in models]
 
-    def predict(self, models: list[GraphModel], data: GraphSet) -> np.ndarray:
-        """Each graph's class, by the network that never saw it."""
-        rows, logits = self.rows_of(data), np.empty((len(data.owner), self.outputs))
-        for fold, model in enumerate(models[:-1]):
-            nodes = np.flatnonzero(self.fold[data.owner] == fold)
-            logits[nodes] = model.outputs(rows[nodes])
-        return np.add.reduceat(logits, self.starts).argmax(axis=1)
+    def panel(self, models: list[GraphClassifier], data: GraphSet) -> Panel:
+        """Each graph goes to the network that never saw it."""
+        return Panel(models, data, self.fold)
+
+    def predict(self, models: list[GraphClassifier], data: GraphSet) -> np.ndarray:
+        return self.panel(models, data).logits().argmax(axis=1)
 
     def facts(self) -> dict[str, Any]:
         majority = float(np.bincount(self.data.classes).max() / len(self.sizes))
         return {"examples": len(self.sizes), "folds": self.folds, "majority_accuracy": majority}
 
-    def scores(self, model: list[GraphModel], data: GraphSet, role: str) -> dict[str, Any]:
+    def scores(self, model: list[GraphClassifier], data: GraphSet, role: str) -> dict[str, Any]:
         return (
             {"accuracy": float((self.predict(model, data) == data.classes).mean())} if role == "test" else {}
         )
 
-    def save(self, model: list[GraphModel], path: Path) -> None:
+    def evaluate(self, model: list[GraphClassifier]) -> dict[str, Any]:
+        panel = self.panel(model, self.data)
+        return super().evaluate(model) | {"graph_free_accuracy": panel.share(panel.graph_free())}
+
+    def save(self, model: list[GraphClassifier], path: Path) -> None:
         names, predicted = self.data.class_names, self.predict(model, self.data)
+        graphs = self.data.names or range(1, len(predicted) + 1)
         lines = (
-            (i + 1, names[predicted[i]], names[y], int(self.fold[i])) for i, y in enumerate(self.data.classes)
+            (graphs[i], names[predicted[i]], names[y], int(self.fold[i]))
+            for i, y in enumerate(self.data.classes)
         )
         with files.replacing_set(path.parent, [path.name]) as scratch:
+            for fold, member in enumerate(model[:-1]):
+                member.save(scratch / FOLD_MODEL.format(fold))
             model[-1].save(scratch / path.name)
             tables.write_csv(scratch / PREDICTIONS, ("graph", "prediction", "label", "fold"), lines)
