@@ -1,4 +1,4 @@
-"""The baselines of benchmarks/graphs.py: a two-layer GCN on structure alone, and its two graph filters."""
+"""The baselines of the graph benchmarks: a two-layer GCN, its two graph filters, and label propagation."""
 
 import functools
 from collections.abc import Callable
@@ -10,8 +10,8 @@ import optax
 from scipy import sparse
 from scipy.sparse import linalg
 
-HIDDEN, STEPS, RATE, DROPOUT = 64, 200, 0.01, 0.5
-JACCARD, RANK = 0.01, 50
+HIDDEN, STEPS, RATE, DROPOUT, DECAY = 64, 200, 0.01, 0.5, 5e-4
+JACCARD, RANK, SPREAD = 0.01, 50, 0.9
 
 Smoother = Callable[[np.ndarray], np.ndarray]
 
@@ -52,23 +52,44 @@ def svd(graph) -> Smoother:
 FILTERS = {"GCN": plain, "GCN-Jaccard": jaccard, "GCN-SVD": svd}
 
 
-def train(smoother: Smoother, nodes: int, outputs: int, loss, draw, seed: int, decay: float):
+def propagate(smoother: Smoother, nodes: int, train: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Zhou et al. (2004): each node's evidence for each class, from the one-hot `targets` of `train`."""
+    evidence = start = np.zeros((nodes, targets.shape[1]), np.float32)
+    start[train] = targets
+    for _ in range(50):
+        evidence = SPREAD * smoother(evidence) + (1 - SPREAD) * start
+    return evidence
+
+
+def train(smoother: Smoother, inputs, outputs: int, loss, draw, seed: int, decay: float):
     """Minimises `loss(outputs, draw(step))`. Returns a function from a smoother to all nodes' outputs.
+
+    `inputs` is a sparse matrix of attributes, which get dropout too, or the number of nodes for one-hot
+    inputs. The returned function takes other attributes as a second argument.
 
     SciPy does the sparse products, several times faster than XLA on a CPU. They are linear and
     symmetric, so the backward pass is the same product.
     """
+    one_hot, rng = isinstance(inputs, int), np.random.default_rng(seed)
+    inputs = sparse.eye_array(inputs, dtype=np.float32, format="csr") if one_hot else inputs
     keys, initial = jax.random.split(jax.random.key(seed), 3), jax.nn.initializers.glorot_uniform()
-    params = initial(keys[0], (nodes, HIDDEN)), initial(keys[1], (HIDDEN, outputs))
-    optimizer = optax.chain(optax.add_decayed_weights(decay), optax.adam(RATE))
+    params = initial(keys[0], (inputs.shape[1], HIDDEN)), initial(keys[1], (HIDDEN, outputs))
+    optimizer, x = _optimizer(decay), inputs.copy()
     state, slope = optimizer.init(params), jax.jit(jax.grad(loss))
     for step in range(STEPS):
-        hidden, mask = _dropped(smoother(np.asarray(params[0])), keys[2], step)
+        if not one_hot:
+            x.data = np.float32(inputs.data * (rng.random(inputs.nnz) >= DROPOUT) / (1 - DROPOUT))
+        hidden, mask = _dropped(smoother(x @ np.asarray(params[0])), keys[2], step)
         back = smoother(np.asarray(slope(smoother(np.asarray(hidden) @ np.asarray(params[1])), draw(step))))
-        grads = smoother(back @ np.asarray(params[1]).T * np.asarray(mask)), np.asarray(hidden).T @ back
+        grads = x.T @ smoother(back @ np.asarray(params[1]).T * np.asarray(mask)), np.asarray(hidden).T @ back
         params, state = _update(optimizer, params, state, grads)
     first, second = jax.device_get(params)
-    return lambda smooth: smooth(np.maximum(smooth(first), 0) @ second)
+    return lambda smooth, x=inputs: smooth(np.maximum(smooth(x @ first), 0) @ second)
+
+
+@functools.cache
+def _optimizer(decay: float) -> optax.GradientTransformation:
+    return optax.chain(optax.add_decayed_weights(decay), optax.adam(RATE))
 
 
 @jax.jit

@@ -1,8 +1,9 @@
-"""The tables of docs/graphs.md: each model on each split, clean and under each attack.
+"""Accuracy on graphs: each model on each split, clean and under each attack.
 
 python benchmarks/graphs.py nodes PATH [--name cora] [--only ERNN GCN] [--set graph.poison=true ...]
 
-With --validation it scores the validation split, for tuning.
+With graph.attributes=true the GCNs read the attributes too. With --validation it scores the validation
+split, for tuning.
 """
 
 import argparse
@@ -17,11 +18,13 @@ import optax
 
 from lipnets import config as configs
 from lipnets import tasks
+from lipnets.graphs.features import scaled
+from lipnets.graphs.graph import subgraph
 from lipnets.graphs.tasks.embedding import cluster_scores, negative_sampling
 from lipnets.graphs.tasks.nodes import label_scores
 from lipnets.training import loop
 
-ATTACKS = {"nodes": ("rnd", "gc_rwcs"), "embedding": ("rnd", "nea"), "matching": ("rnd",), "graphs": ("rnd",)}
+ATTACKS = {"nodes": ("rnd", "gc_rwcs"), "embedding": ("rnd", "nea")}
 VARIANTS = {
     "ERNN": {},
     "ERNN, adjacency rows": {"graph.rows": "adjacency"},
@@ -30,13 +33,19 @@ VARIANTS = {
     "ERNN-N": {"ernn.constraint": "none"},
     "GroupSort": {"model.activation": "maxmin"},
 }
+VOTES, PROPAGATION = "Votes", "Label propagation"
+MODELS = [*VARIANTS, *gcn.FILTERS, PROPAGATION, VOTES]
+
+
+def trained(task):
+    steps = range(task.steps_per_epoch * task.config.train.epochs)
+    state, _ = collections.deque(loop.run(task, loop.start(task), steps), maxlen=1)[0]
+    return task.snapshot(state, final=True)
 
 
 def train_ernn(task):
     """Returns the function that scores the trained model on a graph."""
-    steps = range(task.steps_per_epoch * task.config.train.epochs)
-    state, _ = collections.deque(loop.run(task, loop.start(task), steps), maxlen=1)[0]
-    model = task.snapshot(state, final=True)
+    model = trained(task)
     return lambda data, role: task.scores(model, data, role)
 
 
@@ -54,20 +63,47 @@ def train_gcn(task, smoother, decay):
         embed = gcn.train(smoother(graph), len(graph), task.outputs, loss, task.draw, **common)
         return lambda data, role: cluster_scores(z := embed(smoother(data)), task.cluster(z), data)
 
+    def inputs(data):
+        if not task.config.graph.attributes:
+            return ()
+        # Each row sums to 1, as Kipf and Welling have it. Unit length did worse on validation nodes.
+        return (scaled(data.attributes, 1 / np.maximum(abs(data.attributes).sum(axis=1), 1e-30)),)
+
     nodes = task.split["train"]
+    if task.config.graph.inductive:
+        graph, nodes = subgraph(graph, task.seen), np.searchsorted(task.seen, nodes)
     targets = jnp.asarray(graph.labels[nodes].toarray())
     each = (
         optax.losses.sigmoid_binary_cross_entropy if task.multilabel else optax.losses.softmax_cross_entropy
     )
     logits = gcn.train(
         smoother(graph),
-        len(graph),
+        *(inputs(graph) or [len(graph)]),
         task.outputs,
         lambda z, _: each(z[nodes], targets).sum() / len(nodes),
         int,
         **common,
     )
-    return lambda data, role: label_scores(logits(smoother(data)), data, task.split[role])
+    return lambda data, role: label_scores(logits(smoother(data), *inputs(data)), data, task.split[role])
+
+
+def train_propagation(task):
+    """The same, for label propagation. It learns nothing, and runs anew on each graph."""
+    nodes = task.split["train"]
+
+    def score(data, role):
+        evidence = gcn.propagate(gcn.plain(data), len(data), nodes, task.data.labels[nodes].toarray())
+        return {"accuracy": label_scores(evidence, data, task.split[role])["accuracy"]}
+
+    return score
+
+
+def print_table(results, columns) -> None:
+    """`results[model][column]` has a figure for each seed."""
+    print("| Model |", " | ".join(columns), "|")
+    for name, row in results.items():
+        cells = (f"{np.mean(row[c]):.1f} ± {np.std(row[c]):.1f}" if row[c] else "" for c in columns)
+        print(f"| {name} |", " | ".join(cells), "|")
 
 
 def main() -> None:
@@ -76,12 +112,12 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("--name", default="auto")
     parser.add_argument(
-        "--only", nargs="+", choices=[*VARIANTS, *gcn.FILTERS], default=[*VARIANTS, *gcn.FILTERS]
+        "--only", nargs="+", choices=MODELS, default=MODELS[:-1], help="Votes needs one label a node"
     )
     parser.add_argument("--attacks", nargs="*")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--set", nargs="+", default=[], metavar="FIELD=VALUE")
-    parser.add_argument("--gcn-decay", type=float, default=5e-4)
+    parser.add_argument("--gcn-decay", type=float, default=gcn.DECAY)
     parser.add_argument("--validation", action="store_true")
     args = parser.parse_args()
     fields = {"data.dir": args.data, "data.name": args.name} | dict(item.split("=", 1) for item in args.set)
@@ -90,29 +126,29 @@ def main() -> None:
     for seed in range(args.seeds):
         graphs = {}
         for name in args.only:
-            if name in gcn.FILTERS and args.task not in ("nodes", "embedding"):
+            if name in (VOTES, PROPAGATION) and args.task != "nodes":
                 continue
-            config = configs.load(f"ernn_{args.task}", fields | VARIANTS.get(name, {}) | {"seed": seed})
-            task = tasks.TASKS[args.task](config, data)
+            kind = "votes" if name == VOTES else args.task
+            config = configs.load(f"ernn_{kind}", fields | VARIANTS.get(name, {}) | {"seed": seed})
+            task = tasks.TASKS[kind](config, data)
             if not config.graph.poison:
                 data = task.data
             if not graphs:
                 attacks = ATTACKS[args.task] if args.attacks is None else args.attacks
                 graphs = {"": task.data} | {attack: task.attack(attack) for attack in attacks}
-            score = (
-                train_gcn(task, gcn.FILTERS[name], args.gcn_decay)
-                if name in gcn.FILTERS
-                else train_ernn(task)
-            )
+            if name in gcn.FILTERS:
+                score = train_gcn(task, gcn.FILTERS[name], args.gcn_decay)
+            else:
+                score = train_propagation(task) if name == PROPAGATION else train_ernn(task)
             for attack, graph in graphs.items():
                 for metric, value in score(graph, role).items():
-                    results[name][metric, attack].append(value * (1 if metric == "dunn" else 100))
+                    results[name][f"{metric} {attack}".strip()].append(
+                        value * (1 if metric == "dunn" else 100)
+                    )
 
-    columns = sorted(next(iter(results.values())), key=lambda column: column[0])
-    print("| Model |", " | ".join(" ".join(column).strip() for column in columns), "|")
-    for name, row in results.items():
-        cells = (f"{np.mean(row[c]):.1f} ± {np.std(row[c]):.1f}" for c in columns)
-        print(f"| {name} |", " | ".join(cells), "|")
+    print_table(
+        results, sorted({column: 0 for row in results.values() for column in row}, key=lambda c: c.split()[0])
+    )
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(f"{task.facts()}; {time.monotonic() - began:.0f} s; peak memory {peak:.2f} GB")
 
