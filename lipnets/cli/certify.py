@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 BROKEN_CERTIFICATE = 3
-IMAGE_ATTACKS, GRAPH_ATTACKS = ("pgd", "square", "all"), ("greedy", "rnd", "gc_rwcs", "nea", "rl_s2v")
+IMAGE_ATTACKS, GRAPH_ATTACKS = ("pgd", "square", "all"), ("greedy", "rnd", "gc_rwcs", "nea", "gma", "rl_s2v")
 
 
 def main(argv: Sequence[str]) -> int:
@@ -77,7 +77,7 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _certify_graph(subject: "Subject", args: argparse.Namespace, moved_to: str | None) -> int:
-    from lipnets.evaluation import graph_sets, nodes, out_folder
+    from lipnets.evaluation import graph_scores, graph_sets, nodes, out_folder
     from lipnets.inputs import parse_number
     from lipnets.reports import tables
 
@@ -93,11 +93,13 @@ def _certify_graph(subject: "Subject", args: argparse.Namespace, moved_to: str |
         attack=args.attack,
         seed=args.seed or 0,
     )
-    examiner = graph_sets if subject.settings.get("task") == "graphs" else nodes
+    task = subject.settings.get("task")
+    examiner = graph_scores if task in graph_scores.TASKS else graph_sets if task == "graphs" else nodes
     with out_folder.reports_folder(args.out, subject.source, "flips") as out:
         report = examiner.examine(subject, request, out)
     print(examiner.terminal(report))
-    print(tables.visible(f"Wrote report.json, {nodes.EXAMPLES} and {nodes.PAGE} in {out}"))
+    examples = "" if examiner is graph_scores else f", {nodes.EXAMPLES}"
+    print(tables.visible(f"Wrote report.json{examples} and {nodes.PAGE} in {out}"))
     if broken := report.get("broken_certificates"):
         log.error(
             "\nAUDIT FAILED: attacks broke %d of the certificates, which report.json lists. This is a bug in "

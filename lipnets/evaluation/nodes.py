@@ -109,10 +109,10 @@ def examine(subject: Subject, request: Request, out: Path) -> dict[str, Any]:
 
 
 def terminal(report: dict[str, Any]) -> str:
-    changed = " The graph differs from the one in training." if report.get("data_changed") else ""
+    changed = " The data differs from that in training." if report.get("data_changed") else ""
     parts = [tables.visible(f"{report['examples']:,} of {report['data']}.{changed}")]
     if not report["labelled_examples"]:
-        parts[0] += f" None has a label, so see {EXAMPLES} for each node's prediction and flips."
+        parts[0] += f" None has a label, so see {EXAMPLES} for each prediction and its flips."
     parts += [
         tables.aligned(rows) for rows in (graph_page.by_flips(report), graph_page.by_attack(report)) if rows
     ]
@@ -150,15 +150,20 @@ def _cells(change: Break | None, graph: Graph, class_names: tuple[str, ...]) -> 
     return change.flips, class_names[change.prediction], *ends
 
 
-def _own_graph(subject: Subject, request: Request) -> tuple[Graph, np.ndarray, dict[str, Any]]:
-    config, role = subject.config(request.moved_to), request.role
+def stored_task(subject: Subject, moved_to: str | None) -> Any:
+    """The model's task, with its data and its split as they were in training."""
+    config = subject.config(moved_to)
     if config.data.name == "arrays" or "data.name" not in subject.settings:  # as `fit_graph` records it
         raise UserError(f"{subject.source} does not record where its data is. Give --data PATH.")
     config.ernn.error_budget = 0.0  # it would train a network
-    task: Any = tasks.create(config)
+    return tasks.create(config)
+
+
+def _own_graph(subject: Subject, request: Request) -> tuple[Graph, np.ndarray, dict[str, Any]]:
+    task, role = stored_task(subject, request.moved_to), request.role
     if not len(task.split[role]):
         raise UserError(f"The graph has no {role} nodes. Choose another --split.")
-    kind = "the poisoned training graph" if config.graph.poison else "a graph"
+    kind = "the poisoned training graph" if task.config.graph.poison else "a graph"
     facts: dict[str, Any] = {"data": f"the {role} nodes of {kind} of {task.data!r}"}
     if subject.fingerprint is not None:
         facts["data_changed"] = subject.fingerprint != task.fingerprint

@@ -37,12 +37,16 @@ def by_flips(report: dict[str, Any]) -> Rows:
 
 
 def by_attack(report: dict[str, Any]) -> Rows:
-    """The accuracy under each attack on the whole graph."""
-    if report.get("accuracy") is None or "graph_attacks" not in report:
+    """The scores under each attack on the whole graph."""
+    scores = report.get("scores_by_attack")
+    if report.get("accuracy") is not None and "graph_attacks" in report:
+        shares = {"none": report["accuracy"], **report["graph_attacks"]}
+        scores = {name: {"accuracy": share} for name, share in shares.items()}
+    if not scores:
         return []
-    shares = {"none": report["accuracy"], **report["graph_attacks"]}
-    head = (f"attack on {report['attack_rate'] * 100:g}% of the edges", "accuracy")
-    return [head, *((name, f"{share:.2%}") for name, share in shares.items())]
+    names = [key.replace("_", " ") for key in scores["none"]]
+    head = (f"attack on {report['attack_rate'] * 100:g}% of the edges", *names)
+    return [head, *((name, *map(tables.figure_text, row, row.values())) for name, row in scores.items())]
 
 
 def remarks(report: dict[str, Any]) -> list[str]:

@@ -70,7 +70,7 @@ def configured(
     for name in sorted(settings.keys() - fields.keys()):
         close = difflib.get_close_matches(name, fields, 1)
         hint = f"Did you mean {close[0]}?" if close else f"The settings are {', '.join(fields)}."
-        raise UserError(f"fit_graph has no setting {name}. {hint}")
+        raise UserError(f"There is no setting {name}. {hint}")
     chosen = {fields[name]: value for name, value in settings.items()}
     config = configs.load(preset, {"data.name": "arrays"} | (usual or {}) | chosen)
     if "train.batch_size" not in chosen:

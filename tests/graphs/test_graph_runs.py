@@ -159,6 +159,12 @@ def test_embeddings_separate_the_communities_under_their_own_ids(named, tmp_path
     found = table(tmp_path / "embeddings.csv")
     assert {row["node"] for row in found} == {f"'=n{i}" for i in range(40)}
     assert len({(row["cluster"], int(row["node"][3:]) % 2) for row in found}) == 2
+    assert cli.main(["certify", str(tmp_path), "--attack=all", f"--out={tmp_path / 'out'}"]) == 0
+    scores = report(tmp_path / "out")["scores_by_attack"]
+    assert list(scores) == ["none", "rnd", "gc_rwcs", "nea"]
+    assert scores["none"]["dunn"] == report(tmp_path)["dunn"] != scores["rnd"]["dunn"]
+    for flags in ([], ["--attack=gma"], ["--attack=rnd", "--limit=3"]):
+        assert cli.main(["certify", str(tmp_path), *flags]) == 2
 
 
 def test_matching_finds_the_shuffled_copy(tmp_path):
@@ -170,6 +176,12 @@ def test_matching_finds_the_shuffled_copy(tmp_path):
         (row["node"], row["match"]) in truth for row in table(tmp_path / "matches.csv") if row["rank"] == "1"
     ]
     assert (len(best), np.mean(best)) == (480, pytest.approx(result["hits_at_1"], abs=0.02))
+    for seed in (0, 1):
+        out = tmp_path / f"seed{seed}"
+        assert cli.main(["certify", str(tmp_path), "--attack=rnd", f"--seed={seed}", f"--out={out}"]) == 0
+        scores = report(out)["scores_by_attack"]
+        assert scores["none"]["hits_at_1"] == result["hits_at_1"]
+        assert (scores["rnd"]["hits_at_1"] == result["attacked_hits_at_1"]) == (seed == 0)
 
 
 def test_graphs_are_classified_by_networks_that_never_saw_them(tmp_path):

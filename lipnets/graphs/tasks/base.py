@@ -50,6 +50,7 @@ class GraphTask:
     split: Mapping[str, np.ndarray] = {}
     outputs: int
     model_attacks: tuple[str, ...] = ()  # values of graph.attack that see the model; see `attack_model`
+    attack_seed: int | None = None  # if the attacks are not to follow the run's seed
 
     def __init__(self, config: ConfigDict, data: Any = None) -> None:
         hosts.check_batch_size(config.train.batch_size)
@@ -146,8 +147,9 @@ class GraphTask:
         raise NotImplementedError
 
     def random(self, *stream: int) -> np.random.Generator:
+        seed = self.attack_seed if stream[0] == ATTACK and self.attack_seed is not None else self.seed
         # The 1 keeps these apart from the shuffles of `batch_indices`.
-        return np.random.default_rng([self.seed, 0, 1, *stream])
+        return np.random.default_rng([seed, 0, 1, *stream])
 
     def split_at_random(self, examples: np.ndarray, what: str) -> dict[str, np.ndarray]:
         shares = self.config.data.holdout, self.config.data.validation
