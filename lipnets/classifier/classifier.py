@@ -33,7 +33,8 @@ class Classifier:
     """A model with its trained variables. It takes examples and labels in every form that `fit` does.
 
     An edit of an attribute, even deep inside `variables`, applies to every later call. For an edited
-    copy, use `replace`.
+    copy, use `replace`. A classifier survives `pickle`, but only a file from `save` is promised to open in
+    later releases.
 
     Args:
         model: a Flax module that gives logits. Only a model or `Sequential` of known layers is certified.

@@ -114,6 +114,8 @@ class Mix(Branching):
 class Average(Mix):
     """The mean of the branches' outputs: an ensemble. It is no steeper than its steepest branch.
 
+    A head inside a branch is certified by intervals: `crown` reaches only one that ends the whole model.
+
     Args:
         branches: layers, sequences, models or lists of layers, whose outputs have one shape.
 

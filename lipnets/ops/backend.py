@@ -33,7 +33,7 @@ OPERATIONS = {
 
 
 class Backend(NamedTuple):
-    """Raw functions on checked, non-empty float32 arrays. docs/kernels.md has their rules.
+    """Raw functions on checked, non-empty float32 arrays. The package docstring has their rules.
 
     Each may be None, which leaves its operation to plain JAX. `keep_in` and `keep_out` are int32 arrays or
     None, `p` is a scalar array, and `c` holds the weights of the k largest distances. `saved` is any pytree:
