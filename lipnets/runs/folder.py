@@ -1,6 +1,7 @@
 """A run folder's files, its lock, and the check that it holds the same run."""
 
 import contextlib
+import importlib
 import logging
 import os
 from collections.abc import Iterator
@@ -26,7 +27,7 @@ CHECKPOINTS, CURVES, EVENTS, LOCK = "checkpoints", "curves.png", "tensorboard", 
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The model of a run folder or a model file: a `Classifier`, or one of `lipnets.graphs`'s models.
+    """The model of a run folder or a model file: a `Classifier`, a model of graphs, or a table's estimator.
 
     Args:
         path: a run folder that has paused or ended, or a file that `save` or `lipnets export` wrote.
@@ -57,7 +58,9 @@ def load(path: str | os.PathLike[str]) -> Any:
             return graph_model.read(stored)
         if vote_model.KEY in stored.header:
             return vote_model.read(stored)
-        parts = serialization.read(stored)
+        parts = None if "table" in stored.header else serialization.read(stored)
+    if parts is None:  # outside the block, where a missing extra would be reported as damage
+        return importlib.import_module("lipnets.estimators.storage").read(source)
     return Classifier(*parts)
 
 

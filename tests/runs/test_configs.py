@@ -38,7 +38,7 @@ def test_parameter_counts_are_the_published_ones(name):
     [
         pytest.param(name, marks=() if name in PUBLISHED else pytest.mark.slow)
         for name in config.bundled()
-        if not name.startswith("ernn")
+        if not name.startswith(("ernn", "table"))
     ],
 )
 def test_each_config_runs_shrunk(name, tmp_path):

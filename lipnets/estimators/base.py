@@ -1,0 +1,191 @@
+"""What the classifier and the regressor share: settings, reading tables, fitting and files."""
+
+import importlib
+import os
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from lipnets import files
+from lipnets.errors import UserError
+from lipnets.estimators import columns, frames, networks, per_column, problem, selection
+
+
+class TableModel(BaseEstimator):
+    """The base of `CertifiedClassifier` and `CertifiedRegressor`."""
+
+    eps: Any
+    range: Any
+    monotonic: Any
+    categorical: Any
+    missing: str
+    family: str
+    effort: float
+    random_state: Any
+    config_: dict[str, Any]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "network_")
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The config of the run that trained this model. It is empty after `fit`."""
+        return getattr(self, "config_", {})
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one file, without pickle, that `lipnets.load` opens.
+
+        Args:
+            path: by custom, a name that ends in .npz.
+
+        Example:
+            >>> model = lipnets.estimators.CertifiedClassifier(family="boxes")
+            >>> model.fit([[0], [1], [8], [9]], ["low", "low", "high", "high"]).save("model.npz")
+            >>> lipnets.load("model.npz").predict([[2]]).tolist()
+            ['low']
+        """
+        check_is_fitted(self)
+        importlib.import_module("lipnets.estimators.storage").write(self, files.user_path(path, "The file"))
+
+    def export_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Writes an ONNX graph with its proofs, after checking it under ONNX Runtime. See docs/tables.md.
+
+        Args:
+            path: a name that ends in .onnx.
+
+        Example:
+            >>> model = lipnets.estimators.CertifiedClassifier(eps=1, family="boxes")
+            >>> model.fit([[0], [1], [8], [9]], [0, 0, 1, 1]).export_onnx("model.onnx")
+        """
+        check_is_fitted(self)
+        importlib.import_module("lipnets.estimators.to_onnx").export(self, files.user_path(path, "The file"))
+
+    def _training_rows(
+        self, X: Any, y: Any, sample_weight: Any
+    ) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+        """The rows whose weight is above 0."""
+        for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
+            delattr(self, name)  # a fit that fails must not leave half of the last one
+        self._check_settings()
+        frame = frames.as_frame(X)
+        validate_data(self, frame, y, skip_check_array=True)
+        y, weights = column_or_1d(y, warn=True), check_weights(sample_weight, len(frame))
+        check_consistent_length(frame, y)
+        if pd.isna(y).any():
+            raise UserError(f"y holds NaN or another missing value, first in row {pd.isna(y).argmax()}.")
+        return (
+            (frame, y, weights)
+            if weights.all()
+            else (frame[weights > 0], y[weights > 0], weights[weights > 0])
+        )
+
+    def _check_settings(self) -> None:
+        for name, options in (("missing", ("exact", "any")), ("family", ("auto", *selection.FAMILIES))):
+            if not isinstance(value := getattr(self, name), str) or value not in options:
+                raise UserError(f"{name} must be one of {', '.join(options)}; got {value!r}.")
+        if not (isinstance(self.effort, Real) and 0 < float(self.effort) <= 1000):
+            raise UserError(f"effort must be above 0 and at most 1,000; got {self.effort!r}.")
+
+    def _learn(
+        self,
+        frame: pd.DataFrame,
+        targets: np.ndarray,
+        weights: np.ndarray,
+        classes: int,
+        width_penalty: float = 0.0,
+        scaled: Callable[[np.ndarray, np.ndarray], np.ndarray] = lambda targets, weights: targets,
+    ) -> selection.Choice:
+        names = [str(name) for name in frame.columns]
+        if len(set(names)) < len(names):
+            raise UserError(f"Two columns have the name {max(names, key=names.count)!r}. Rename one.")
+        categories = frames.find_categories(frame, per_column.marked(self.categorical, names, "categorical"))
+        numeric = np.array([kinds is None for kinds in categories])
+        eps = per_column.tolerances(self.eps, names, numeric)
+        ranges = per_column.ranges(self.range, names, numeric)
+        directions = per_column.directions(self.monotonic, names, numeric)
+        if directions.any() and classes > 2:
+            raise UserError(f"monotonic needs two classes, or a regression; y has {classes} classes.")
+        given = frames.to_values(frame, names, categories)
+        values, targets, weights = problem.distinct(given, targets, weights)
+        table = columns.fitted(names, categories, values, weights, ranges, self.missing == "any")
+        table.check_range(given)
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        posed = problem.build(table, values, scaled(targets, weights), weights, classes, eps, directions, rng)
+        choice = selection.choose(posed, self.family, self.effort, width_penalty, rng)
+        networks.check_monotone(choice.network, posed.directions)
+        self.columns_, self.eps_, self.monotonic_ = table, eps, directions
+        self.family_, self.validation_, self.network_ = choice.family, choice.validation, choice.network
+        return choice
+
+    def _values(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        frame = frames.as_frame(X)
+        validate_data(self, frame, reset=False, skip_check_array=True)
+        return frames.to_values(frame, self.columns_.names, self.columns_.categories)
+
+    def _question(self, X: Any, eps: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The values and the tolerances that a proof is about."""
+        values, table = self._values(X), self.columns_
+        table.check_range(values)
+        return values, self.eps_ if eps is None else per_column.tolerances(eps, table.names, table.numeric)
+
+    def _by_chunks(self, function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
+        parts = networks.chunks(len(arrays[0]), self.network_.entries)
+        return np.concatenate([function(*(array[rows] for array in arrays)) for rows in parts])
+
+    def _outputs(self, values: np.ndarray) -> np.ndarray:
+        return self._by_chunks(lambda part: self.network_(self.columns_.features(part)), values)
+
+
+def check_weights(sample_weight: Any, count: int) -> np.ndarray:
+    if sample_weight is None:
+        return np.ones(count)
+    weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.shape != (count,):
+        raise UserError(f"sample_weight has the shape {weights.shape}, but there are {count} rows.")
+    if weights.min() < 0 or not weights.any():
+        raise UserError("sample_weight must not be negative, and its weights must not be all zero.")
+    return weights
+
+
+def innermost(estimator: Any, X: Any) -> tuple[Any, Any]:
+    """The model inside pipelines and searches, and what reaches it."""
+    while not isinstance(estimator, TableModel):
+        if isinstance(estimator, Pipeline):
+            estimator, X = estimator[-1], estimator[:-1].transform(X) if len(estimator) > 1 else X
+        elif hasattr(estimator, "best_estimator_"):
+            estimator = estimator.best_estimator_
+        else:
+            raise UserError(f"A {type(estimator).__name__} has no certificates to score.")
+    return estimator, X
+
+
+def certified_score(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+    """A scorer for `scoring=`: the estimator's own `certified_score`.
+
+    Args:
+        estimator: a fitted estimator, or a pipeline or search that ends in one. In a pipeline the tolerances
+            are about what its earlier steps give, not about `X`.
+        X, y, sample_weight: the rows, their targets and their weights.
+
+    Example:
+        >>> from sklearn.model_selection import cross_val_score
+        >>> from lipnets.estimators import CertifiedClassifier, certified_score
+        >>> x, y = np.r_[0:10, 20:30][:, None], [0] * 10 + [1] * 10
+        >>> cross_val_score(CertifiedClassifier(1, family="boxes"), x, y, cv=2, scoring=certified_score)
+        array([1., 1.])
+    """
+    model, X = innermost(estimator, X)
+    return model.certified_score(X, y, sample_weight)

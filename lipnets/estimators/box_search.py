@@ -1,0 +1,147 @@
+"""Finds a union of boxes that holds one class, by coordinate ascent on the certified accuracy itself.
+
+A wall is `sides[j] > threshold`, where `sides` is `(z, -z)`. No wall is harder to pass when a side rises, so
+a row's worst case is one point: its lowest sides if it belongs inside, and its highest if it does not. What
+is left is a plain classification of those points, which histograms solve one wall at a time.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from lipnets.estimators.networks import BoxNetwork
+from lipnets.estimators.problem import Problem
+
+Wall = tuple[int, int]  # a side, and the number of its threshold
+Box = list[Wall]
+
+THRESHOLDS = 128
+SMOOTHING = 0.015  # in standard deviations: among equal walls, this prefers the one furthest from any row
+MOST_WALLS, MOST_ROWS, MOST_FEATURES = 8, 20_000, 32
+COST, SATURATION = 0.04, 0.1
+
+
+def trainer(
+    problem: Problem, default: int, effort: float, rng: np.random.Generator
+) -> Callable[[np.ndarray], BoxNetwork]:
+    """A function from rows to a network, which answers `default` outside the other classes' boxes."""
+    count, features = problem.point.shape
+    sample = np.sort(rng.permutation(count)[:MOST_ROWS])
+    lower, upper, weights = problem.lower[sample], problem.upper[sample], problem.weights[sample]
+    signs = problem.directions * (1 if default == 0 else -1)
+    allowed = np.tile(problem.useful(), 2) & np.r_[signs >= 0, signs <= 0]
+    searches = []
+    for label in np.delete(np.arange(problem.classes), default):
+        inside = problem.targets[sample] == label
+        points = np.where(inside[:, None], np.c_[lower, -upper], np.c_[upper, -lower])
+        searches.append(
+            (Search(points, allowed) if allowed.any() else None, np.where(inside, weights, -weights))
+        )
+
+    def train(rows: np.ndarray) -> BoxNetwork:
+        used = np.isin(sample, rows)
+        most, cost = max(1, round(effort * (2 + np.sqrt(used.sum()) / 8))), 0.5 + COST * np.sqrt(used.sum())
+        unions = [search.union(gains * used, most, cost, rng) if search else [] for search, gains in searches]
+        return _network(unions, default, features)
+
+    return train
+
+
+def _network(unions: list[list[list[tuple[int, float]]]], default: int, features: int) -> BoxNetwork:
+    longest = max((len(box) for union in unions for box in union), default=1)
+    shape = (len(unions), 1, max(1, *map(len, unions)), max(longest, 1))
+    # The last side is always 0. With these offsets a spare box is empty, and a spare wall is passed.
+    walls, offsets = np.full(shape, 2 * features), np.full(shape, -1.0)
+    for c, union in enumerate(unions):
+        for b, box in enumerate(union):
+            offsets[c, 0, b] = 1.0
+            for w, (side, threshold) in enumerate(box):
+                walls[c, 0, b, w], offsets[c, 0, b, w] = side, -threshold
+    return BoxNetwork(walls, offsets, SATURATION, default, features)
+
+
+class Search:
+    """points: [rows, sides], each row's worst case. allowed: the sides that may carry a wall."""
+
+    def __init__(self, points: np.ndarray, allowed: np.ndarray) -> None:
+        self.sides = np.flatnonzero(allowed)
+        points = points[:, self.sides]
+        # Half of the thresholds follow the rows, and half are spread evenly, for gaps and for tails.
+        ranks = np.quantile(points, np.linspace(0, 1, THRESHOLDS // 2), axis=0).T
+        even = np.linspace(ranks[:, 0], ranks[:, -1], THRESHOLDS // 2 + 2, axis=1)[:, 1:-1]
+        self.thresholds = np.sort(np.c_[ranks, even], axis=1)
+        self.bins = np.stack(list(map(np.searchsorted, self.thresholds, points.T)))
+        self._cells = (self.bins + (THRESHOLDS + 1) * np.arange(len(self.sides))[:, None]).T.copy()
+        sizes = np.bincount(self._cells.ravel(), minlength=len(self.sides) * (THRESHOLDS + 1))
+        centres = np.bincount(self._cells.ravel(), points.ravel(), len(sizes)) / np.maximum(sizes, 1)
+        distances = centres.reshape(len(self.sides), -1, 1) - self.thresholds[:, None]
+        width = SMOOTHING * (1 + 2000 / (len(points) + 200)) / 2
+        self._passes = (0.5 + 0.5 * np.tanh(distances / (2 * width))).astype(np.float32)
+
+    def union(
+        self, gains: np.ndarray, most: int, cost: float, rng: np.random.Generator
+    ) -> list[list[tuple[int, float]]]:
+        """Up to `most` boxes with the largest sum of `gains` inside, less `cost` for each wall."""
+        boxes: list[Box] = []
+        members: list[np.ndarray] = []
+        everyone, covers = np.flatnonzero(gains), np.zeros(len(gains), int)
+
+        def value(box: Box, rows: np.ndarray) -> float:
+            return gains[self._inside(box, rows)].sum() - cost * max(len(box), 1)
+
+        while len(boxes) < most:
+            rows = everyone[covers[everyone] == 0]
+            if gains[rows].clip(0).sum() <= cost:
+                break
+            box = max(self._proposals(rows, gains, cost, rng), key=lambda box: value(box, rows))
+            if value(box, rows) <= 0:
+                break
+            boxes.append(box)
+            members.append(self._inside(box, everyone))
+            covers[members[-1]] += 1
+            # The new box frees some of the earlier ones to shrink.
+            for i in rng.permutation(len(boxes))[:4]:
+                covers[members[i]] -= 1
+                boxes[i] = self._improve(boxes[i], everyone[covers[everyone] == 0], gains, cost)
+                members[i] = self._inside(boxes[i], everyone)
+                covers[members[i]] += 1
+        return [[(self.sides[j], self.thresholds[j, t]) for j, t in box] for box in boxes]
+
+    def _proposals(
+        self, rows: np.ndarray, gains: np.ndarray, cost: float, rng: np.random.Generator
+    ) -> list[Box]:
+        """Where outsiders outnumber insiders, the best single wall empties the box. So they start light."""
+        wanted = gains[rows] > 0
+        ratio = min(1.0, gains[rows][wanted].sum() / max(-gains[rows][~wanted].sum(), 1e-300))
+        # No single wall gains anything on a pattern such as exclusive or, so one start is a random wall.
+        side, row = rng.integers(len(self.sides)), rng.choice(rows[wanted])
+        proposals = []
+        for box, powers in (
+            ([], (1, 0.6, 0.3, 0, 0)),
+            ([(side, max(self.bins[side, row] - 1, 0))], (0.4, 0, 0)),
+        ):
+            for power in powers:
+                box = self._improve(box, rows, np.where(gains > 0, gains, ratio**power * gains), cost)
+            proposals.append(box)
+        return proposals
+
+    def _improve(self, box: Box, rows: np.ndarray, gains: np.ndarray, cost: float) -> Box:
+        """Adds walls while they pay, and then replaces each by the best one, given the others."""
+        box = list(box)
+        while len(box) < MOST_WALLS and (wall := self._best_wall(self._inside(box, rows), gains, cost)):
+            box += wall
+        for _ in range(len(box)):
+            box = box[1:] + self._best_wall(self._inside(box[1:], rows), gains, cost)
+        return box
+
+    def _best_wall(self, rows: np.ndarray, gains: np.ndarray, cost: float) -> Box:
+        """A list of that wall, which is empty if none pays."""
+        sides, each = len(self.sides), gains[rows]
+        histogram = np.bincount(self._cells[rows].ravel(), np.repeat(each, sides), sides * (THRESHOLDS + 1))
+        kept = histogram.astype(np.float32).reshape(sides, 1, -1) @ self._passes
+        return [divmod(int(kept.argmax()), THRESHOLDS)] if kept.max() - each.sum() > cost else []
+
+    def _inside(self, box: Box, rows: np.ndarray) -> np.ndarray:
+        for side, threshold in box:
+            rows = rows[self.bins[side][rows] > threshold]
+        return rows

@@ -1,0 +1,163 @@
+"""How raw rows become a network's features, and how tolerances become bounds on those features.
+
+`values` is a float64 matrix with the user's columns: numbers as they are, a category as its position among the
+column's `categories` (or OTHER), and NaN where something is missing.
+
+A number's feature is a chain of float64 operations, none of which falls when its input rises. So the features
+of a box's two corners enclose those of every row between them, rounding included.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from lipnets.errors import UserError
+from lipnets.estimators.networks import snap
+
+OTHER = -1.0
+FEW_CATEGORIES, MOST_CATEGORIES, RARE_ROWS = 32, 128, 5
+LARGEST = 1e150  # whose square float64 still holds
+# A box is this much wider than asked. That covers the rounding of the tolerance times its multiple, and of a
+# value that float64 cannot hold, such as a decimal or an integer above 2**53.
+WIDER, RELATIVE, ABSOLUTE = 1 + 2.0**-50, 2.0**-51, 2.0**-1021
+
+Categories = tuple[str, ...] | None  # None for a column of numbers
+
+
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    """Each array has an entry for each column. `flagged` columns get a feature that says "missing"."""
+
+    names: tuple[str, ...]
+    categories: tuple[Categories, ...]
+    centre: np.ndarray
+    scale: np.ndarray
+    flagged: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    missing_is_any: bool
+
+    def __post_init__(self) -> None:
+        each = (self.categories, self.centre, self.scale, self.flagged, self.low, self.high)
+        if {len(part) for part in each} != {len(self.names)}:
+            raise ValueError("its columns are malformed")
+        if not (
+            (self.scale > 0).all() and (self.low <= self.centre).all() and (self.centre <= self.high).all()
+        ):
+            raise ValueError("its scales or ranges are malformed")
+
+    @functools.cached_property
+    def numeric(self) -> np.ndarray:
+        return np.array([kinds is None for kinds in self.categories])
+
+    @functools.cached_property
+    def switches(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each feature that is 0 or 1: its column, and the code that turns it on (NaN for missing)."""
+        pairs = [
+            (j, float(code)) for j, kinds in enumerate(self.categories) for code in range(len(kinds or ()))
+        ]
+        pairs += [(int(j), np.nan) for j in np.flatnonzero(self.flagged)]
+        return np.array([j for j, _ in pairs], int), np.array([code for _, code in pairs])
+
+    @property
+    def sources(self) -> np.ndarray:
+        """The column of each feature. The numbers come first."""
+        return np.r_[np.flatnonzero(self.numeric), self.switches[0]]
+
+    def for_features(self, directions: np.ndarray) -> np.ndarray:
+        """Each feature's direction, from each column's. Being missing has none."""
+        return np.r_[directions[self.numeric], np.zeros(len(self.switches[0]), int)]
+
+    def features(self, values: np.ndarray) -> np.ndarray:
+        return np.c_[self._scaled(values), self._switched(values)]
+
+    def reach(self, values: np.ndarray, eps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each value's lowest and highest, and whether it may be anything. `eps` may differ by row."""
+        with np.errstate(over="ignore"):
+            step = np.where(eps > 0, eps * WIDER + (np.abs(values) * RELATIVE + ABSOLUTE), 0)
+            low, high = np.maximum(values - step, self.low), np.minimum(values + step, self.high)
+        free = (np.isnan(values) & self.missing_is_any) | ((eps >= 1) & ~self.numeric)
+        return np.where(free, self.low, low), np.where(free, self.high, high), free
+
+    def box(self, values: np.ndarray, eps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Bounds on the features of every row within the tolerances."""
+        low, high, free = self.reach(values, eps)
+        # A missing number stands at the centre, which lies within the range.
+        switched, free = self._switched(values), free[:, self.switches[0]]
+        return np.c_[self._scaled(low), switched & ~free], np.c_[self._scaled(high), switched | free]
+
+    def outside(self, values: np.ndarray) -> np.ndarray:
+        return (values < self.low) | (values > self.high)
+
+    def check_range(self, values: np.ndarray) -> None:
+        for row, j in np.argwhere(self.outside(values))[:1]:
+            raise UserError(f"Row {row} {self.range_fault(values[row, j], j)}")
+
+    def range_fault(self, value: float, j: int) -> str:
+        return (
+            f"has {float(value)!r} in the column {self.names[j]!r}, outside its range of {self.low[j]:g} to "
+            f"{self.high[j]:g}. Mend the value, or train with a wider range."
+        )
+
+    def _scaled(self, values: np.ndarray) -> np.ndarray:
+        j = self.numeric
+        with np.errstate(over="ignore"):
+            z = snap((values[:, j] - self.centre[j]) / self.scale[j])
+        return np.where(np.isnan(z), 0.0, z)
+
+    def _switched(self, values: np.ndarray) -> np.ndarray:
+        source, code = self.switches
+        return np.where(np.isnan(code), np.isnan(values[:, source]), values[:, source] == code)
+
+
+def fitted(
+    names: Sequence[str],
+    categories: Sequence[Categories],
+    values: np.ndarray,
+    weights: np.ndarray,
+    ranges: np.ndarray,
+    missing_is_any: bool,
+) -> Columns:
+    """Measures the columns. Rare categories are merged into OTHER, in `values` too."""
+    kept, centre, scale = list(categories), np.zeros(len(names)), np.ones(len(names))
+    missing = np.isnan(values)
+    for j, kinds in enumerate(categories):
+        there = ~missing[:, j]
+        if kinds is not None:
+            kept[j], values[there, j] = _common(kinds, values[there, j].astype(int), weights[there])
+        elif there.any():
+            centre[j], scale[j] = location(values[there, j], weights[there], f"The column {names[j]!r}")
+    low, high = ranges.T
+    flagged = missing.any(axis=0) & (not missing_is_any)
+    columns = Columns(
+        tuple(names), tuple(kept), centre.clip(low, high), scale, flagged, low, high, missing_is_any
+    )
+    if not len(columns.sources):
+        raise UserError("No column can be learned from: each holds a different text in nearly every row.")
+    return columns
+
+
+def location(x: np.ndarray, weights: np.ndarray, what: str) -> tuple[float, float]:
+    """A centre and a scale, which a few outliers cannot carry far away."""
+    if np.abs(x).max() > LARGEST:
+        raise UserError(f"{what} holds numbers beyond {LARGEST:g}. Rescale it.")
+    if x.min() == x.max():
+        return float(x[0]), 1.0
+    core = x.clip(*np.quantile(x, [0.0101, 0.9899], weights=weights, method="inverted_cdf"))
+    core = x if core.min() == core.max() else core
+    whole, inner = (
+        np.sqrt(np.average((v - np.average(v, weights=weights)) ** 2, weights=weights)) for v in (x, core)
+    )
+    return float(np.average(core, weights=weights)), float(min(whole, 4 * inner) or np.ptp(x))
+
+
+def _common(kinds: tuple[str, ...], codes: np.ndarray, weights: np.ndarray) -> tuple[Categories, np.ndarray]:
+    shares = np.bincount(codes, weights, len(kinds))
+    least = RARE_ROWS * weights.mean() * 0.999 if np.count_nonzero(shares) > FEW_CATEGORIES else 0
+    order = np.argsort(-shares, kind="stable")[:MOST_CATEGORIES]
+    kept = np.sort(order[shares[order] > least])
+    recoded = np.full(len(kinds), OTHER)
+    recoded[kept] = np.arange(len(kept))
+    return tuple(kinds[i] for i in kept), recoded[codes]

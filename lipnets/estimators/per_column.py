@@ -1,0 +1,111 @@
+"""Reads the settings that have a value for each column: eps, range, monotonic and categorical."""
+
+import difflib
+from collections.abc import Iterator, Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lipnets.data.arrays import some
+from lipnets.errors import UserError
+from lipnets.inputs import parse_number
+
+
+def place(column: Any, names: Sequence[str], setting: str) -> int:
+    """A column is given by its name, or else by its position."""
+    if str(column) in names:
+        return names.index(str(column))
+    if isinstance(column, Integral) and not isinstance(column, bool) and 0 <= int(column) < len(names):
+        return int(column)
+    close = difflib.get_close_matches(str(column), names, 1)
+    hint = (
+        f"Did you mean {close[0]!r}?" if close else f"The columns are {some([f'{n!r:.40}' for n in names])}."
+    )
+    raise UserError(f"{setting} names the column {column!r}, which the table lacks. {hint}")
+
+
+def _entries(given: Any, names: Sequence[str], setting: str) -> Iterator[tuple[int, Any]]:
+    if isinstance(given, Mapping | pd.Series):
+        for column, value in given.items():
+            yield place(column, names, setting), value
+    elif _is_vector(given) and len(given) == len(names):
+        yield from enumerate(given)
+    else:
+        raise UserError(
+            f"{setting} must be a dict by column name, or have an entry for each of the {len(names)} columns; "
+            f"got {given!r:.80}."
+        )
+
+
+def _is_vector(given: Any) -> bool:
+    return isinstance(given, list | tuple) or getattr(given, "ndim", 0) > 0
+
+
+def tolerances(eps: Any, names: Sequence[str], numeric: np.ndarray) -> np.ndarray:
+    """One number is for every numeric column. Two different categories lie 1 apart."""
+    if not (isinstance(eps, Mapping) or _is_vector(eps)):
+        return np.where(numeric, _tolerance(eps, "eps"), 0.0)
+    found = np.zeros(len(names))
+    for j, value in _entries(eps, names, "eps"):
+        found[j] = _tolerance(value, f"eps of {names[j]!r}")
+        if not numeric[j] and found[j] not in (0, 1):
+            raise UserError(
+                f"The column {names[j]!r} is categorical, so its eps is 0 (exact) or 1 (it may become any "
+                f"category); got {value}."
+            )
+    return found
+
+
+def _tolerance(value: Any, name: str) -> float:
+    if not 0 <= (number := parse_number(value, name)) <= 1e150:
+        raise UserError(f"{name} must be at least 0 and at most 1e150; got {value}.")
+    return number
+
+
+def ranges(given: Any, names: Sequence[str], numeric: np.ndarray) -> np.ndarray:
+    """[columns, 2]. One pair is for every numeric column. None is an open end."""
+    found = np.tile([-np.inf, np.inf], (len(names), 1))
+    if isinstance(given, list | tuple | np.ndarray) and len(given) == 2 and not any(map(_is_vector, given)):
+        found[numeric] = _pair(given, "range")
+    elif given is not None:
+        for j, pair in _entries(given, names, "range"):
+            if pair is not None:
+                found[j] = _pair(pair, f"range of {names[j]!r}")
+            if not numeric[j] and np.isfinite(found[j]).any():
+                raise UserError(f"The column {names[j]!r} is categorical, so it can have no range.")
+    return found
+
+
+def _pair(pair: Any, name: str) -> tuple[float, float]:
+    try:
+        low, high = pair
+        low, high = -np.inf if low is None else float(low), np.inf if high is None else float(high)
+    except (TypeError, ValueError):
+        low = high = np.nan
+    if not (low <= high and low < np.inf and high > -np.inf):
+        raise UserError(f"{name} must be a pair (lowest, highest); got {pair!r:.80}.")
+    return low, high
+
+
+def directions(given: Any, names: Sequence[str], numeric: np.ndarray) -> np.ndarray:
+    found = np.zeros(len(names), int)
+    for j, sign in () if given is None else _entries(given, names, "monotonic"):
+        if _is_vector(sign) or sign not in (-1, 0, 1):
+            raise UserError(f"monotonic of {names[j]!r} must be +1, -1 or 0; got {sign!r}.")
+        if sign and not numeric[j]:
+            raise UserError(
+                f"The column {names[j]!r} is categorical, so it has no order to be monotonic in. Convert it to "
+                "numbers."
+            )
+        found[j] = sign
+    return found
+
+
+def marked(given: Any, names: Sequence[str], setting: str) -> np.ndarray:
+    """From a list of columns, or a mask."""
+    listed = [] if given is None else list(given) if _is_vector(given) or isinstance(given, set) else [given]
+    if len(listed) == len(names) and all(isinstance(entry, bool | np.bool_) for entry in listed):
+        return np.array(listed)
+    return np.isin(np.arange(len(names)), [place(column, names, setting) for column in listed])

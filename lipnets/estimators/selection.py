@@ -1,0 +1,140 @@
+"""Trains each family of networks on folds of the rows, and keeps the family that validates best.
+
+The model is the mean of that family's networks, one from each fold, so nothing is trained twice.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from lipnets.classifier import temperature
+from lipnets.estimators import box_search, networks, relu_training
+from lipnets.estimators.networks import Network, ReluNetwork
+from lipnets.estimators.problem import FOLDS, Problem
+
+FAMILIES = ("constant", "linear", "boxes", "relu")
+MANY_ROWS, MOST_HELD_OUT = 20_000, 20_000  # with many rows, one held-out part is enough
+MOST_BOX_CLASSES = 4  # for "auto": each further class is one more search
+CLEAN_SHARE = 0.05  # of a classifier's score; the rest is its certified accuracy
+DOUBT = 1.0  # a family must beat the constant answer by this many standard errors
+
+Trainer = Callable[[np.ndarray], Network]
+
+
+@dataclasses.dataclass(frozen=True)
+class Choice:
+    """validation: each family's certified accuracy, or R^2, on rows that it was not trained on."""
+
+    family: str
+    network: Network
+    validation: dict[str, float]
+    temperature: float
+
+
+@dataclasses.dataclass(frozen=True)
+class _Trial:
+    family: str
+    members: list[Network]
+    outputs: np.ndarray
+    merits: np.ndarray  # of each held-out row; higher is better
+    figure: float
+
+
+def choose(
+    problem: Problem, family: str, effort: float, width_penalty: float, rng: np.random.Generator
+) -> Choice:
+    splits = list(_splits(len(problem.targets)))
+    held = np.concatenate([rows for _, rows in splits])
+    weights = problem.weights[held]
+    trials = [
+        _trial(problem, name, [trainer(rows) for rows, _ in splits], splits, width_penalty)
+        for name, trainer in _candidates(problem, family, effort, width_penalty, rng)
+    ]
+    best = max(trials, key=lambda trial: trial.merits @ weights)
+    if family == "auto" and problem.classes:
+        gains = (best.merits - trials[0].merits) * weights
+        if gains.sum() <= DOUBT * np.sqrt(np.square(gains - gains.mean()).sum()):
+            best = trials[0]
+    validation = {t.family: max(u.figure for u in trials if u.family == t.family) for t in trials}
+    if best.family == "constant":
+        return Choice("constant", _constant(problem, np.arange(len(problem.targets))), validation, 1.0)
+    heat = 1.0
+    if problem.classes:
+        draws = rng.choice(len(held), min(20 * len(held), MOST_HELD_OUT), p=weights / weights.sum())
+        rows = draws if np.ptp(weights) else slice(None)
+        heat = temperature.fit(best.outputs[rows], problem.targets[held][rows])
+        heat *= len(best.members) if best.family == "boxes" else 1
+    return Choice(best.family, networks.mean(best.members), validation, heat)
+
+
+def _splits(count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Rows to train on, and rows to validate on."""
+    everyone = np.arange(count)
+    if count < 2 * FOLDS:
+        yield everyone, everyone
+    elif count > MANY_ROWS:
+        held = everyone % max(10, count // MOST_HELD_OUT) == 0
+        yield everyone[~held], everyone[held]
+    else:
+        for fold in range(FOLDS):
+            yield everyone[everyone % FOLDS != fold], everyone[fold::FOLDS]
+
+
+def _candidates(
+    problem: Problem, family: str, effort: float, width_penalty: float, rng: np.random.Generator
+) -> Iterator[tuple[str, Trainer]]:
+    """From the simplest up, since the first wins a tie."""
+    if family in ("auto", "constant"):
+        yield "constant", lambda rows: _constant(problem, rows)
+    if family in ("auto", "linear"):
+        yield "linear", lambda rows: relu_training.train(problem, rows, True, effort, width_penalty, rng)
+    if family == "boxes" or (family == "auto" and 0 < problem.classes <= MOST_BOX_CLASSES):
+        commonest = np.argsort(-np.bincount(problem.targets, problem.weights), kind="stable")
+        for default in commonest[: 2 if problem.classes == 2 else 1]:
+            yield "boxes", box_search.trainer(problem, int(default), effort, rng)
+    if family in ("auto", "relu"):
+        yield "relu", lambda rows: relu_training.train(problem, rows, False, effort, width_penalty, rng)
+
+
+def _constant(problem: Problem, rows: np.ndarray) -> ReluNetwork:
+    targets, weights = problem.targets[rows], problem.weights[rows]
+    if problem.classes:
+        bias = np.log(np.bincount(targets, weights, problem.classes) / weights.sum() + 1e-9)
+        bias[bias.argmax()] += 1e-4  # a tie would certify nothing
+    else:
+        bias = np.array([np.average(targets, weights=weights)])
+    return ReluNetwork.linear(np.zeros((problem.point.shape[1], len(bias))), bias)
+
+
+def _trial(
+    problem: Problem,
+    family: str,
+    members: list[Network],
+    splits: Sequence[tuple[np.ndarray, np.ndarray]],
+    width_penalty: float,
+) -> _Trial:
+    outputs, proved = [], []
+    for network, (_, held) in zip(members, splits, strict=True):
+        for part in networks.chunks(len(held), network.entries):
+            rows = held[part]
+            lower, upper = problem.lower[rows].astype(float), problem.upper[rows].astype(float)
+            outputs.append(network(problem.point[rows].astype(float)))
+            if problem.classes:
+                proved.append(networks.margins(network, lower, upper, problem.targets[rows]) > 0)
+            else:
+                proved.append(np.ptp(network.bounds(lower, upper), axis=0)[:, 0])
+    held = np.concatenate([rows for _, rows in splits])
+    output, robust, targets, weights = (
+        np.concatenate(outputs),
+        np.concatenate(proved),
+        problem.targets[held],
+        problem.weights[held],
+    )
+    if problem.classes:
+        merits = (1 - CLEAN_SHARE) * robust + CLEAN_SHARE * (output.argmax(axis=1) == targets)
+        return _Trial(family, members, output, merits, float(np.average(robust, weights=weights)))
+    errors = (output[:, 0] - targets) ** 2
+    spread = np.average((targets - np.average(targets, weights=weights)) ** 2, weights=weights)
+    figure = 1 - np.average(errors, weights=weights) / (spread or 1)
+    return _Trial(family, members, output, -errors - width_penalty * robust, float(figure))
