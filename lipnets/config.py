@@ -133,7 +133,7 @@ RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
         lambda v: v >= 0,
         "eps data.resize data.crop model.padding train.weight_decay train.lambda0 train.calibration "
         "train.max_steps log.checkpoint_epochs log.checkpoint_minutes log.eval_epochs graph.clusters "
-        "ernn.error_budget ernn.own_vote model.fan_in graph.margin",
+        "ernn.error_budget ernn.own_vote model.fan_in graph.margin table.skip_rows",
     ),
     "at least 1": (
         lambda v: v >= 1,

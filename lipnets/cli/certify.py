@@ -41,11 +41,17 @@ def main(argv: Sequence[str]) -> int:
         raise UserError(f"--{next(iter(given))} sets up an attack. Add --attack pgd, square or all.")
     plan = Plan(args.attack, **given) if args.attack in IMAGE_ATTACKS else None
     subject = Subject.load(args.run or args.workdir or args.model)
+    flags.check_table_fields(args.table, subject)
     if isinstance(subject.classifier, GraphModel | VoteModel):
         return _certify_graph(subject, args, moved_to)
     if args.flips is not None or args.attack in GRAPH_ATTACKS:
         wrong = "--flips" if args.flips is not None else f"--attack {args.attack}"
         raise UserError(f"{wrong} is for models of graphs, and {subject.source} is none.")
+    if subject.is_table:
+        from lipnets.estimators import certify_command
+
+        overrides = args.table | ({"data.dir": moved_to} if moved_to else {})
+        return _audited(certify_command.run(subject, args, plan, overrides))
     classifier, eps = subject.classifier, subject.eps(args.eps)
     method = classifier.prover.resolve(args.method)
     if args.method == "crown" and method != "crown":
@@ -100,7 +106,11 @@ def _certify_graph(subject: "Subject", args: argparse.Namespace, moved_to: str |
     print(examiner.terminal(report))
     examples = "" if examiner is graph_scores else f", {nodes.EXAMPLES}"
     print(tables.visible(f"Wrote report.json{examples} and {nodes.PAGE} in {out}"))
-    if broken := report.get("broken_certificates"):
+    return _audited(report.get("broken_certificates", []))
+
+
+def _audited(broken: Sequence[int]) -> int:
+    if broken:
         log.error(
             "\nAUDIT FAILED: attacks broke %d of the certificates, which report.json lists. This is a bug in "
             "lipnets: trust none of these results. Please report it, with the model.",
@@ -119,7 +129,9 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, str | None]:
     model.add_argument("run", nargs="?", type=Path, metavar="RUN", help="a run folder or a model file")
     model.add_argument("--workdir", type=Path, metavar="DIR", help="a run folder")
     model.add_argument("--model", type=Path, metavar="FILE", help="a file from lipnets export or import")
-    parser.add_argument("--eps", help="such as 0.1 or 8/255 (default: what the model was trained for)")
+    parser.add_argument(
+        "--eps", help="such as 0.1, 8/255 or weight=50,age=1 (default: what the model was trained for)"
+    )
     parser.add_argument("--flips", type=int, metavar="K", help="for graphs: the edges changed (default: 1)")
     parser.add_argument(
         "--method",
@@ -129,7 +141,10 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, str | None]:
     )
     examples = parser.add_mutually_exclusive_group()
     examples.add_argument(
-        "--data", type=Path, metavar="PATH", help="new examples: an image, a folder, an .npz or a graph"
+        "--data",
+        type=Path,
+        metavar="PATH",
+        help="new examples: an image, a folder, an .npz, a table or a graph",
     )
     examples.add_argument(
         "--split", choices=("test", "validation", "train"), help="of the model's own data (default: test)"
@@ -143,7 +158,7 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, str | None]:
     attack.add_argument(
         "--attack",
         choices=("none", *IMAGE_ATTACKS, *GRAPH_ATTACKS),
-        help="pgd and square are for images, all for any model, the rest for graphs (default: none)",
+        help="pgd and square take images and tables, all any model, and the rest graphs (default: none)",
     )
     attack.add_argument(
         "--audit", action="store_true", help="attack certified examples too (by default with all attacks)"
@@ -154,6 +169,7 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, str | None]:
     rest, overrides = flags.split_overrides(argv)
     args = parser.parse_args(rest)
     moved_to = overrides.pop("data.dir", None)
+    args.table = {field: overrides.pop(field) for field in flags.TABLE_FIELDS if field in overrides}
     if overrides:
         parser.error(f"Of a trained model's config only data.dir can change, not {', '.join(overrides)}")
     if moved_to is not None and args.data:

@@ -40,12 +40,16 @@ def main(argv: Sequence[str]) -> int:
         save(subject.classifier, out)
     elif not hasattr(subject.classifier, "export_onnx"):
         raise UserError(f"{run} is a model of graphs, which has no ONNX form. Export it as {NPZ}.")
+    elif args.verifier and subject.is_table:
+        raise UserError(f"{run} is a table's model, which has no form for verifiers. Leave out --verifier.")
     elif args.verifier:
         _for_verifier(subject, out, args)
     else:
         subject.classifier.export_onnx(out)
         _announce(subject.classifier, out)
-        print("Checked under ONNX Runtime. Input: x. Outputs: logits and radius.")
+        regresses = hasattr(subject.classifier, "predict_interval")
+        outputs = "prediction, lower and upper" if regresses else "logits and radius"
+        print(f"Checked under ONNX Runtime. Input: x. Outputs: {outputs}.")
     return 0
 
 

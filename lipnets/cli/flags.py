@@ -3,10 +3,15 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from lipnets.errors import UserError
 from lipnets.files import user_path
+
+# How a new file is read, which may differ from how a table's model was trained.
+TABLE_FIELDS = tuple(
+    f"table.{name}" for name in ("target", "separator", "decimal", "encoding", "skip_rows", "missing_values")
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -40,3 +45,13 @@ def split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
             raise UserError(f"{word} needs a value: write {word}=VALUE.")
         overrides[field] = value
     return rest, overrides
+
+
+def check_table_fields(overrides: dict[str, str], subject: Any) -> None:
+    for field in overrides:
+        if not subject.is_table:
+            raise UserError(f"--config.{field} is for a table's model, and {subject.source} is none.")
+        if field not in TABLE_FIELDS:
+            raise UserError(
+                f"Of a trained model's config, {field} cannot change. These can: {', '.join(TABLE_FIELDS)}."
+            )

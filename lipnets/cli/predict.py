@@ -1,16 +1,20 @@
 """Classify images, folders, arrays or a table. Writes CSV: each example's class, probability and radius."""
 
+import argparse
 import contextlib
 import logging
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from lipnets import files
 from lipnets.cli import flags
 from lipnets.errors import UserError
+
+if TYPE_CHECKING:
+    from lipnets.evaluation.stored_run import Subject
 
 log = logging.getLogger(__name__)
 
@@ -25,10 +29,13 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument(
         "paths", nargs="+", type=Path, metavar="PATH", help="an image, a folder, an .npy, an .npz or a table"
     )
-    parser.add_argument("--eps", help="such as 0.1 or 8/255 (default: what the model was trained for)")
+    parser.add_argument(
+        "--eps", help="such as 0.1, 8/255 or weight=50,age=1 (default: what the model was trained for)"
+    )
     parser.add_argument("--out", type=Path, metavar="FILE", help="(default: standard output)")
     parser.add_argument("--force", action="store_true", help="replace FILE even if predict did not write it")
-    args = parser.parse_intermixed_args(argv)
+    rest, overrides = flags.split_overrides(argv)
+    args = parser.parse_intermixed_args(rest)
 
     from lipnets.classifier import Classifier
     from lipnets.data import streaming
@@ -39,6 +46,9 @@ def main(argv: Sequence[str]) -> int:
     out = None if args.out == Path("-") else args.out
     subject = Subject.load(args.model)
     model = subject.classifier
+    flags.check_table_fields(overrides, subject)
+    if subject.is_table:
+        return _predict_table(subject, args, overrides, out)
     if not isinstance(model, Classifier):
         raise UserError(
             f"{args.model} is a model of graphs. For its nodes, use `lipnets certify --data PATH`."
@@ -56,6 +66,27 @@ def main(argv: Sequence[str]) -> int:
         else f"Certified at eps {tables.eps_text(eps)}: {counts['certified']:,}"
     )
     log.info("Classified: %s. %s.", f"{counts['classified']:,}", verdict)
+    return _exit_code(counts)
+
+
+def _predict_table(
+    subject: "Subject", args: argparse.Namespace, overrides: dict[str, str], out: Path | None
+) -> int:
+    from lipnets import config as configs
+    from lipnets.estimators import predict_command, table_task
+
+    model, settings = subject.classifier, configs.flatten(configs.override(subject.config(None), overrides))
+    eps, header = table_task.asked_tolerances(model, args.eps), predict_command.header(model)
+    if out:
+        _check_replaceable(out, ",".join(header), [args.model, *args.paths], args.force)
+    with _opened(out) as file:
+        counts = predict_command.write(file, model, args.paths, eps, settings)
+    verdict = f" Certified within the tolerances: {counts['certified']:,}." if "certified" in header else ""
+    log.info("Predicted: %s.%s", f"{counts['classified']:,}", verdict)
+    return _exit_code(counts)
+
+
+def _exit_code(counts: Mapping[str, int]) -> int:
     if counts["unread"]:
         log.error("Not read: %s. The column error says why.", f"{counts['unread']:,}")
     return 0 if not counts["unread"] else SOME_UNREAD

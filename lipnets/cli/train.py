@@ -13,7 +13,7 @@ from lipnets.cli import flags
 log = logging.getLogger(__name__)
 
 MAX_NAME = 120
-GRAPHS_ONLY, IMAGES_ONLY = ("graph.", "ernn."), ("eps", "data.resize", "data.crop", "data.flip")
+GRAPHS_ONLY, IMAGES_ONLY = ("graph.", "ernn.", "table."), ("eps", "data.resize", "data.crop", "data.flip")
 
 
 def main(argv: Sequence[str]) -> int:
@@ -42,6 +42,11 @@ def main(argv: Sequence[str]) -> int:
     named = {*configs.decisive(config), *configs.PATHS} & set(overrides) - {"data.dir"}
     differences = {field: changed[field] for field in sorted(named) if changed[field] != plain[field]}
     workdir = args.workdir or Path("runs", run_name(Path(args.config).stem, differences))
+    if config.task == "table":
+        from lipnets.estimators import train_command
+
+        train_command.run(config, workdir, differences)
+        return 0
     for field in differences:
         if field.startswith(GRAPHS_ONLY if config.task == "images" else IMAGES_ONLY):
             log.warning("warning: %s has no effect on the task %s.", field, config.task)

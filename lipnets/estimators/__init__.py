@@ -5,11 +5,11 @@ import importlib
 from lipnets.errors import UserError
 
 try:
-    for _package in ("pandas", "sklearn"):
+    for _package in ("pandas", "pyarrow", "sklearn"):
         importlib.import_module(_package)
 except ImportError as error:
     raise UserError(
-        f"Tables need pandas and scikit-learn ({error}). Install them: pip install '.[tables]'"
+        f"Tables need pandas, pyarrow and scikit-learn ({error}). Install them: pip install '.[tables]'"
     ) from None
 
 from lipnets.estimators.base import certified_score

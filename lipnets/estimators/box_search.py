@@ -18,6 +18,7 @@ Box = list[Wall]
 THRESHOLDS = 128
 SMOOTHING = 0.015  # in standard deviations: among equal walls, this prefers the one furthest from any row
 MOST_WALLS, MOST_ROWS, MOST_FEATURES = 8, 20_000, 32
+ANCHORS, WALL = 3, 1.0
 COST, SATURATION = 0.04, 0.1
 
 
@@ -40,7 +41,10 @@ def trainer(
 
     def train(rows: np.ndarray) -> BoxNetwork:
         used = np.isin(sample, rows)
-        most, cost = max(1, round(effort * (2 + np.sqrt(used.sum()) / 8))), 0.5 + COST * np.sqrt(used.sum())
+        most, cost = (
+            max(1, round(effort * (2 + np.sqrt(used.sum()) / 8))),
+            WALL * (0.5 + COST * np.sqrt(used.sum())),
+        )
         unions = [search.union(gains * used, most, cost, rng) if search else [] for search, gains in searches]
         return _network(unions, default, features)
 
@@ -70,7 +74,7 @@ class Search:
         ranks = np.quantile(points, np.linspace(0, 1, THRESHOLDS // 2), axis=0).T
         even = np.linspace(ranks[:, 0], ranks[:, -1], THRESHOLDS // 2 + 2, axis=1)[:, 1:-1]
         self.thresholds = np.sort(np.c_[ranks, even], axis=1)
-        self.bins = np.stack(list(map(np.searchsorted, self.thresholds, points.T)))
+        self.bins = np.stack(list(map(np.searchsorted, self.thresholds, points.T))).astype(np.uint8)
         self._cells = (self.bins + (THRESHOLDS + 1) * np.arange(len(self.sides))[:, None]).T.copy()
         sizes = np.bincount(self._cells.ravel(), minlength=len(self.sides) * (THRESHOLDS + 1))
         centres = np.bincount(self._cells.ravel(), points.ravel(), len(sizes)) / np.maximum(sizes, 1)
@@ -113,32 +117,45 @@ class Search:
         """Where outsiders outnumber insiders, the best single wall empties the box. So they start light."""
         wanted = gains[rows] > 0
         ratio = min(1.0, gains[rows][wanted].sum() / max(-gains[rows][~wanted].sum(), 1e-300))
-        # No single wall gains anything on a pattern such as exclusive or, so one start is a random wall.
-        side, row = rng.integers(len(self.sides)), rng.choice(rows[wanted])
+        starts: list[tuple[int | None, tuple[float, ...]]] = [(None, (1, 0.6, 0.3))]
+        # A small pocket of insiders is found by walls that must keep one of them.
+        starts += [(anchor, (rng.uniform(0.2, 1), 0)) for anchor in self._anchors(rows, gains, rng)]
         proposals = []
-        for box, powers in (
-            ([], (1, 0.6, 0.3, 0, 0)),
-            ([(side, max(self.bins[side, row] - 1, 0))], (0.4, 0, 0)),
-        ):
+        for anchor, powers in starts:
+            box: Box = []
             for power in powers:
-                box = self._improve(box, rows, np.where(gains > 0, gains, ratio**power * gains), cost)
-            proposals.append(box)
+                box = self._improve(box, rows, np.where(gains > 0, gains, ratio**power * gains), cost, anchor)
+            proposals.append(self._improve(box, rows, gains, cost))
         return proposals
 
-    def _improve(self, box: Box, rows: np.ndarray, gains: np.ndarray, cost: float) -> Box:
+    def _anchors(self, rows: np.ndarray, gains: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Of some insiders, those whose smallest box gains most."""
+        tried = rng.permutation(rows[gains[rows] > 0])[: 12 * ANCHORS]
+        inside = np.ones((len(tried), len(rows)), bool)
+        for side in self.bins:
+            inside &= side[rows] >= side[tried, None]
+        return tried[np.argsort(-(inside @ gains[rows]), kind="stable")[:ANCHORS]]
+
+    def _improve(
+        self, box: Box, rows: np.ndarray, gains: np.ndarray, cost: float, anchor: int | None = None
+    ) -> Box:
         """Adds walls while they pay, and then replaces each by the best one, given the others."""
         box = list(box)
-        while len(box) < MOST_WALLS and (wall := self._best_wall(self._inside(box, rows), gains, cost)):
+        while len(box) < MOST_WALLS and (
+            wall := self._best_wall(self._inside(box, rows), gains, cost, anchor)
+        ):
             box += wall
         for _ in range(len(box)):
-            box = box[1:] + self._best_wall(self._inside(box[1:], rows), gains, cost)
+            box = box[1:] + self._best_wall(self._inside(box[1:], rows), gains, cost, anchor)
         return box
 
-    def _best_wall(self, rows: np.ndarray, gains: np.ndarray, cost: float) -> Box:
+    def _best_wall(self, rows: np.ndarray, gains: np.ndarray, cost: float, anchor: int | None) -> Box:
         """A list of that wall, which is empty if none pays."""
         sides, each = len(self.sides), gains[rows]
         histogram = np.bincount(self._cells[rows].ravel(), np.repeat(each, sides), sides * (THRESHOLDS + 1))
-        kept = histogram.astype(np.float32).reshape(sides, 1, -1) @ self._passes
+        kept = (histogram.astype(np.float32).reshape(sides, 1, -1) @ self._passes)[:, 0]
+        if anchor is not None:
+            kept[np.arange(THRESHOLDS) >= self.bins[:, anchor, None]] = -np.inf
         return [divmod(int(kept.argmax()), THRESHOLDS)] if kept.max() - each.sum() > cost else []
 
     def _inside(self, box: Box, rows: np.ndarray) -> np.ndarray:

@@ -175,7 +175,7 @@ class CertifiedClassifier(ClassifierMixin, base.TableModel):
         return RowCertificates(self.classes_[predicted], correct, certified, by_name)
 
     def certified_score(self, X: Any, y: Any, sample_weight: Any = None, eps: Any = None) -> float:
-        """The share of rows that are correct and certified. `scoring=CertifiedClassifier.certified_score` works.
+        """The certified accuracy. This also serves as `scoring=CertifiedClassifier.certified_score`.
 
         Args:
             X, y, sample_weight: the rows, their labels and their weights.

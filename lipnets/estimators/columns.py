@@ -1,7 +1,7 @@
 """How raw rows become a network's features, and how tolerances become bounds on those features.
 
-`values` is a float64 matrix with the user's columns: numbers as they are, a category as its position among the
-column's `categories` (or OTHER), and NaN where something is missing.
+`values` is a float64 matrix with the user's columns: numbers as they are, a category as its position among
+the column's `categories` (or OTHER), and NaN where something is missing.
 
 A number's feature is a chain of float64 operations, none of which falls when its input rises. So the features
 of a box's two corners enclose those of every row between them, rounding included.

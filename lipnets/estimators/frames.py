@@ -65,8 +65,8 @@ def _is_categorical(column: pd.Series) -> bool:
     if 2 * counts[numeric].sum() > len(cells):
         example = [*counts.index[~numeric], counts.index[0]][0]
         raise UserError(
-            f"The column {column.name!r} is mostly numbers, but holds text such as {example!r:.40}. Convert it "
-            "with pandas.to_numeric, or name it in categorical."
+            f"The column {column.name!r} is mostly numbers, but holds text such as {example!r:.40}. "
+            "Convert it with pandas.to_numeric, or name it in categorical."
         )
     return True
 

@@ -185,7 +185,7 @@ def margins(network: Network, lower: np.ndarray, upper: np.ndarray, labels: np.n
 
 
 def check_monotone(network: Network, directions: np.ndarray) -> None:
-    """Proves from the weights' signs that the last output, less any other, follows each feature's direction."""
+    """Proves by signs that the last output, less any other, follows each feature's direction."""
     rises, falls = network.moves()
     against = np.where(directions > 0, falls[:, -1], rises[:, -1]) | (rises | falls)[:, :-1].any(axis=1)
     if (against & (directions != 0)).any():

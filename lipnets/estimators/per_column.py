@@ -34,8 +34,8 @@ def _entries(given: Any, names: Sequence[str], setting: str) -> Iterator[tuple[i
         yield from enumerate(given)
     else:
         raise UserError(
-            f"{setting} must be a dict by column name, or have an entry for each of the {len(names)} columns; "
-            f"got {given!r:.80}."
+            f"{setting} must be a dict by column name, or have an entry for each of the {len(names)} "
+            f"columns; got {given!r:.80}."
         )
 
 
@@ -96,8 +96,8 @@ def directions(given: Any, names: Sequence[str], numeric: np.ndarray) -> np.ndar
             raise UserError(f"monotonic of {names[j]!r} must be +1, -1 or 0; got {sign!r}.")
         if sign and not numeric[j]:
             raise UserError(
-                f"The column {names[j]!r} is categorical, so it has no order to be monotonic in. Convert it to "
-                "numbers."
+                f"The column {names[j]!r} is categorical, so it has no order to be monotonic in. "
+                "Convert it to numbers."
             )
         found[j] = sign
     return found

@@ -23,7 +23,7 @@ class Problem:
     directions: np.ndarray  # of each feature: +1 or -1 if the score must be monotone in it
 
     def useful(self) -> np.ndarray:
-        """The features worth a weight. Where all boxes share a value, an attacker can make every row alike."""
+        """The features worth a weight. Where all boxes share a value, an attack makes all rows alike."""
         if self.classes:
             return self.lower.max(axis=0) > self.upper.min(axis=0)
         return np.ptp(self.point, axis=0) > 0

@@ -13,7 +13,7 @@ from lipnets.estimators import base, columns
 
 
 class CertifiedRegressor(RegressorMixin, base.TableModel):
-    """Predicts a number, and bounds how far the prediction moves while each column stays within its tolerance.
+    """Predicts a number, and bounds how far it moves while each column stays within its tolerance.
 
     Args:
         eps, range, categorical, missing, effort, random_state: as for `CertifiedClassifier`.
@@ -30,7 +30,8 @@ class CertifiedRegressor(RegressorMixin, base.TableModel):
 
     Example:
         >>> x = np.arange(100.0)[:, None]
-        >>> model = lipnets.estimators.CertifiedRegressor(1, family="linear", random_state=0).fit(x, 2 * x[:, 0])
+        >>> model = lipnets.estimators.CertifiedRegressor(1, family="linear", random_state=0)
+        >>> model = model.fit(x, 2 * x[:, 0])
         >>> model.predict([[50]]).round().tolist()
         [100.0]
         >>> np.round(model.predict_interval([[50]])).tolist()
@@ -38,6 +39,8 @@ class CertifiedRegressor(RegressorMixin, base.TableModel):
         >>> model.certified_score(x, 2 * x[:, 0]) > 0.99
         True
     """
+
+    target_: tuple[float, ...]  # the centre and the scale of the target
 
     def __init__(
         self,

@@ -18,7 +18,7 @@ from lipnets.estimators.problem import Problem
 
 BATCH, ROUND = 128, 50  # rows in a step; steps in a call of the compiled program
 HIDDEN, HIDDEN_FOR_MANY_ROWS, MANY_ROWS = 32, 128, 10_000
-RATE, DECAY, FOCUS = 0.03, 1.0, 0.7
+RATE, DECAY, SPARSITY, FOCUS = 0.06, 0.1, 0.0, 0.7
 ADAM = optax.scale_by_adam(b2=0.99)
 
 
@@ -48,7 +48,7 @@ def train(
     rounds = max(1, round(steps / ROUND))
     zeros = jax.tree.map(np.zeros_like, weights)
     state = optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros)
-    settings = np.float32([DECAY / len(rows), width_penalty])
+    settings = np.float32([DECAY / len(rows), SPARSITY / np.sqrt(len(rows)), width_penalty])
     ends = np.cumsum(problem.weights[rows])
     for done in np.linspace(0, 1, rounds * ROUND, False, dtype=np.float32).reshape(rounds, ROUND):
         # Evenly spaced draws give each row almost exactly its weight's share.
@@ -122,13 +122,13 @@ def _round(weights: Weights, state: Any, limits: Any, settings: Array, batches: 
 
 
 def _loss(w: Weights, settings: Array, boxes: Array, targets: Array, done: Array, classes: int) -> Array:
-    (point, lower, upper), (decay, width_penalty) = boxes, settings
+    (point, lower, upper), (decay, sparsity, width_penalty) = boxes, settings
     grown = jnp.minimum(0.2 + 2.5 * done, 1)  # full boxes from the start would drive it to a constant
     middle, radius = point + grown * ((lower + upper) / 2 - point), grown * (upper - lower) / 2
     centre, reach = middle @ w.first + w.first_bias[None], radius @ jnp.abs(w.first)
     low, high = jax.nn.relu(centre - reach), jax.nn.relu(centre + reach)
     output = middle @ w.direct + (low + high) @ (w.second / 2) + w.bias[None]
-    size = decay * sum(jnp.square(part).sum() for part in (w.first, w.direct, w.second))
+    size = sum((decay * part**2 + sparsity * jnp.abs(part)).sum() for part in (w.first, w.direct, w.second))
     if classes > 2:
         labels = targets.astype(int)
         radii, last = (
@@ -142,11 +142,11 @@ def _loss(w: Weights, settings: Array, boxes: Array, targets: Array, done: Array
         if not classes:
             clean = point @ w.direct + jax.nn.relu(point @ w.first + w.first_bias[None]) @ w.second
             error = clean[:, 0] + w.bias[0] - targets
-            return jnp.mean(error**2 + width_penalty * 2 * slack) + 0.1 * size
+            return jnp.mean(error**2 + width_penalty * 2 * slack) + size
         surprise = jax.nn.softplus(slack - (2 * targets - 1) * output[:, 0])
     # (1 - p**q) / q goes from the cross-entropy towards the error rate, and so gives up on hopeless rows.
     q = 0.01 + FOCUS * jnp.minimum(2 * done, 1)
-    return jnp.mean(-jnp.expm1(-q * surprise) / q) + 0.1 * size
+    return jnp.mean(-jnp.expm1(-q * surprise) / q) + size
 
 
 def _network(w: Weights, features: int, classes: int, linear: bool) -> ReluNetwork:

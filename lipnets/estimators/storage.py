@@ -80,7 +80,9 @@ def _plain(setting: Any) -> Any:
 def read(path: Path) -> CertifiedClassifier | CertifiedRegressor:
     with model_file.opened(path) as stored:
         entry = stored.header[KEY]
-        params = {k: dict(v["pairs"]) if isinstance(v, dict) else v for k, v in entry["params"].items()}
+        params: dict[str, Any] = {
+            k: dict(v["pairs"]) if isinstance(v, dict) else v for k, v in entry["params"].items()
+        }
         model: Any = (CertifiedClassifier if "classes" in entry else CertifiedRegressor)(**params)
         names, outputs = tuple(map(str, entry["names"])), len(entry.get("classes", [0]))
         categories = tuple(None if kinds is None else tuple(map(str, kinds)) for kinds in entry["categories"])

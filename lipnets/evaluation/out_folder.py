@@ -54,7 +54,10 @@ def _check_reusable(out: Path) -> None:
         raise UserError(f"{out} is a run folder, whose {folder.REPORT} is its own. Choose another --out.")
     if (out / images.BROKEN).exists():
         raise UserError(f"{out} holds the evidence of a failed audit. Choose another --out.")
-    headers = tuple(",".join(columns).encode() for columns in (tables.EXAMPLE_COLUMNS, nodes.COLUMNS))
+    headers = tuple(
+        ",".join(columns).encode()
+        for columns in (tables.EXAMPLE_COLUMNS, tables.INTERVAL_COLUMNS, nodes.COLUMNS)
+    )
     with contextlib.suppress(FileNotFoundError), (out / images.EXAMPLES).open("rb") as file:
         if file.read(256).startswith(headers):
             return

@@ -40,6 +40,11 @@ class Subject:
         settings = configs.flatten(record.get("config", classifier.config))
         return cls(source, classifier, settings, record.get("fingerprint"))
 
+    @property
+    def is_table(self) -> bool:
+        """Whether the model is one of `lipnets.estimators`, which may not be installed."""
+        return hasattr(self.classifier, "columns_")
+
     def config(self, moved_to: str | None) -> ConfigDict:
         """The stored config, without any field that this release does not know."""
         known = configs.flatten(configs.DEFAULTS)

@@ -23,6 +23,7 @@ class Exhibit:
     x: np.ndarray
     adversarial: np.ndarray | None = None
     mistaken_for: int = -1
+    note: str = ""  # for a row of a table: its cells, or what the attack changed
 
 
 @dataclasses.dataclass

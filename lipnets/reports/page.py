@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -35,11 +36,19 @@ def template(name: str) -> jinja2.Template:
     return environment.get_template(name)
 
 
-def write(path: Path, report: dict[str, Any], findings: Findings, inputs: InputSpec) -> None:
+def write(
+    path: Path,
+    report: dict[str, Any],
+    findings: Findings,
+    inputs: InputSpec | None,
+    columns: Sequence[Sequence[str]] = (),
+) -> None:
+    """A table has no `inputs`, but `columns`: a header, and a row for each column."""
     status = findings.status
     cards = [_card(exhibit, status[exhibit.index], findings, inputs) for exhibit in findings.exhibits]
     html = template("page.html").render(
         report=report,
+        columns=columns,
         eps=tables.eps_text(report["eps"]),
         accuracies=tables.accuracy_rows(report),
         remarks=tables.remarks(report),
@@ -90,9 +99,9 @@ def svg(figure: Figure) -> str:
     return _data_url("image/svg+xml", buffer)
 
 
-def _card(exhibit: Exhibit, status: str, findings: Findings, inputs: InputSpec) -> dict[str, Any]:
+def _card(exhibit: Exhibit, status: str, findings: Findings, inputs: InputSpec | None) -> dict[str, Any]:
     index, pictures = exhibit.index, {}
-    if len(inputs.shape) == 3 and np.isfinite(inputs.range).all():
+    if inputs and len(inputs.shape) == 3 and np.isfinite(inputs.range).all():
         low, high = inputs.range
         pictures["original"] = _picture((exhibit.x - low) / (high - low))
         if exhibit.adversarial is not None:
@@ -106,6 +115,7 @@ def _card(exhibit: Exhibit, status: str, findings: Findings, inputs: InputSpec) 
         "label": findings.class_names[findings.labels[index]] if status == "wrong" else None,
         "radius": radius,
         "status": status,
+        "note": exhibit.note,
         "pictures": pictures,
     }
 

@@ -12,6 +12,7 @@ from lipnets.reports import baseline
 from lipnets.reports.findings import Findings
 
 EXAMPLE_COLUMNS = ("index", "file", "label", "prediction", "radius", "status", "broken_by")
+INTERVAL_COLUMNS = ("index", "file", "target", "prediction", "lower", "upper")
 LISTED = 10  # up to this many examples are listed in the terminal
 # Control characters, marks that reverse the text's direction, and the stand-ins for undecodable bytes.
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -121,7 +122,8 @@ def remarks(report: dict[str, Any]) -> list[str]:
             "{certified_accuracy:.2%} certified by intervals.".format(**report["paper_protocol"])
         )
     if "median_radius" in report:
-        lines.append(f"Median certified radius: {radius_text(report['median_radius'], report['eps'])}.")
+        unit = " times the tolerances" if "columns" in report else ""
+        lines.append(f"Median certified radius: {radius_text(report['median_radius'], report['eps'])}{unit}.")
     if report["audit"] and not report["broken_certificates"]:
         lines.append(
             f"Audit: all {report['counts']['certified']:,} certificates were attacked, and none broke."
@@ -138,7 +140,8 @@ def cautions(report: dict[str, Any]) -> list[str]:
 def terminal(report: dict[str, Any], findings: Findings) -> str:
     counts = ", ".join(f"{count:,} {status}" for status, count in report["counts"].items() if count)
     noun = "example" if report["examples"] == 1 else "examples"
-    parts = [f"{report['examples']:,} {noun} at eps {eps_text(report['eps'])}: {counts}."]
+    reach = "within these tolerances" if "columns" in report else f"at eps {eps_text(report['eps'])}"
+    parts = [f"{report['examples']:,} {noun} {reach}: {counts}."]
     if report["examples"] <= LISTED:
         eps = report["eps"]
         listed = [

@@ -18,7 +18,7 @@ from lipnets.runs import folder
 log = logging.getLogger(__name__)
 
 # The first of these that a report holds leads its group. Any other accuracy follows.
-HEADLINES = ("certified_accuracy", "accuracy", "dunn", "hits_at_1")
+HEADLINES = ("certified_accuracy", "accuracy", "dunn", "hits_at_1", "certified_r2", "r2")
 ALWAYS_SHOWN = ("data.name", "model.name")
 
 

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -70,6 +70,15 @@ def build(classifier: Classifier) -> tuple[onnx.ModelProto, set[str]]:
         in_range = _within(x, max(low, -limit / 2), min(high, limit / 2))
         return [usable.op("Where", logits.value, np.nan), in_range.op("Where", proved, 0.0)]
 
+    results = in_parts(graph, some_examples, inputs, chunk, [[classes], []])
+    outputs: dict[str, Any] = {"logits": ["batch", classes], "radius": ["batch"]}
+    return graph.model({"x": ["batch", *spec.shape]}, outputs, results, OPSET), graph.kinds
+
+
+def in_parts(
+    graph: Graph, body: Callable[[Tensor], list[Tensor]], inputs: int, chunk: int, shapes: Sequence[list[int]]
+) -> list[Tensor]:
+    """`body` of the rows of `x`, at most `chunk` at a time. `shapes` are its results' for one example."""
     # The batch is padded to `turns` equal parts, so memory does not grow with it. An empty batch gets a row.
     x = Tensor(graph, "x").reshape(-1, inputs)
     count, one, zero = x.op("Shape", end=1), integers(1), integers(0)
@@ -77,10 +86,8 @@ def build(classifier: Classifier) -> tuple[onnx.ModelProto, set[str]]:
     size = (count.op("Max", one) + turns - one).op("Div", turns)
     padded = x.op("Pad", graph.op("Concat", integers(0, 0), turns * size - count, zero, axis=0))
     parts = padded.op("Reshape", turns.op("Concat", size, integers(inputs), axis=0))
-    logits, proved = graph.scan(some_examples, [parts])
-    results = [y.op("Slice", zero, count, zero) for y in (logits.reshape(-1, classes), proved.reshape(-1))]
-    outputs: dict[str, Any] = {"logits": ["batch", classes], "radius": ["batch"]}
-    return graph.model({"x": ["batch", *spec.shape]}, outputs, results, OPSET), graph.kinds
+    results = zip(graph.scan(body, [parts]), shapes, strict=True)
+    return [y.reshape(-1, *shape).op("Slice", zero, count, zero) for y, shape in results]
 
 
 def _survey(layers: Sequence[Any], spec: InputSpec) -> tuple[float, int]:

@@ -66,8 +66,11 @@ class Graph:
         self._small: dict[Any, Tensor] = {}
         self._numbers, self._bytes = itertools.count(), 0
 
+    def typed(self, value: Any) -> np.ndarray:
+        return np.asarray(value, helper.tensor_dtype_to_np_dtype(_kind(value)))
+
     def constant(self, value: Any) -> Tensor:
-        array = np.asarray(value, helper.tensor_dtype_to_np_dtype(_kind(value)))
+        array = self.typed(value)
         key = (array.dtype, array.shape, array.tobytes()) if array.size <= 8 else None
         if key in self._small:
             return self._small[key]

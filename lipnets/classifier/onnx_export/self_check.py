@@ -50,13 +50,13 @@ def check_arithmetic(kinds: Collection[str]) -> None:
         for before in (lambda x: x, lambda x: x.op("Gemm", [[1.0]], [0.0])):
             found = evaluate(lambda x: before(x).op(kind), x)  # noqa: B023
             if not (np.abs(found - y) <= FUNCTION_STEPS * UNIT * magnitude(y) + TINY).all():
-                raise _failed(f"its {kind} is too inexact for a proved radius")
+                raise failed(f"its {kind} is too inexact for a proved radius")
     if "MatMul" in kinds:
         x, w = np.random.default_rng(0).normal(size=(2, 64, 128)).astype(np.float32)
         found = evaluate(lambda x: Matrix(x.graph, w, np.zeros(len(w)))(x), x)
         allowed = dense.depth(x.shape[1]) * UNIT * (np.abs(x) @ np.abs(w).T)
         if not (np.abs(found - x.astype(float) @ w.T) <= allowed).all():
-            raise _failed("its MatMul is coarser than float32")
+            raise failed("its MatMul is coarser than float32")
 
 
 def check_service(content: bytes, classifier: Classifier) -> None:
@@ -70,12 +70,12 @@ def check_service(content: bytes, classifier: Classifier) -> None:
         logits, radius = runtime.run(None, {"x": x})
         check_logits(logits, x, classifier)
         if not (radius >= 0).all() or runtime.run(["radius"], {"x": spoilt})[0].item() != 0:
-            raise _failed("a radius is negative or NaN, or was given for an input that holds NaN")
+            raise failed("a radius is negative or NaN, or was given for an input that holds NaN")
         reach = radius.astype(float).reshape(-1, *[1] * (x.ndim - 1))
         for _ in range(CORNERS):
             corner = (x + reach * rng.choice([-1, 1], x.shape)).astype(np.float32)
             if (runtime.run(["logits"], {"x": corner})[0].argmax(axis=1) != logits.argmax(axis=1)).any():
-                raise _failed("a prediction changes within its radius")
+                raise failed("a prediction changes within its radius")
 
 
 def probes(classifier: Classifier) -> np.ndarray:
@@ -96,10 +96,10 @@ def check_logits(found: np.ndarray, x: np.ndarray, classifier: Classifier) -> No
         # Where sums cancel, rounding alone moves a logit further. The bounds at eps 0 say how far.
         lower, upper = classifier.bounds(x, 0)
         if not (error <= close + upper - lower).all():
-            raise _failed(f"the logits differ from the model's by up to {error.max():.3g}")
+            raise failed(f"the logits differ from the model's by up to {error.max():.3g}")
 
 
-def _failed(finding: str) -> UserError:
+def failed(finding: str) -> UserError:
     return UserError(
         f"The export failed its check under ONNX Runtime {onnxruntime.__version__}: {finding}. Nothing was "
         "written. Try another version of onnxruntime, and please report this."

@@ -1,0 +1,246 @@
+"""Certifies and attacks rows of a table, and totals what was found, for `train` and `certify`."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lipnets.attacks.suite import Plan
+from lipnets.estimators import attacks, networks, storage
+from lipnets.estimators.classifier import CertifiedClassifier
+from lipnets.estimators.columns import OTHER, Columns
+from lipnets.estimators.regressor import CertifiedRegressor, furthest
+from lipnets.reports import tables
+from lipnets.reports.findings import Exhibit, Findings
+
+FIGURES = (
+    *("clean_accuracy", "certified_accuracy"),
+    *("r2", "attacked_r2", "certified_r2", "constant_r2", "root_mean_squared_error", "mean_interval_width"),
+)
+EXHIBITS = 12  # of the weakest rows, and of the wrong ones
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """targets: a class's number or -1; for a regression, the target or NaN."""
+
+    values: np.ndarray
+    targets: np.ndarray
+    places: Sequence[str]
+
+    @classmethod
+    def of(cls, model: Any, inputs: pd.DataFrame, targets: np.ndarray) -> "Rows":
+        values, _ = model._question(inputs, None)
+        if isinstance(model, CertifiedClassifier):
+            targets = model._indices(targets, values)
+        return cls(values, targets, list(map(str, inputs.index)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """`attacked` has the worst row that was found for each. Only a classifier has `findings`."""
+
+    report: dict[str, Any]
+    header: Sequence[str]
+    lines: Iterable[Sequence[Any]]
+    attacked: np.ndarray
+    findings: Findings | None = None
+
+
+def description(model: Any, eps: np.ndarray) -> dict[str, Any]:
+    table = model.columns_
+    each = zip(
+        table.names, table.numeric, eps.tolist(), storage.ends(table), model.monotonic_.tolist(), strict=True
+    )
+    return {
+        "task": "table",
+        "kind": "classification" if isinstance(model, CertifiedClassifier) else "regression",
+        "family": model.family_,
+        "validation": model.validation_,
+        "eps": dict(zip(table.names, eps.tolist(), strict=True)),
+        "columns": [
+            {
+                "name": name,
+                "kind": "number" if numeric else "category",
+                "eps": e,
+                "range": ends,
+                "monotonic": sign,
+            }
+            for name, numeric, e, ends, sign in each
+        ],
+        "missing": "any" if table.missing_is_any else "exact",
+        "method": "interval",
+        "backend": "numpy",
+    }
+
+
+def column_rows(report: dict[str, Any]) -> list[list[str]]:
+    """A header, and what is proved about each column."""
+    rows = [["column", "kind", "tolerance", "range", "monotonic"]]
+    for column in report["columns"]:
+        low, high = ("" if end is None else f"{end:g}" for end in column["range"])
+        tolerance = f"{column['eps']:g}" if column["kind"] == "number" else "any"
+        span = f"{low} to {high}" if low and high else f"from {low}" if low else high and f"up to {high}"
+        sign = ("", "rising", "falling")[column["monotonic"]]
+        rows.append([column["name"], column["kind"], tolerance if column["eps"] else "exact", span, sign])
+        if "changed_by_attacks" in column:
+            rows[-1].append(f"{column['changed_by_attacks']:,}")
+    rows[0] += ["changed by attacks"][: len(rows[1]) - len(rows[0])]
+    return rows
+
+
+def columns_text(report: dict[str, Any]) -> str:
+    return tables.aligned(column_rows(report), 2)
+
+
+def examine(
+    model: Any, rows: Rows, eps: np.ndarray, plan: Plan | None = None, audit: bool = False, radii: bool = True
+) -> Result:
+    if isinstance(model, CertifiedClassifier):
+        result = _classification(model, rows, eps, plan, audit, radii)
+    else:
+        result = _regression(model, rows, eps, plan)
+    settings = dataclasses.asdict(plan) if plan else {}
+    report = description(model, eps) | {"examples": len(rows.values), "audit": audit}
+    report |= {"attack": settings.pop("method", "none")} | ({"attack_settings": settings} if plan else {})
+    for column, count in zip(
+        report["columns"], np.count_nonzero(_moved(rows.values, result.attacked), axis=0), strict=True
+    ):
+        column |= {"changed_by_attacks": int(count)} if plan else {}
+    return dataclasses.replace(result, report=report | result.report)
+
+
+def _classification(
+    model: CertifiedClassifier, rows: Rows, eps: np.ndarray, plan: Plan | None, audit: bool, radii: bool
+) -> Result:
+    values, table = rows.values, model.columns_
+    predicted = model._outputs(values).argmax(axis=1)
+    proved = ((predicted == rows.targets) | (rows.targets < 0)) & model._proved(values, predicted, eps)
+    names = [str(label) for label in model.classes_.tolist()]
+    # Radii are multiples of the tolerances, so in their units eps is 1.
+    findings = Findings(1.0, "interval", names, rows.places, rows.targets, predicted, {"interval": proved})
+    findings.radius = model._radius(values, predicted, eps) if radii else None
+    attacked = values.copy()
+
+    def lead(x: np.ndarray, which: np.ndarray) -> np.ndarray:
+        outputs, own = model._outputs(x), predicted[which, None] == np.arange(len(names))
+        gap = outputs[own] - np.where(own, -np.inf, outputs).max(axis=1)
+        return np.where(outputs.argmax(axis=1) == predicted[which], gap + 2.0**-60, gap)  # a tie may hold
+
+    if plan:
+        chosen = np.flatnonzero(findings.correct & (audit | ~proved))
+        found, searches = _attack(table, values, chosen, eps, lead, plan)
+        broken = model._outputs(found).argmax(axis=1) != predicted
+        attacked[broken], findings.broken_by = found[broken], np.where(broken, searches, "")
+        _undo_needless_changes(values, attacked, lead)
+    strength = lead(values, np.arange(len(values))) if findings.radius is None else findings.radius
+    order = np.argsort(strength, kind="stable")
+    for i in [*order[findings.correct[order]][:EXHIBITS], *order[~findings.correct[order]][::-1][:EXHIBITS]]:
+        note = ", ".join(f"{name}={_cell(table, j, values[i, j])}" for j, name in enumerate(table.names))
+        exhibit = Exhibit(int(i), values[i], note=note)
+        if findings.broken[i]:
+            rival, note = int(model._outputs(attacked[[i]]).argmax()), _changes(table, values[i], attacked[i])
+            exhibit = Exhibit(int(i), values[i], attacked[i], rival, note)
+        findings.exhibits.append(exhibit)
+    lines = _with_changes(tables.example_rows(findings), table, values, attacked)
+    return Result(findings.totals(False), (*tables.EXAMPLE_COLUMNS, "attack"), lines, attacked, findings)
+
+
+def _regression(model: CertifiedRegressor, rows: Rows, eps: np.ndarray, plan: Plan | None) -> Result:
+    values, y, known = rows.values, rows.targets, ~np.isnan(rows.targets)
+    predicted, (lower, upper) = model._predicted(values), model._interval(values, eps)
+    answers = {
+        "r2": predicted,
+        "certified_r2": furthest(lower, upper, y),
+        "constant_r2": 0 * y + model.target_[0],
+    }
+    report: dict[str, Any] = {"labelled_examples": int(known.sum())}
+    attacked = values
+    if plan:
+        reached = []
+        for sign in (1, -1):  # the score stays above 0, so the search goes as far as it can
+
+            def height(x: np.ndarray, which: np.ndarray, sign: int = sign) -> np.ndarray:
+                outputs = sign * model._outputs(x)[:, 0]
+                return np.exp(np.arcsinh(outputs))
+
+            reached.append(_attack(model.columns_, values, np.arange(len(y)), eps, height, plan)[0])
+        low, high = map(model._predicted, reached)
+        answers["attacked_r2"] = furthest(low, high, np.where(known, y, predicted))
+        is_low = (low < lower) | ((answers["attacked_r2"] == low) & (high <= upper))
+        attacked = np.where(is_low[:, None], *reached)
+        report["broken_certificates"] = np.flatnonzero((low < lower) | (high > upper)).tolist()
+    if known.any():
+        errors = {name: np.mean((answer - y)[known] ** 2) for name, answer in answers.items()}
+        report["root_mean_squared_error"] = float(np.sqrt(errors["r2"]))
+        if spread := y[known].var():
+            report |= {name: float(1 - error / spread) for name, error in errors.items()}
+            report["beats_constant"] = report["certified_r2"] > report["constant_r2"]
+            if not report["beats_constant"]:
+                report["warning"] = (
+                    "The model does not beat the constant answer. Always answering the training mean has an "
+                    "R^2 of {constant_r2:.3f} under any attack; the model certifies {certified_r2:.3f}."
+                ).format(**report)
+    report["mean_interval_width"] = float(np.mean(upper - lower))
+    numbers = (np.where(known, y.astype(object), ""), predicted, lower, upper)
+    lines = zip(range(len(y)), rows.places, *(part.tolist() for part in numbers), strict=True)
+    header = (*tables.INTERVAL_COLUMNS, "attack")
+    return Result(report, header, _with_changes(lines, model.columns_, values, attacked), attacked)
+
+
+def _attack(
+    table: Columns,
+    values: np.ndarray,
+    chosen: np.ndarray,
+    eps: np.ndarray,
+    score: attacks.Objective,
+    plan: Plan,
+) -> tuple[np.ndarray, np.ndarray]:
+    found, searches = values.copy(), np.full(len(values), "", object)
+    for part in networks.chunks(len(chosen), values.shape[1]):
+        rows = chosen[part]
+
+        def objective(x: np.ndarray, which: np.ndarray, rows: np.ndarray = rows) -> np.ndarray:
+            return score(x, rows[which])
+
+        found[rows], searches[rows] = attacks.search(table, values[rows], eps, objective, plan)
+    return found, searches
+
+
+def _undo_needless_changes(values: np.ndarray, attacked: np.ndarray, lead: attacks.Objective) -> None:
+    """What is left names the columns that the attack needed."""
+    for j, moved in enumerate(_moved(values, attacked).T):
+        if len(rows := np.flatnonzero(moved)):
+            trial = attacked[rows]
+            trial[:, j] = values[rows, j]
+            still = lead(trial, rows) <= 0
+            attacked[rows[still]] = trial[still]
+
+
+def _moved(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    return np.asarray((before != after) & ~(np.isnan(before) & np.isnan(after)))
+
+
+def _with_changes(
+    lines: Iterable[Sequence[Any]], table: Columns, values: np.ndarray, attacked: np.ndarray
+) -> Iterator[list[Any]]:
+    moved = np.asarray(_moved(values, attacked).any(axis=1))
+    for i, line in enumerate(lines):
+        yield [*line, _changes(table, values[i], attacked[i]) if moved[i] else ""]
+
+
+def _changes(table: Columns, before: np.ndarray, after: np.ndarray) -> str:
+    return ", ".join(
+        f"{table.names[j]}: {_cell(table, j, before[j])} -> {_cell(table, j, after[j])}"
+        for j in np.flatnonzero(_moved(before, after))
+    )
+
+
+def _cell(table: Columns, j: Any, value: float) -> str:
+    if np.isnan(value):
+        return "(missing)"
+    if (kinds := table.categories[j]) is None:
+        return f"{value:.15g}"
+    return "(other)" if value == OTHER else kinds[int(value)]

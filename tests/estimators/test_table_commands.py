@@ -1,0 +1,158 @@
+"""train, certify, predict and export on a file, and the ways in which people save one."""
+
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from table_samples import EPS, labels, plant
+
+import lipnets
+from lipnets import cli
+from lipnets.estimators import CertifiedClassifier, table_file
+
+FRAME, STRESS = plant(200)
+TABLE = FRAME.assign(state=labels(STRESS))
+CSV = TABLE.to_csv(index=False)
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def train(path, workdir, **fields):
+    fields = {"target": "state", "eps": "celsius=1.5,pascal=400", "family": "boxes"} | fields
+    flags = [f"--config.table.{name}={value}" for name, value in fields.items()]
+    return cli.main(
+        ["train", "--config", "table", f"--config.data.dir={path}", f"--workdir={workdir}", *flags]
+    )
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("table")
+    (folder / "plant.csv").write_text(CSV)
+    assert train(folder / "plant.csv", folder / "run") == 0
+    return folder / "run"
+
+
+def report(folder):
+    return json.loads((folder / "report.json").read_text())
+
+
+def test_certify_agrees_with_training_and_its_attacks_are_real(run, tmp_path, capsys):
+    assert cli.main(["certify", str(run), "--out", "test"]) == 0
+    found = report(tmp_path / "test")
+    assert found["certified_accuracy"] == report(run)["certified_accuracy"] > found["constant_accuracy"]
+    assert (found["examples"], found["data_changed"]) == (40, False)
+    assert found["eps"] == {"pump": 0, "night": 0} | EPS
+    flags = ["--split", "train", "--eps", "celsius=5,pump=1", "--audit", "--queries", "30", "--out", "wide"]
+    assert cli.main(["certify", str(run), *flags]) == 0
+    assert "Worst class" in capsys.readouterr().out
+    assert "celsius: " in (tmp_path / "wide" / "report.html").read_text("utf-8")
+    rows, model = pd.read_csv("wide/examples.csv"), lipnets.load(run)
+    assert (rows.status == "undecided").mean() < 0.05
+    broken = rows[rows.status == "broken"]
+    assert len(broken) > 20
+    for row in broken[:20].itertuples():
+        x = FRAME.iloc[[int(row.file.split(":")[1]) - 2]].copy()
+        for name, change in (part.split(": ") for part in row.attack.split(", ")):
+            after = change.split(" -> ")[1]
+            assert name == "pump" or abs(float(after) - x.celsius.item()) < 5 + 1e-9
+            x[name] = after if name == "pump" else float(after)
+        assert model.predict(x) != row.label
+
+
+@pytest.mark.parametrize("attack", ["pgd", "square"])
+def test_an_audit_catches_false_certificates(run, attack, monkeypatch):
+    monkeypatch.setattr(CertifiedClassifier, "_proved", lambda self, values, *_: np.ones(len(values), bool))
+    assert cli.main(["certify", str(run), "--eps", "5", "--audit", "--attack", attack, "--out", "out"]) == 3
+
+
+def test_predict_goes_by_name_and_past_bad_rows(run, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(table_file, "CHUNK_ROWS", 7)
+    lines = FRAME.iloc[:20, ::-1].to_csv(index=False, sep=";").splitlines()
+    lines[3], lines[9] = "False;1e5;new;warm", "False;1e5"
+    (tmp_path / "new.csv").write_text("\n".join(lines))
+    assert cli.main(["predict", str(run), "new.csv", "absent.csv", "--config.table.separator=;"]) == 1
+    rows, model = (
+        pd.read_csv(io.StringIO(capsys.readouterr().out), engine="pyarrow"),
+        lipnets.load(run),
+    )
+    assert rows.error.dropna().index.tolist() == [2, 8, 20]
+    assert "Line 4 of new.csv has 'warm' in the column 'celsius'" in rows.error[2]
+    good = rows[rows.error.isna()]
+    assert good["class"].tolist() == model.predict(FRAME.iloc[good.index]).tolist()
+    assert good.radius.tolist() == model.radius(FRAME.iloc[good.index]).tolist()
+
+
+def test_regression_from_file_to_onnx(tmp_path, capsys):
+    FRAME.assign(state=STRESS).to_parquet("plant.parquet")
+    assert train("plant.parquet", "run", family="linear", monotonic="celsius=+1", range="celsius=0:") == 0
+    assert cli.main(["certify", "run", "--attack", "pgd", "--out", "out"]) == 0
+    found = report(tmp_path / "out")
+    assert found["attacked_r2"] == pytest.approx(found["certified_r2"])  # a linear model's bounds are exact
+    assert found["constant_r2"] <= 0 < found["certified_r2"] < found["r2"]
+    assert cli.main(["predict", "run", "plant.parquet", "--out", "answers.csv"]) == 0
+    answers = pd.read_csv("answers.csv", engine="pyarrow")
+    assert np.array_equal([answers.lower, answers.upper], lipnets.load("run").predict_interval(FRAME))
+    assert cli.main(["export", "run", "--out", "model.onnx"]) == 0
+    assert "prediction, lower and upper" in capsys.readouterr().out
+
+
+def test_a_model_that_is_no_better_than_a_constant_says_so(run, capsys):
+    assert train(run.parent / "plant.csv", "run", family="constant") == 0
+    assert "does not beat the constant answer" in capsys.readouterr().err
+    assert train(run.parent / "plant.csv", "run") == 2
+    assert "holds another run" in capsys.readouterr().err
+
+
+GERMAN = TABLE.to_csv(index=False, sep=";", decimal=",")
+# A file, what is said about it without settings, and the settings that read it.
+SAVED = {
+    "bom and crlf": (("\ufeff" + CSV.replace("\n", "\r\n") + ",,,,\r\n").encode(), "", {}),
+    "spaces": (CSV.replace(",", ", ").encode(), "", {}),
+    "index": (TABLE.to_csv().encode(), "'Unnamed: 0' is left out", {}),
+    "row number": (TABLE.assign(n=range(1, 201)).to_csv(index=False).encode(), "table.keep", {}),
+    "id": (TABLE.assign(unit_id=np.arange(200) * 77 % 1009).to_csv(index=False).encode(), "an id", {}),
+    "semicolons": (GERMAN.encode(), "table.separator=';'", {"separator": ";", "decimal": ","}),
+    "commas": (TABLE.to_csv(index=False, decimal=",").encode(), "table.decimal=,", {"decimal": ","}),
+    "title": (f"Plant 3\n\n{CSV}".encode(), "table.skip_rows", {"skip_rows": 2}),
+    "padded title": (f"Plant 3,,,,\n{CSV}".encode(), "table.skip_rows", {"skip_rows": 1}),
+    "utf-16": (CSV.encode("utf-16"), "table.encoding", {"encoding": "utf-16"}),
+    "word": (
+        CSV.replace(",,", ",broken,").encode(),
+        "'broken' in the column 'pascal'",
+        {"missing_values": "broken"},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_file_is_read_rightly_or_the_setting_is_named(name, run, tmp_path, capsys):
+    content, message, settings = SAVED[name]
+    (tmp_path / "saved.csv").write_bytes(content)
+    assert train("saved.csv", "run") == (2 if settings else 0)
+    assert message in capsys.readouterr().err
+    assert train("saved.csv", "run", **settings) == 0
+    assert np.array_equal(lipnets.load("run").radius(FRAME), lipnets.load(run).radius(FRAME))
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        ("1,new,1e5,True,\n", "Line 202 of saved.csv has no value in the target"),
+        ("1,new,1e5,True,hot,9\n", "has 6 cells"),
+        ("1,new\n", "has 2 cells"),
+        ('1,"new,1e5,True,hot\n', "Check its quotes"),
+        ("1,new,1e5,True,Hot\n", "both 'hot' and 'Hot'"),
+        ("1e999,new,1e5,True,hot\n", "'1e999' in the column 'celsius'"),
+    ],
+)
+def test_no_row_is_dropped_or_bent(extra, message, tmp_path, capsys):
+    (tmp_path / "saved.csv").write_text(CSV + extra)
+    assert train("saved.csv", "run") == 2
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
