@@ -83,7 +83,8 @@ def fit(
             except after an upgrade of JAX, which may change the digest: then it warns.
         init: a classifier to fine-tune, or its run folder or file. It brings the model and the
             normalisation, and is left as it is. If `y` has a class that it lacks, the class layer is new.
-        balance: draw every class equally often, so that a rare one is not given up.
+        balance: draw every class equally often, so that a rare one is not given up. For a few images, add
+            `crop=1`, or they are memorised.
         settings: config fields by their last name, such as width, depth, fan_in, epochs, lr, theta or seed.
 
     Example:

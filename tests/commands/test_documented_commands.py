@@ -6,6 +6,7 @@ it is given a way to run, or a reason in `OTHER_PROGRAMS` or `reason_not_to_run`
 """
 
 import argparse
+import csv
 import glob
 import json
 import re
@@ -18,6 +19,7 @@ import datasets
 import graph_files
 import jax
 import numpy as np
+import onnx
 import pytest
 from documented import (
     COMMANDS,
@@ -45,6 +47,8 @@ SMALLEST = {
     "ibp.py": "--epochs 1 --channels 2 --hidden 4",
     "ibp_plot.py": "",
     "kernels.py": "--batch 32 --width 16 --p 8 --seconds 0.001",
+    "onnx_export.py": "",
+    "predict_memory.py": "--counts 10 20",
     "rounding_cost.py": "",
     "train_step.py": "--steps 1 " + " ".join(f"--config.{field}={value}" for field, value in TINY.items()),
 }
@@ -60,13 +64,17 @@ RESULTS = {
     "ibp.py": "#% clean, #% certified",
     "ibp_plot.py": r"IBP.* \[\(#, #\)",
     "kernels.py": "# # #.* peak memory of the process: # GB",
+    "onnx_export.py": "ONNX's radius over it: median #, most #",
+    "predict_memory.py": "20 files: # MB",
     "rounding_cost.py": "# points lost",
-    "train_step.py": "# m?s a step, #|ReLU network # s: # x",
+    "train_step.py": "# m?s a step, #|mean of all steps: # s, # x",
 }
 TOO_LARGE = {
     "cuda_counts.py": "takes minutes",
+    "cuda_sparse.py": "takes minutes",
     "gpu_check.py": "takes minutes, even with --small",
     "impossibility.py": "has no smaller size",
+    "presets.py": "trains whole presets, in processes of their own",
 }
 
 
@@ -189,12 +197,19 @@ def trained(tmp_path_factory):
     return run
 
 
+def training_of(name):
+    """The documented command that fills `runs/NAME`."""
+    trainings = (c.args for c in COMMANDS if c.program == "lipnets" and c.args[0] == "train")
+    named = (args for args in trainings if option(args, "--workdir") == f"runs/{name}")
+    return next(named, ("train", "--config", f"configs/{name}.py"))
+
+
 def provided(word, trained):
     """Makes the file or run that a word names, and returns what a shell would make of the word."""
     word = {"RUN": "runs/quickstart"}.get(word, word)
     if word.startswith("runs/"):
         name = re.match(r"runs/(\w*)", word)[1] or "quickstart"
-        run = trained(("train", "--config", f"configs/{name}.py"))[1]
+        run = trained(training_of(name))[1]
         # A pattern for a sweep matches the folders that overrides are given.
         shutil.copytree(run, f"runs/{name},seed=1" if "," in word else f"runs/{name}", dirs_exist_ok=True)
     elif word.removesuffix(".npz") in config.bundled() and word.endswith(".npz"):
@@ -256,20 +271,22 @@ def names(folder):
 
 def check_train(found, trained):
     args = tuple(word.replace("NAME", "quickstart") for word in found.args)
+    if start := option(args, "--config.train.init"):
+        args = (*args, f"--config.train.init={trained(training_of(Path(start).name))[1]}")
     chosen, run = trained(args, found.environment)
     results = {"images": set(), "embedding": {"embeddings.csv"}, "matching": {"matches.csv"}}
     promised = first_column("training.md", "## The run folder") | results.get(
         chosen.task, {"predictions.csv"}
     )
     assert names(run) == promised - ({"report.json"} if chosen.train.max_steps else set())
-    assert run.name.split(",")[0] == (option(args, "--workdir") or Path(option(args, "--config")).stem)
+    assert run.name.split(",")[0] == Path(option(args, "--workdir") or option(args, "--config")).stem
     assert lipnets.load(run).config["task"] == chosen.task
 
 
 def check_certify(args, printed):
     out = Path(printed.rsplit(" in ", 1)[1].strip())
     report = json.loads((out / "report.json").read_text())
-    assert out.parent == Path(option(args, "--workdir") or ".")
+    assert out.parent == Path(option(args, "--workdir") or next((w for w in args if "runs/" in w), "."))
     assert len((out / "examples.csv").read_text().splitlines()) == 1 + report["examples"]
     if report["task"] == "images":
         assert names(out) == {"report.json", "report.html", "examples.csv"}
@@ -328,17 +345,25 @@ def test_the_command_runs(found, trained, monkeypatch, capsys):
         check_train(found, trained)
         return
     args = [each for word in found.args for each in provided(word, trained)]
+    if name == "compress":
+        args += ["--fan-in", "4"]
     if name == "import":
         chosen = settings(args)
         monkeypatch.setattr(torch_import, "read_checkpoint", lambda _: checkpoint(chosen))
         args += [f"--config.{k}={v}" for k, v in (TINY | {"data.dir": data_at("", chosen)}).items()]
     capsys.readouterr()
     assert cli.main(args) == 0
-    printed = capsys.readouterr().out
+    printed, out = capsys.readouterr().out, option(args, "--out") or ""
     if name == "certify":
         check_certify(args, printed)
-    elif name in ("export", "import"):
-        assert len(lipnets.load(option(args, "--out") or f"{Path(args[1]).stem}.npz").class_names) == 10
+    elif name == "predict":
+        rows = list(csv.DictReader((Path(out).read_text() if out else printed).splitlines()))
+        assert rows
+        assert all(row["class"] and float(row["radius"]) >= 0 and not row["error"] for row in rows)
+    elif out.endswith(".onnx"):
+        onnx.checker.check_model(out)
+    elif name in ("export", "import", "compress"):
+        assert len(lipnets.load(out or f"{Path(args[1]).stem}.npz").class_names) == 10
     elif name == "summarize":
         assert names(Path("runs")) >= {"summary.csv", "summary.png"}
     else:

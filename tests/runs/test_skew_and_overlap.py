@@ -86,10 +86,15 @@ def test_the_temperature_is_fitted_on_the_validation_or_training_split(unbroken,
 
 
 @pytest.mark.slow
-def test_balance_certifies_a_rare_digit():
-    digits = data.load("mnist_sample")
+def test_balance_certifies_a_rare_digit_that_is_otherwise_given_up():
+    digits, counts = data.load("mnist_sample"), {3: 300, 5: 100, 8: 30}
     x, y = digits.train.images[:], digits.train.labels
-    rows = np.concatenate([np.flatnonzero(y == digit)[:count] for digit, count in enumerate((300, 100, 30))])
-    classifier = lipnets.fit(x[rows], y[rows], eps=0.1, balance=True, epochs=100)
-    unseen = np.flatnonzero(y == 2)[30:]
-    assert classifier.certify(x[unseen], y[unseen], 0.1).certified_accuracy >= 0.55
+    rows = np.concatenate([np.flatnonzero(y == digit)[:count] for digit, count in counts.items()])
+    unseen = digits.test.images[np.flatnonzero(digits.test.labels == 8)]
+
+    def certified(balance):
+        classifier = lipnets.fit(x[rows], y[rows].astype(str), eps=0.1, balance=balance, epochs=50, crop=1)
+        return classifier.certify(unseen, ["8"] * len(unseen), 0.1).certified_accuracy
+
+    assert certified(False) < 0.4
+    assert certified(True) >= 0.55
