@@ -15,7 +15,7 @@ from lipnets.graphs.attacks import edge_list, rnd
 from lipnets.graphs.sets import reading, rows
 from lipnets.graphs.sets.classifier import GraphClassifier
 from lipnets.graphs.sets.panel import Panel
-from lipnets.graphs.tasks.whole_graphs import FOLD_MODEL, GraphsTask
+from lipnets.graphs.tasks.whole_graphs import FOLD_MODEL
 from lipnets.reports import graph_page, tables
 from lipnets.runs import folder
 
@@ -112,20 +112,16 @@ def _changes(panel: Panel, pairs: np.ndarray, answers: list[str]) -> dict[str, l
 
 
 def _own_graphs(subject: Subject, request: nodes.Request) -> tuple[Panel, dict[str, Any]]:
-    config, source = subject.config(request.moved_to), subject.source
-    if config.data.name == "arrays" or "data.name" not in subject.settings:  # as `fit_graph_set` records it
-        raise UserError(f"{source} does not record where its data is. Give --data PATH.")
+    task, source = nodes.stored_task(subject, request.moved_to), subject.source
     if request.role == "test" and not source.is_dir():
         raise UserError(
-            f"{source} was trained on graphs of its own set. Name the run folder, which has a network for "
+            f"{source} was trained on all graphs of its set. Name the run folder, which has a network for "
             "each fold; or give --data PATH, or --split train."
         )
-    config.ernn.error_budget = 0.0  # it would train a network
-    task = GraphsTask(config)
     graphs, facts = rows.first(task.data, request.limit), dict[str, Any]()
     if subject.fingerprint is not None:
         facts["data_changed"] = subject.fingerprint != task.fingerprint
-    size = f"{'the poisoned' if config.graph.poison else 'a'} set of {task.data!r}"
+    size = f"{'the poisoned' if task.config.graph.poison else 'a'} set of {task.data!r}"
     if request.role == "train":
         return Panel([subject.classifier], graphs), facts | {"data": f"the training graphs, {size}"}
     models = [folder.load(source / FOLD_MODEL.format(fold)) for fold in range(task.folds)]

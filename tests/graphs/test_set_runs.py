@@ -11,8 +11,9 @@ from graph_files import lines, write
 
 import lipnets
 from lipnets import cli, config, tasks
-from lipnets.graphs import GraphModel, gma
+from lipnets.graphs import GraphClassifier, GraphModel, gma
 from lipnets.graphs.sets import certificate, rows
+from lipnets.models.ernn import FrozenERNN
 from lipnets.training import loop
 
 SMALL = {"model.width": 8, "ernn.terms": 2, "train.epochs": 3, "train.lr": 0.03, "graph.folds": 2}
@@ -88,6 +89,17 @@ def test_a_stored_model_takes_new_files(run, tmp_path):
     ]
     assert [int(row["flips"]) for row in examples] == lipnets.load(run).flips([*graphs.values()]).tolist()
     assert found["accuracy"] is None
+
+
+def test_a_model_without_a_certificate_can_still_be_attacked(tmp_path, capsys):
+    network = FrozenERNN((np.float32([[0, 1], [0.5, 0], [0, 0]]),), (np.float32([0, 0]),), "relu", (), ())
+    settings = config.load("ernn_graphs", {"graph.rows": "diffused"}).to_dict()
+    GraphClassifier(network, settings, (), ("bushy", "long")).save(path := tmp_path / "model.npz")
+    assert cli.main(["certify", str(path), "--split=train", f"--out={tmp_path / 'none'}"]) == 2
+    assert "cannot be certified" in capsys.readouterr().err
+    found, examples = certify(path, tmp_path / "out", "--split=train", "--attack=rnd")
+    assert (found["method"], examples[0]["flips"], "certified_accuracy" in found) == ("none", "", False)
+    assert f"attacked accuracy: {found['attacked_accuracy']:.2%}" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
