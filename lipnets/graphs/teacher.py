@@ -1,14 +1,19 @@
 """What a vote model learns from besides its labels, and the graph-free classifier that it is held against."""
 
+from typing import Any
+
 import numpy as np
 from scipy import optimize, sparse, special
+from scipy.sparse import linalg
 
+from lipnets.graphs import votes
 from lipnets.graphs.features import with_self_loops
 from lipnets.models.ernn import FrozenERNN
 
-# These four were chosen on validation nodes of Cora and Citeseer.
+# These were chosen on validation nodes of Cora and Citeseer.
 DECAY, ITERATIONS = 0.1, 100  # of the logistic regression
 LABEL_WEIGHT, STEPS = 1.5, 20  # a known label against a guess; the steps of spreading
+SMOOTH_DECAY, SMOOTH_ITERATIONS, SMOOTH_SHARE = 0.05, 30, 0.6  # of the regression on neighbourhoods
 
 
 class Scaling:
@@ -41,18 +46,21 @@ def linear(weights: np.ndarray, bias: np.ndarray) -> FrozenERNN:
     return FrozenERNN((weights.astype(np.float32),), (bias.astype(np.float32),), "relu", (), ())
 
 
-def logistic_regression(rows: sparse.csr_array, targets: np.ndarray) -> FrozenERNN:
-    """From one-hot `targets`."""
-    rows, shape = rows.astype(float), (rows.shape[1] + 1, targets.shape[1])
+def logistic_regression(
+    rows: Any, targets: np.ndarray, decay: float = DECAY, iterations: int = ITERATIONS
+) -> FrozenERNN:
+    """From a matrix or a linear operator, and one-hot `targets`."""
+    rows = rows if isinstance(rows, linalg.LinearOperator) else rows.astype(float)
+    shape = rows.shape[1] + 1, targets.shape[1]
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weights, bias = flat.reshape(shape)[:-1], flat.reshape(shape)[-1]
         logs = special.log_softmax(rows @ weights + bias, axis=1)
         errors = np.exp(logs) - targets
-        gradient = np.vstack([rows.T @ errors + DECAY * weights, errors.sum(axis=0)])
-        return DECAY / 2 * np.square(weights).sum() - (targets * logs).sum(), gradient.ravel()
+        gradient = np.vstack([rows.T @ errors + decay * weights, errors.sum(axis=0)])
+        return decay / 2 * np.square(weights).sum() - (targets * logs).sum(), gradient.ravel()
 
-    options = {"maxiter": ITERATIONS}
+    options = {"maxiter": iterations}
     found = optimize.minimize(loss, np.zeros(np.prod(shape)), jac=True, method="L-BFGS-B", options=options).x
     return linear(found.reshape(shape)[:-1], found.reshape(shape)[-1])
 
@@ -67,15 +75,45 @@ def spread_labels(
     """A class for every node, or -1 where nothing arrives, from the one-hot `targets` of `nodes`.
 
     The labels, and the `guesses` of the other nodes' probabilities, spread by personalised PageRank.
-    Each counts by its excess over the mean, or the largest class would flood the graph.
+    Each counts by its excess over a usual share, or the largest class would flood the graph.
     """
-    usual = (targets if guesses is None else guesses).mean(axis=0)
+    usual = targets.mean(axis=0) if guesses is None else (guesses.mean(axis=0) + 1 / targets.shape[1]) / 2
     start = np.zeros((adjacency.shape[0], len(usual))) if guesses is None else guesses - usual
     start[nodes] = LABEL_WEIGHT * (targets - usual)
-    looped = with_self_loops(adjacency)
-    root, evidence = np.diff(looped.indptr)[:, None] ** -0.5, start
+    step, evidence = _smoother(adjacency), start
     for _ in range(STEPS):
-        evidence = (1 - restart) * root * (looped @ (root * evidence)) + restart * start
+        evidence = (1 - restart) * (step @ evidence) + restart * start
     classes = np.where(evidence.any(axis=1), evidence.argmax(axis=1), -1)
     classes[nodes] = targets.argmax(axis=1)
     return classes
+
+
+def guesses(
+    adjacency: sparse.csr_array,
+    rows: sparse.csr_array,
+    nodes: np.ndarray,
+    targets: np.ndarray,
+    control: FrozenERNN,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each node's probabilities from its attributes: with the help of the edges, and from `control` alone.
+
+    A regression on the labelled nodes' neighbourhoods sees far more attributes than one on those nodes, so
+    it is more accurate. But edges that were poisoned around those nodes mislead it.
+    """
+    step = _smoother(adjacency)
+    last, whole, attributes = map(linalg.aslinearoperator, (step[nodes], step, rows.astype(float)))
+    # As an operator, since the product would be dense.
+    helped = logistic_regression(last @ whole @ whole @ attributes, targets, SMOOTH_DECAY, SMOOTH_ITERATIONS)
+    smooth, plain = (special.softmax(votes.scores(network, rows), axis=1) for network in (helped, control))
+    return SMOOTH_SHARE * smooth + (1 - SMOOTH_SHARE) * plain, plain
+
+
+def is_clearly_better(right: np.ndarray, than: np.ndarray) -> bool:
+    """Whether one classifier is right more often than another, by over one standard error."""
+    return bool(right.sum() - than.sum() > np.sqrt((right != than).sum()))
+
+
+def _smoother(adjacency: sparse.csr_array) -> sparse.csr_array:
+    looped = with_self_loops(adjacency)
+    root = sparse.diags_array(np.diff(looped.indptr) ** -0.5)
+    return sparse.csr_array(root @ looped @ root)

@@ -42,7 +42,8 @@ def fit_graph(
             A file brings its own, which False leaves out.
         workdir: a run folder, which keeps the metrics and the report, and lets the same call resume.
         settings: config fields by their last name, such as own_vote, teacher, depth, epochs or seed.
-            `validation` (0.1) is the share of the labels that only calibrates the probabilities.
+            `validation` (0.1) is the share of the labels that is not learned. It calibrates the
+            probabilities, and judges whether the edges around the labelled nodes can be trusted.
 
     Example:
         >>> edges = np.array([[0, 1, 2, 3, 4, 5], [1, 2, 0, 4, 5, 3]])

@@ -11,7 +11,7 @@ from graph_files import lines, write
 
 import lipnets
 from lipnets import UserError, cli, config, tasks
-from lipnets.graphs import VoteModel, generated
+from lipnets.graphs import VoteModel, generated, teacher
 from lipnets.graphs.attacks import edge_list, rnd
 
 QUICK = {"epochs": 2, "batch_size": 32, "lr": 0.03}
@@ -114,6 +114,23 @@ def test_poisoning_is_claimed_just_where_no_edge_reaches_training(fields):
     poisoned = GRAPH.rewired(rnd(GRAPH.adjacency, 1.0, np.random.default_rng(0)))
     task, seen = what_training_sees(fields, GRAPH)
     assert task.edges_trained == (what_training_sees(fields, poisoned)[1] != seen)
+
+
+def test_validation_labels_reject_a_teacher_that_poisoned_edges_misled(monkeypatch):
+    task = tasks.TASKS["votes"](config.load("ernn_votes", {"graph.attributes": True}), GRAPH)
+    good, bad = np.eye(3)[GRAPH.classes], np.eye(3)[(GRAPH.classes + 1) % 3]
+    for guesses in ((good, bad), (bad, good)):
+        monkeypatch.setattr(teacher, "guesses", lambda *_, guesses=guesses: guesses)
+        task.prepare()
+        assert (task.targets == GRAPH.classes).mean() > 0.9
+
+
+def test_test_labels_never_reach_training():
+    task, seen = what_training_sees({"graph.attributes": True}, GRAPH)
+    classes = GRAPH.classes
+    classes[task.split["test"]] = 0
+    relabelled = lipnets.graphs.objects.read(GRAPH, classes).graph
+    assert what_training_sees({"graph.attributes": True}, relabelled)[1] == seen
 
 
 def test_fit_graph_answers_under_the_users_ids(tmp_path):

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from lipnets.classifier import temperature
 from lipnets.config import record
@@ -13,6 +13,7 @@ from lipnets.graphs import generated, teacher, votes
 from lipnets.graphs.graph import Graph, subgraph
 from lipnets.graphs.tasks.nodes import NodesTask
 from lipnets.graphs.vote_model import MOST, VoteModel
+from lipnets.models.ernn import FrozenERNN
 from lipnets.training import loop
 from lipnets.training.task import TrainState
 
@@ -31,17 +32,15 @@ class VotesTask(NodesTask):
         self._check()
         super().prepare()
         graph, settings, train = self.data, self.config.graph, self.split["train"]
-        known, self.control, guesses = graph.labels[train].toarray(), None, None
+        known, self.control, control = graph.labels[train].toarray(), None, None
         if settings.attributes:
             control = teacher.logistic_regression(self.rows[train], known)
-            guesses = special.softmax(votes.scores(control, self.rows[self.seen]), axis=1)
             self.control = self.scaling.folded(control)
         self.targets = np.full(len(graph), -1)
         self.targets[train] = graph.classes[train]
         teaching = settings.teacher and len(self.seen) > len(train)
         if teaching:
-            edges, places = graph.adjacency[self.seen][:, self.seen], np.searchsorted(self.seen, train)
-            self.targets[self.seen] = teacher.spread_labels(edges, places, known, guesses, settings.restart)
+            self.targets[self.seen] = self._spread(known, control)
         self.taught = np.flatnonzero(self.targets >= 0)
         # The edges also decide which nodes the largest component has.
         self.edges_trained = teaching or settings.largest_component or not settings.attributes
@@ -90,6 +89,20 @@ class VotesTask(NodesTask):
         test = self.split["test"]
         certified = model._examine(self.data, test, 1, 0.0)[2] if len(test) else {}
         return certified | super().evaluate(model)
+
+    def _spread(self, known: np.ndarray, control: FrozenERNN | None) -> np.ndarray:
+        """A class for each seen node. The validation labels only choose between two ways to find them."""
+        edges, restart = self.data.adjacency[self.seen][:, self.seen], self.config.graph.restart
+        places = np.searchsorted(self.seen, self.split["train"])
+        if control is None:
+            return teacher.spread_labels(edges, places, known, None, restart)
+        helped, plain = (
+            teacher.spread_labels(edges, places, known, guesses, restart)
+            for guesses in teacher.guesses(edges, self.rows[self.seen], places, known, control)
+        )
+        judges, truth = np.isin(self.seen, self.split["validation"]), self.data.classes[self.seen]
+        distrusted = teacher.is_clearly_better((plain == truth)[judges], than=(helped == truth)[judges])
+        return plain if distrusted else helped
 
     def _check(self) -> None:
         graph, config = self.data, self.config
