@@ -136,7 +136,7 @@ def _learn(params: Any, moments: Any, arena: _Arena, played: _Flips, at: Array, 
     later = jnp.where(at + 1 < arena.budgets, later, 0)
 
     def loss(params: Any) -> Array:
-        opening, closing = _Agent().apply(params, arena, before, first)
+        opening, closing = _Agent().bind(params)(arena, before, first)
         values = jnp.where(real[None], jnp.stack([opening[first], closing[second]]), 0)
         targets = jnp.stack([nn.sigmoid(_largest(arena, lax.stop_gradient(closing))), later])
         # Nothing here is left to chance, so a flip is worth at least what its episode earned.
@@ -184,4 +184,4 @@ def rl_s2v(
             replayed, at = _Flips(ends[past, everyone], signs[past, everyone]), rng.integers(budgets.clip(1))
             params, moments = _learn(params, moments, arena, replayed, at, won[past, everyone])
     kept = won.argmax(axis=0), everyone
-    return ends[kept][(signs[kept] != 0) & won.any(axis=0)[:, None]].astype(int)
+    return ends[kept][(signs[kept] != 0) & won[kept][:, None]].astype(int)
