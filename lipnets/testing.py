@@ -15,7 +15,7 @@ from lipnets.classifier import Classifier
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
 from lipnets.layers import Negate, registry, sequence
-from lipnets.layers.base import Layer, Mode, largest, per_example
+from lipnets.layers.base import Layer, Mode, per_example
 from lipnets.layers.containers import Average
 from lipnets.layers.distance import SortLayer
 from lipnets.layers.full_sort import Sorting
@@ -124,11 +124,12 @@ class _Trial:
             self.rng,
             (a.reshape(-1, *[1] * len(self.shape)) for a in np.meshgrid(SIZES, WIDTHS)),
         )
-        center = np.float32(sizes * rng.normal(size=(len(sizes), *self.shape)))
+        center = (sizes * rng.normal(size=(len(sizes), *self.shape))).astype(np.float32)
         # Cubes find the steepest slopes, and uneven boxes the bounds that mix their entries up.
         uneven = np.where(rng.random(sizes.shape) < 0.7, 1, rng.random(center.shape))
-        box = Interval(*(np.float32(center + s * sizes * widths * uneven) for s in (-1, 1)))
-        radius = np.nextafter(np.float32(_distance(box.upper, box.lower)), np.float32(np.inf))
+        lower, upper = ((center + s * sizes * widths * uneven).astype(np.float32) for s in (-1, 1))
+        box = Interval(lower, upper)
+        radius = np.nextafter(_distance(upper, lower).astype(np.float32), np.float32(np.inf))
         exact = self._reference(variables)
         labels = rng.integers(exact(center).shape[-1], size=len(center), dtype=np.int32)
         points = list(self._points(variables, box, exact(center).shape))
@@ -165,14 +166,15 @@ class _Trial:
         """Points of each box: random ones, then those that push a random output up and down in turn."""
         rng, (lower, upper) = self.rng, box
         yield from (
-            np.float32(np.clip(lower + rng.random(lower.shape) * (upper - lower), *box)) for _ in range(3)
+            np.clip(lower + rng.random(lower.shape) * (upper - lower), *box).astype(np.float32)
+            for _ in range(3)
         )
         yield from (np.where(rng.random(lower.shape) < share, lower, upper) for share in (0, 0.5, 0.5, 1))
         for _ in range(2):
             chosen = rng.random((outputs[0], int(np.prod(outputs[1:]))))
-            chosen = np.float32(chosen == chosen.max(axis=1, keepdims=True)).reshape(outputs)
+            chosen = (chosen == chosen.max(axis=1, keepdims=True)).astype(np.float32).reshape(outputs)
             for direction in (chosen, -chosen):
-                x = np.float32((lower + upper) / 2)
+                x = np.asarray((lower + upper) / 2, np.float32)
                 for step in range(SEARCH_STEPS):
                     pull = np.sign(np.nan_to_num(self.probe(variables, x, direction)))
                     x = np.clip(x + pull * (upper - lower) / 2 ** (step + 1), lower, upper)
@@ -234,8 +236,12 @@ def _without_kernels(method: Callable[..., Any], args: Any, kwargs: Any, context
     return method(*args, **kwargs)
 
 
+def _largest(x: np.ndarray) -> np.ndarray:
+    return x.reshape(len(x), -1).max(axis=1)
+
+
 def _distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return largest(np.abs(a.astype(float) - b))
+    return _largest(np.abs(a.astype(float) - b))
 
 
 def _steepest(
@@ -245,7 +251,7 @@ def _steepest(
     a, b, best = a.astype(float), b.astype(float), 0.0
     at_a, at_b = exact(a), exact(b)
     for _ in range(HALVINGS):
-        run, noise = _distance(a, b), floor + FLOAT64_SLACK * largest(abs(at_a) + abs(at_b))
+        run, noise = _distance(a, b), floor + FLOAT64_SLACK * _largest(abs(at_a) + abs(at_b))
         best = max(best, np.fmax.reduce((_distance(at_a, at_b) - noise) / np.where(run > 0, run, np.inf)))
         middle = (a + b) / 2
         at_middle = exact(middle)

@@ -1,10 +1,11 @@
 """What every layer provides: a forward pass, and bounds on it."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
@@ -42,12 +43,15 @@ class Mode:
     keep_out: Array | None = None
 
 
+Values = TypeVar("Values", Array, np.ndarray)
+
+
 def largest(x: Batch) -> Radii:
     """Each example's largest entry."""
     return x.reshape(len(x), -1).max(axis=1)
 
 
-def per_example(values: Array, like: Array) -> Array:
+def per_example(values: Values, like: Array | np.ndarray) -> Values:
     """Shapes one value per example so that it broadcasts against `like`."""
     return values.reshape(-1, *[1] * (like.ndim - 1))
 

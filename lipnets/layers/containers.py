@@ -69,7 +69,7 @@ class Branching(Layer):
     def lipschitz(self) -> Array:
         paths = self.paths()
         factors = [math.prod((layer.lipschitz() for layer in path), start=jnp.float32(1)) for path in paths]
-        bound = self.join_distances(factors)
+        bound = self.join_distances(list(map(jnp.asarray, factors)))
         return bound + roundoff(bound, 3 * max(map(len, paths)) + len(paths) + 2)
 
 

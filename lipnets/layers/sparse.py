@@ -90,7 +90,8 @@ class SparseSortConv(SparseLayer, SortConv):
 def as_sparse(layer: nn.Module, fan_in: int) -> SparseLayer:
     """An unbound sparse layer with the settings of one of our sort layers."""
     kind = SparseSortConv if isinstance(layer, SortConv) else SparseSort
-    return kind(**settings_of(layer) | {"fan_in": fan_in})
+    settings: dict[str, Any] = settings_of(layer) | {"fan_in": fan_in}
+    return kind(**settings)
 
 
 def best_columns(scores: np.ndarray, fan_in: int) -> np.ndarray:

@@ -74,11 +74,11 @@ def make_backend(
         return invoke(f"{prefix}_{name}", results, *operands, **attributes, **constants)
 
     def lp_forward(name: str, x: Array, w: Array, *rest: Array | None, group_size: int) -> Any:
-        results = floats(len(x), len(w)), ints(*saved[name](len(x), *w.shape, group_size))
+        results = floats(len(x), len(w)), ints(*saved[name](len(x), len(w), w.shape[1], group_size))
         return call(name, results, x, w, *rest, group_size=group_size)
 
     def sort_forward(name: str, x: Array, w: Array, *rest: Array, save: bool) -> Any:
-        winners = ints(*saved[name](len(x), *w.shape, len(rest[-1]))) if save else ints(0)
+        winners = ints(*saved[name](len(x), len(w), w.shape[1], len(rest[-1]))) if save else ints(0)
         return call(name, (floats(len(x), len(w)), winners), x, w, *rest)
 
     def backward(

@@ -34,7 +34,11 @@ def figures(counts: np.ndarray, class_names: Sequence[str]) -> dict[str, Any]:
     if len(present) == 0:
         return dict.fromkeys(KEYS)
     examples, correct, certified = np.asarray(counts)[:, present]
-    names, total, worst = [class_names[i] for i in present], examples.sum(), np.argmin(certified / examples)
+    names, total, worst = (
+        [class_names[i] for i in present.tolist()],
+        examples.sum(),
+        np.argmin(certified / examples),
+    )
     # Examples of one class say nothing about a constant answer: it would have been told their label.
     beats = bool(certified.sum() > examples.max()) if len(present) > 1 else None
     found = {

@@ -171,7 +171,11 @@ class Recipe:
             return logits, robust + per_example(self.loss, logits, labels) if callable(self.loss) else robust
 
         (logits, robust), updated = model.apply(
-            variables, sequence.to_float(x), method=forward, rngs={"dropout": key}, mutable="batch_stats"
+            variables,
+            sequence.to_float(jnp.asarray(x)),
+            method=forward,
+            rngs={"dropout": key},
+            mutable="batch_stats",
         )
         plain = losses.cross_entropy(variables["params"]["scale"] * logits, labels)
         loss = (schedules.mixing(ramped, self.lambda0) * plain + robust).mean()

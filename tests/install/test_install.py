@@ -8,21 +8,23 @@ import sys
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 from packaging.requirements import Requirement
 
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
+EXTRAS = "onnx", "tables"
 # What users lack: the tests' own JAX settings.
 CLEAN = {k: v for k, v in os.environ.items() if not k.startswith(("JAX_", "LIPNETS_", "PYTHON"))}
 
 
-def run(*command, cwd, **variables):
+def run(*command, cwd, code=0, **variables):
     done = subprocess.run(
         list(map(str, command)), cwd=cwd, env=CLEAN | variables, capture_output=True, text=True
     )
-    assert done.returncode == 0, (done.stdout + done.stderr)[-5000:]
+    assert done.returncode == code, (done.stdout + done.stderr)[-5000:]
     return done.stdout + done.stderr
 
 
@@ -34,53 +36,85 @@ def built(tmp_path_factory):
     return {"wheel": next(folder.glob("*.whl")), "sdist": next(folder.glob("*.tar.gz"))}
 
 
-def install_and_use(folder, *requirements, python=sys.executable, **variables):
+def install_and_use(folder, source, *requirements, extras=EXTRAS, python=sys.executable, **variables):
     """Returns the kernels that trained and certified, and all that the commands printed."""
     run(python, "-m", "venv", "env", cwd=folder)
     pip, lipnets = (folder / "env" / "bin" / name for name in ("pip", "lipnets"))
+    rows = "".join(
+        f"{size},{'large' if size > 30 else 'small'}\n" for size in (7 * i % 61 for i in range(90))
+    )
+    (folder / "table.csv").write_text(f"size,kind\n{rows}")
+    np.save(folder / "blank.npy", np.zeros((2, 28, 28, 1), np.uint8))
+    table = "--config.data.dir=table.csv", "--config.table.target=kind", "--config.table.eps=1"
+    optional = {
+        "onnx": ("export", "run", "--out", "model.onnx"),
+        "tables": ("train", "--config", "table", "--workdir", "table", *table),
+    }
     try:
-        run(pip, "install", "--quiet", "--no-compile", *requirements, cwd=folder, **variables)
+        ours = f"lipnets[{','.join(extras)}] @ {source}"
+        run(pip, "install", "--quiet", "--no-compile", ours, *requirements, cwd=folder, **variables)
         short = ("--config.model.width=64", "--config.train.epochs=2")
         printed = run(lipnets, "train", "--config", "quickstart", "--workdir", "run", *short, cwd=folder)
         printed += run(lipnets, "certify", "run", "--limit=200", "--out=out", cwd=folder)
+        assert len(run(lipnets, "predict", "run", "blank.npy", cwd=folder).split("\nblank.npy,")) == 3
         printed += run(lipnets, "train", "--config", "ernn_nodes", "--config.train.epochs=1", cwd=folder)
         printed += run(lipnets, "info", cwd=folder)
+        for extra, command in optional.items():
+            said = run(lipnets, *command, cwd=folder, code=0 if extra in extras else 2)
+            assert (f"pip install '.[{extra}]'" in said) == (extra not in extras)
     finally:
         shutil.rmtree(folder / "env")  # a gigabyte each
-    reports = [json.loads((folder / name / "report.json").read_text()) for name in ("run", "out")]
+    assert (folder / "model.onnx").exists() == ("onnx" in extras)
+    runs = ["run", "out", *["table"] * ("tables" in extras)]
+    reports = [json.loads((folder / name / "report.json").read_text()) for name in runs]
     assert min(report["certified_accuracy"] for report in reports) > 0.3
-    return {report["backend"] for report in reports}, " ".join(printed.split())
+    return {report["backend"] for report in reports[:2]}, " ".join(printed.split())
+
+
+def other_python(version, folder):
+    python = shutil.which(f"python{version}")
+    # A version manager's stand-in is found, but does not run.
+    if python and not subprocess.run([python, "-V"], cwd=folder, capture_output=True).returncode:
+        return python
+    if not shutil.which("micromamba"):
+        pytest.skip(f"needs python{version} or micromamba")
+    run(
+        "micromamba",
+        "create",
+        "-y",
+        "-p",
+        folder / "base",
+        "-c",
+        "conda-forge",
+        f"python={version}",
+        cwd=folder,
+    )
+    return folder / "base" / "bin" / "python"
 
 
 def test_the_wheel_on_the_lowest_versions(built, tmp_path):
-    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    needed = project["dependencies"] + [line for e in EXTRAS for line in project["optional-dependencies"][e]]
     assert all(">=" in line for line in needed)
     lowest = [line.replace(">=", "==") for line in needed]
-    assert install_and_use(tmp_path, built["wheel"], *lowest)[0] == {"cpu"}
+    assert install_and_use(tmp_path, built["wheel"].as_uri(), *lowest)[0] == {"cpu"}
 
 
-def test_the_sdist_on_python_3_12_with_jax_0_11(built, tmp_path):
-    python = shutil.which("python3.12")
-    if python and subprocess.run([python, "-V"], cwd=tmp_path, capture_output=True).returncode:
-        python = None  # a version manager's stand-in
-    if not python and shutil.which("micromamba"):
-        run(
-            "micromamba",
-            "create",
-            "-y",
-            "-p",
-            tmp_path / "base",
-            "-c",
-            "conda-forge",
-            "python=3.12",
-            cwd=tmp_path,
-        )
-        python = tmp_path / "base" / "bin" / "python"
-    if not python:
-        pytest.skip("needs python3.12 or micromamba")
-    kernels, printed = install_and_use(tmp_path, built["sdist"], "jax==0.11.*", python=python)
+@pytest.mark.parametrize(
+    ("source", "version", "extras"),
+    [
+        ("git", "3.11", EXTRAS),
+        ("wheel", "3.14", EXTRAS),
+        ("git", "3.15", ("tables",)),  # ONNX Runtime has no build for it
+    ],
+)
+def test_the_oldest_and_the_newest_pythons(source, version, extras, built, tmp_path):
+    if source == "git" and not (ROOT / ".git").exists():
+        pytest.skip("needs a git checkout")
+    url = f"git+{ROOT.as_uri()}" if source == "git" else built[source].as_uri()
+    kernels, printed = install_and_use(tmp_path, url, extras=extras, python=other_python(version, tmp_path))
     assert kernels == {"cpu"}
-    assert "python 3.12" in printed
+    assert f"python {version}" in printed
 
 
 @pytest.mark.parametrize("python", ["3.11", "3.12", "3.13", "3.14", "3.15"])
@@ -94,14 +128,9 @@ def test_each_python_has_one_jaxlib_to_build_on(python, tmp_path):
     assert len(list(tmp_path.glob("jaxlib-*.whl"))) == 1
 
 
-@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
-def test_a_git_url(tmp_path):
-    assert install_and_use(tmp_path, f"git+{ROOT.as_uri()}")[0] == {"cpu"}
-
-
-def test_the_sdist_without_a_compiler(built, tmp_path):
+def test_the_sdist_without_a_compiler_or_extras(built, tmp_path):
     # A copy, so that pip cannot reuse a wheel that it has built from the same path.
-    sdist = shutil.copy(built["sdist"], tmp_path)
-    kernels, printed = install_and_use(tmp_path, sdist, CXX=str(tmp_path / "no-compiler"))
+    sdist = Path(shutil.copy(built["sdist"], tmp_path)).as_uri()
+    kernels, printed = install_and_use(tmp_path, sdist, extras=(), CXX=str(tmp_path / "no-compiler"))
     assert kernels == {"xla"}
     assert "C++17 compiler" in printed

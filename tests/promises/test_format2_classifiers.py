@@ -2,10 +2,12 @@
 
 import dataclasses
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from training_runs import metrics, train
 
 import lipnets
 
@@ -33,3 +35,13 @@ def test_a_file_takes_the_lowest_version_that_describes_it(resize, expected, tmp
     model = lipnets.load(HERE / "format1" / "mlp.npz")
     model.replace(inputs=dataclasses.replace(model.inputs, resize=resize)).save(tmp_path / "model.npz")
     assert version(tmp_path / "model.npz") == expected
+
+
+def test_a_run_that_was_paused_between_its_cuts_resumes(tmp_path, capsys):
+    run = shutil.copytree(HERE / "format2" / "pruned_run", tmp_path / "run")
+    cuts = {"model.fan_in": 4, "train.prune_start": 0.25, "train.prune_end": 0.6}
+    assert lipnets.load(run).model.fan_in == 12
+    assert train(run, HERE / "format1" / "bars.npz", cuts) == 0
+    assert "Resuming at step 5 of 12" in capsys.readouterr().err
+    assert lipnets.load(run).model.fan_in == 4
+    assert metrics(run)[-1]["loss"] < metrics(run)[0]["loss"]

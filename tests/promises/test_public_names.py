@@ -22,6 +22,7 @@ PACKAGES = (
     ".constructions",
     ".data",
     ".data.graphs",
+    ".estimators",
     ".graphs",
     ".layers",
     ".models",
@@ -29,8 +30,24 @@ PACKAGES = (
     ".testing",
     ".training",
 )
-WITH_METHODS = ("Classifier", "GraphModel")
-RETURNED = ("Attacks", "Certificates", "Dataset", "GraphModel")  # read, and not built
+WITH_METHODS = (
+    "CertifiedClassifier",
+    "CertifiedRegressor",
+    "Classifier",
+    "GraphClassifier",
+    "GraphModel",
+    "VoteModel",
+)
+# Read, and not built.
+RETURNED = (
+    "Attacks",
+    "Certificates",
+    "Dataset",
+    "GraphClassifier",
+    "GraphModel",
+    "RowCertificates",
+    "VoteModel",
+)
 
 
 def arguments(name, thing):
@@ -62,8 +79,9 @@ def offered():
                 continue
             full = f"{package.__name__}.{name}"
             yield from (full, *attributes(thing)) if name in RETURNED else arguments(full, thing)
-            for method, function in vars(thing).items() if name in WITH_METHODS else ():
-                if inspect.isfunction(function) and not method.startswith("_"):
+            for method, function in inspect.getmembers(thing) if name in WITH_METHODS else ():
+                is_ours = inspect.isfunction(function) and function.__module__.startswith("lipnets.")
+                if is_ours and not method.startswith("_"):
                     yield from arguments(f"{name}.{method}", function)
     yield from (f"config {field} = {value!r}" for field, value in config.flatten(config.DEFAULTS).items())
     yield from (f"examples.csv {','.join(columns)}" for columns in (tables.EXAMPLE_COLUMNS, flips.COLUMNS))

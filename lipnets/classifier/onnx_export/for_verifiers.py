@@ -138,7 +138,7 @@ def _activation(layer: layers.Activation, x: Affine) -> Affine:
         return x
     if layer.activation == "abs":
         both = x.picked(np.arange(len(x.shift)).repeat(2).reshape(-1, 2), [1.0, -1.0])
-        return _maxima(both.written(), *both.shape, (1, 2), x.shape)
+        return _maxima(both.written(), both.shape[0], 2, (1, 2), x.shape)
     if layer.activation == "spline":
         raise _no_form("A spline Activation")
     return _plain(x.written().op(layer.activation.capitalize()), x.shape)
@@ -148,7 +148,7 @@ def _group_sort(layer: layers.GroupSort, x: Affine) -> Affine:
     if layer.group_size != 2:
         raise _no_form(f"A GroupSort of size {layer.group_size}")
     pairs = x.picked(np.tile(np.arange(len(x.shift)).reshape(-1, 2), 2), [1.0, 1.0, -1.0, -1.0])
-    ends = _maxima(pairs.written(), *pairs.shape, (1, 2), x.shape)  # the larger, and minus the smaller
+    ends = _maxima(pairs.written(), pairs.shape[0], 4, (1, 2), x.shape)  # the larger, and minus the smaller
     return ends.picked(np.arange(len(x.shift)).reshape(-1, 2), [1.0, -1.0])._replace(shape=x.shape)
 
 
