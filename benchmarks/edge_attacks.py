@@ -4,6 +4,10 @@ python benchmarks/edge_attacks.py [--nodes 10000 100000] [--degree 20]
 
 The shortcuts are GC-RWCS's sparse steps and NEA's Chebyshev filter. Times are of the processor, so set
 OPENBLAS_NUM_THREADS=1.
+
+One run on one shared core of an AMD EPYC, in seconds at 10,000 and 100,000 nodes: gc_rwcs took 2.0 and 25.1,
+or 2.3 and 48.6 without its shortcut; nea took 2.4 and 43.1, or 8.5 and 210.8. Each flips the same edges
+either way. Both still grow faster than the graph, probably because their arrays outgrow the cache.
 """
 
 import argparse

@@ -3,7 +3,28 @@
 python benchmarks/graphs.py nodes PATH [--name cora] [--only ERNN GCN] [--set graph.poison=true ...]
 
 With graph.attributes=true the GCNs read the attributes too. With --validation it scores the validation
-split, for tuning.
+split, for tuning. The GCNs have 64 hidden units, and one-hot inputs where there are no attributes. For
+BlogCatalog, which takes 1.9 GB, and for embeddings, docs/graph_reference.md uses --gcn-decay 0. Its poisoned
+columns set graph.poison=true with graph.attack=rnd, or with Jin et al.'s graph.attacked_file and
+graph.split_file and graph.largest_component=true. With 2,000 labels of Cora (data.holdout=0.2
+data.validation=0.06) and attributes, Votes had 88.5 and the GCN 88.0.
+
+Quoted from the paper's Tables 7 to 9, for the models that docs/graph_reference.md does not quote. Pro-GNN,
+GRAND, BCOP, DWNS and GIB are not run here.
+
+             Accuracy: clean, RND, GC-RWCS       Dunn: RND, NEA
+             Cora             BlogCatalog        Cora        Citeseer
+ERNN-1       56.9 54.9 55.2   63.9 57.2 59.8     61.8 61.0   61.3 54.9
+ERNN-R       52.1 50.2 52.0   59.1 55.8 56.2     58.2 59.6   58.9 55.7
+ERNN-N       48.6 45.9 48.2   55.1 53.9 52.1     55.1 55.2   55.1 50.4
+GroupSort    56.6 55.8 55.9   47.2 29.4 29.3     49.5 45.9   43.8 45.0
+GCN-Jaccard  35.6 33.1 19.9   32.7 29.3 22.6
+GCN-SVD      36.2 33.6 25.9   30.6 12.5 28.3     30.6 33.0   30.1 28.9
+Pro-GNN      32.3 29.2 31.9   31.9 17.6 17.6
+GRAND        31.9 30.4 30.1   23.0 23.0 23.1
+BCOP         58.9 54.9 58.1   46.9 29.6 29.2
+DWNS                                             52.3 60.3   60.0 65.3
+GIB                                              55.0 63.5   56.6 62.6
 """
 
 import argparse

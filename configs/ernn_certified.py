@@ -2,7 +2,7 @@
 
 python train.py --config configs/ernn_certified.py --config.data.dir=PATH
 
-Measured on Cora over five splits: 67.0% correct, and 16.1% certified for one flip.
+Measured on Cora over five splits: 67.0% correct, and 16.0% certified for one flip; ernn_votes does better.
 A run takes seconds on two cores.
 """
 

@@ -2,6 +2,8 @@
 
 python train.py --config configs/ernn_votes.py --config.data.dir=PATH
 
+Measured on Cora over five splits: 79.9% correct, and 79.4% certified for one flip. Memorising would be as
+robust; docs/graphs.md has the figures for unseen nodes.
 A run takes seconds on two cores.
 """
 

@@ -1,4 +1,12 @@
-"""Attacks that flip a share of a graph's edges without looking at the model."""
+"""Attacks that flip a share of a graph's edges without looking at the model.
+
+The ERNN paper does not say how it turned the last two into flips, so they are our reading:
+
+- GC-RWCS picks 1% of the nodes as Ma et al. (2020) do, from at most 4,096 walks, and joins them to random
+  nodes. The original perturbs attributes.
+- NEA uses Bojchevski and Guennemann's (2019) eigenvalue estimate on the largest component's 128 leading
+  eigenpairs, since the whole spectrum is dense. Half of its flips are removals.
+"""
 
 import heapq
 from collections.abc import Callable

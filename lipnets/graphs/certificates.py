@@ -1,4 +1,10 @@
-"""How many flips of a node's own edges its prediction provably survives (see docs/graphs.md)."""
+"""How many flips of a node's own edges its prediction provably survives.
+
+k flips move the first layer's output by at most sqrt(k) times its L2 norm, and by at most the sum of its k
+longest rows. The later layers' norms and slopes turn that into a bound on each logit gap. All norms are
+computed again from the stored matrices in float64, with slack for them and for the logits. So a certificate
+covers the exact network and `outputs()`, which runs in float64.
+"""
 
 from typing import Any
 

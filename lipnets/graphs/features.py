@@ -1,4 +1,7 @@
-"""What the network reads of a node: its adjacency row or its diffused row, and its attributes."""
+"""What the network reads of a node: its adjacency row or its diffused row, and its attributes.
+
+ERNN's Lipschitz bound is about these rows. It says nothing of how far a flip moves a diffused row.
+"""
 
 import functools
 from typing import Any

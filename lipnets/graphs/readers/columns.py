@@ -1,4 +1,11 @@
-"""Which columns of a table hold what: as the user says, as its header says, or else it is refused."""
+"""Which columns of a table hold what: as the user says, as its header says, or else it is refused.
+
+Later columns of an edge list are passed over with a warning if they look like weights or times. Where another
+reading is as likely, the file is refused and its first lines are shown: so are the row numbers that pandas
+and R write, adjacency matrices, 2 x E arrays, a first line that may be a header or data, and a title above
+the header. The default header of pandas, `0,1`, reads as an edge, and gets a warning only if the graph has no
+other use of those two ids.
+"""
 
 import dataclasses
 import itertools

@@ -1,4 +1,8 @@
-"""Edge lists, with the text files of labels, attributes and anchor links that go with them."""
+"""Edge lists, with the text files of labels, attributes and anchor links that go with them.
+
+A word in a file's name gives its role, such as `edge`, `label`, `class`, `attr`, `feat` or `anchor`. A line
+with one id is an isolated node. The attributes of a text file are read densely.
+"""
 
 import array
 import logging
@@ -177,7 +181,7 @@ def read_graph(tree: Tree, choices: Choices, found: dict[str, list[str]] | None 
         )
     )
     if edge_file is None:
-        raise UserError(f"{tree.path} holds no graph. See docs/graphs.md for the formats.")
+        raise UserError(f"{tree.path} holds no graph. See docs/graph_reference.md for the formats.")
     given = attribute_tables.read(tree, table_file, bool(found["content"]), choices) if table_file else None
     described, origin = given.ids if given else [], tree.origin(edge_file)
     labelled, classes = (described, given.labels) if given and found["content"] else ([], [])

@@ -79,7 +79,9 @@ def load_graph(
     feature_columns: str = "",
     missing_labels: str = "auto",
 ) -> Graph:
-    """Reads an edge list with its labels, Planetoid files, an `.npz` or a `.mat`. See docs/graphs.md.
+    """Reads an edge list with its labels, Planetoid files, an `.npz` or a `.mat`.
+
+    docs/graph_reference.md describes the formats.
 
     Args:
         place: a folder, an archive or a file.

@@ -1,4 +1,8 @@
-"""Nodes' ids and labels, from the ways in which they are written. They mean the same in every format."""
+"""Nodes' ids and labels, from the ways in which they are written. They mean the same in every format.
+
+Names that differ only in case stay different, with a warning. Ids that a spreadsheet may have damaged are
+refused with the value: `1.2E+11`, `1,000`, `#N/A`, or `1.200` beside `0,5`.
+"""
 
 import collections
 import decimal

@@ -1,4 +1,9 @@
-"""Text tables as editors, spreadsheets and scripts save them."""
+"""Text tables as editors, spreadsheets and scripts save them.
+
+Cells may be split by commas, tabs, semicolons, bars or blanks, and be quoted. The file may be gzipped, and in
+UTF-8, UTF-16 or Windows-1252. A line that starts with `#`, `%` or `//` is a comment, so a value such as `#ai`
+needs double quotes. ` # ` after the data starts a comment too, except within text, as in `Group # 1`.
+"""
 
 import csv
 import io

@@ -243,7 +243,10 @@ class GraphTask:
         return rows, min(math.ceil(SPARE * entries), rows * longest)
 
     def _budget_slopes(self) -> tuple[float, ...]:
-        """Trains the unconstrained ReLU twin for an epoch, and holds ERNN against it on one batch."""
+        """Trains the unconstrained ReLU twin for an epoch, and holds ERNN against it on one batch.
+
+        This is our reading of Theorem 3's first bound. The slopes are cut to [1, 2.5].
+        """
         ours = self.model.clone(slopes=1.0)
         self.model = ours.clone(activation="relu", constraint="none")
         *_, (state, _) = loop.run(self, loop.start(self), range(self.steps_per_epoch))

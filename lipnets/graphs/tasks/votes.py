@@ -1,4 +1,8 @@
-"""Node classification by votes: the network learns what each node votes for."""
+"""Node classification by votes: the network learns what each node votes for.
+
+With `graph.teacher`, the known labels first spread over the graph (see `teacher`), and the network learns the
+classes that result at every node. Without, it learns from the labelled nodes alone.
+"""
 
 import dataclasses
 from typing import Any
