@@ -5,8 +5,6 @@ a row's worst case is one point: its lowest sides if it belongs inside, and its 
 is left is a plain classification of those points, which histograms solve one wall at a time.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from lipnets.estimators.networks import BoxNetwork
@@ -17,38 +15,34 @@ Box = list[Wall]
 
 THRESHOLDS = 128
 SMOOTHING = 0.015  # in standard deviations: among equal walls, this prefers the one furthest from any row
-MOST_WALLS, MOST_ROWS, MOST_FEATURES = 8, 20_000, 32
-ANCHORS, WALL = 3, 1.0
-COST, SATURATION = 0.04, 0.1
+MOST_WALLS, MOST_ROWS, MOST_SIDES, ANCHORS = 8, 30_000, 48, 3
+COST = 0.04  # a wall must win half a row, plus this times the root of the number of rows
+SATURATION = 0.1  # in standard deviations: deeper inside or outside a union, its vote grows no more
 
 
-def trainer(
-    problem: Problem, default: int, effort: float, rng: np.random.Generator
-) -> Callable[[np.ndarray], BoxNetwork]:
-    """A function from rows to a network, which answers `default` outside the other classes' boxes."""
-    count, features = problem.point.shape
-    sample = np.sort(rng.permutation(count)[:MOST_ROWS])
-    lower, upper, weights = problem.lower[sample], problem.upper[sample], problem.weights[sample]
+def train(
+    problem: Problem, default: int, effort: float, rng: np.random.Generator, rows: np.ndarray
+) -> BoxNetwork:
+    """A network that answers `default` outside the other classes' boxes."""
+    rows = rng.permutation(rows)[:MOST_ROWS]
+    lower, upper, weights = problem.lower[rows], problem.upper[rows], problem.weights[rows]
     signs = problem.directions * (1 if default == 0 else -1)
-    allowed = np.tile(problem.useful(), 2) & np.r_[signs >= 0, signs <= 0]
-    searches = []
+    allowed = np.flatnonzero(np.tile(problem.useful, 2) & np.r_[signs >= 0, signs <= 0])
+    most, cost = max(1, round(effort * (2 + np.sqrt(len(rows)) / 6))), 0.5 + COST * np.sqrt(len(rows))
+    unions = []
     for label in np.delete(np.arange(problem.classes), default):
-        inside = problem.targets[sample] == label
+        inside = problem.targets[rows] == label
         points = np.where(inside[:, None], np.c_[lower, -upper], np.c_[upper, -lower])
-        searches.append(
-            (Search(points, allowed) if allowed.any() else None, np.where(inside, weights, -weights))
-        )
+        gains = np.where(inside, weights, -weights)
+        sides = allowed if len(allowed) <= MOST_SIDES else allowed[_promising(points[:, allowed], gains)]
+        unions.append(Search(points, sides).union(gains, most, cost, rng) if len(sides) else [])
+    return _network(unions, default, problem.point.shape[1])
 
-    def train(rows: np.ndarray) -> BoxNetwork:
-        used = np.isin(sample, rows)
-        most, cost = (
-            max(1, round(effort * (2 + np.sqrt(used.sum()) / 8))),
-            WALL * (0.5 + COST * np.sqrt(used.sum())),
-        )
-        unions = [search.union(gains * used, most, cost, rng) if search else [] for search, gains in searches]
-        return _network(unions, default, features)
 
-    return train
+def _promising(points: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """The sides whose best wall, alone, shuts out the largest share of outsiders less that of insiders."""
+    shares = gains / np.where(gains > 0, gains.clip(0).sum(), -gains.clip(None, 0).sum())
+    return np.argsort(shares[points.argsort(axis=0, kind="stable")].cumsum(axis=0).min(axis=0))[:MOST_SIDES]
 
 
 def _network(unions: list[list[list[tuple[int, float]]]], default: int, features: int) -> BoxNetwork:
@@ -65,11 +59,10 @@ def _network(unions: list[list[list[tuple[int, float]]]], default: int, features
 
 
 class Search:
-    """points: [rows, sides], each row's worst case. allowed: the sides that may carry a wall."""
+    """points: [rows, sides], each row's worst case. sides: those that may carry a wall."""
 
-    def __init__(self, points: np.ndarray, allowed: np.ndarray) -> None:
-        self.sides = np.flatnonzero(allowed)
-        points = points[:, self.sides]
+    def __init__(self, points: np.ndarray, sides: np.ndarray) -> None:
+        self.sides, points = sides, points[:, sides]
         # Half of the thresholds follow the rows, and half are spread evenly, for gaps and for tails.
         ranks = np.quantile(points, np.linspace(0, 1, THRESHOLDS // 2), axis=0).T
         even = np.linspace(ranks[:, 0], ranks[:, -1], THRESHOLDS // 2 + 2, axis=1)[:, 1:-1]

@@ -1,6 +1,7 @@
 """What a fit learns from: distinct rows in a fixed order, their boxes, and the folds that validate."""
 
 import dataclasses
+import functools
 
 import numpy as np
 
@@ -22,6 +23,7 @@ class Problem:
     classes: int  # 0 for a regression
     directions: np.ndarray  # of each feature: +1 or -1 if the score must be monotone in it
 
+    @functools.cached_property
     def useful(self) -> np.ndarray:
         """The features worth a weight. Where all boxes share a value, an attack makes all rows alike."""
         if self.classes:

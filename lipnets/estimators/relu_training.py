@@ -18,7 +18,7 @@ from lipnets.estimators.problem import Problem
 
 BATCH, ROUND = 128, 50  # rows in a step; steps in a call of the compiled program
 HIDDEN, HIDDEN_FOR_MANY_ROWS, MANY_ROWS = 32, 128, 10_000
-RATE, DECAY, SPARSITY, FOCUS = 0.06, 0.1, 0.0, 0.7
+RATE, DECAY, FOCUS = 0.06, 0.1, 0.7
 ADAM = optax.scale_by_adam(b2=0.99)
 
 
@@ -32,23 +32,27 @@ class Weights(NamedTuple):
     bias: Any
 
 
+class Recipe(NamedTuple):
+    """sparsity: of the L1 penalty. length: multiplies the steps."""
+
+    linear: bool
+    sparsity: float
+    length: float
+
+
 def train(
-    problem: Problem,
-    rows: np.ndarray,
-    linear: bool,
-    effort: float,
-    width_penalty: float,
-    rng: np.random.Generator,
+    problem: Problem, recipe: Recipe, width_penalty: float, rng: np.random.Generator, rows: np.ndarray
 ) -> ReluNetwork:
+    linear = recipe.linear
     features = problem.point.shape[1]
     padded = max(16, 1 << (features - 1).bit_length()) if features <= 128 else -(-features // 64) * 64
     limits = _limits(problem, padded, linear)
     weights = _initial(problem, rows, limits, rng)
-    steps = (100 + 8 * np.sqrt(len(rows)) + len(rows) / 64) * effort / (2 if linear else 1)
+    steps = (100 + 8 * np.sqrt(len(rows)) + len(rows) / 64) * recipe.length
     rounds = max(1, round(steps / ROUND))
     zeros = jax.tree.map(np.zeros_like, weights)
     state = optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros)
-    settings = np.float32([DECAY / len(rows), SPARSITY / np.sqrt(len(rows)), width_penalty])
+    settings = np.float32([DECAY / len(rows), recipe.sparsity / np.sqrt(len(rows)), width_penalty])
     ends = np.cumsum(problem.weights[rows])
     for done in np.linspace(0, 1, rounds * ROUND, False, dtype=np.float32).reshape(rounds, ROUND):
         # Evenly spaced draws give each row almost exactly its weight's share.
@@ -67,7 +71,7 @@ def _limits(problem: Problem, padded: int, linear: bool) -> tuple[Weights, Weigh
     """The lowest and highest value of each weight, which keep unused ones at 0 and monotone ones signed."""
     hidden = HIDDEN if len(problem.point) < MANY_ROWS and problem.classes <= 4 else HIDDEN_FOR_MANY_ROWS
     outputs, padding = problem.classes if problem.classes > 2 else 1, (0, padded - len(problem.directions))
-    used, signs = np.pad(problem.useful(), padding)[:, None], np.pad(problem.directions, padding)[:, None]
+    used, signs = np.pad(problem.useful, padding)[:, None], np.pad(problem.directions, padding)[:, None]
     # Half of the neurons add to the score and half subtract, so that it can be convex and concave.
     sides = np.resize([1, -1], hidden) * signs.any()
     alive = np.full(hidden, not linear)
@@ -94,7 +98,7 @@ def _initial(
     low, high = limits
     (padded, hidden), features = low.first.shape, problem.point.shape[1]
     first = rng.normal(0, 0.3 / np.sqrt(features), (padded, hidden))
-    useful = np.flatnonzero(problem.useful())
+    useful = np.flatnonzero(problem.useful)
     if len(useful):
         first[np.resize(rng.permutation(useful), hidden), np.arange(hidden)] = rng.choice([-1, 1], hidden)
     second = rng.normal(0, 0.05, low.second.shape)

@@ -4,6 +4,7 @@ The model is the mean of that family's networks, one from each fold, so nothing 
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -12,11 +13,13 @@ from lipnets.classifier import temperature
 from lipnets.estimators import box_search, networks, relu_training
 from lipnets.estimators.networks import Network, ReluNetwork
 from lipnets.estimators.problem import FOLDS, Problem
+from lipnets.estimators.relu_training import Recipe
 
 FAMILIES = ("constant", "linear", "boxes", "relu")
 MANY_ROWS, MOST_HELD_OUT = 20_000, 20_000  # with many rows, one held-out part is enough
 MOST_BOX_CLASSES = 4  # for "auto": each further class is one more search
 CLEAN_SHARE = 0.05  # of a classifier's score; the rest is its certified accuracy
+SPARSE, DENSE = 0.08, 0.005  # two strengths of the L1 penalty
 DOUBT = 1.0  # a family must beat the constant answer by this many standard errors
 
 Trainer = Callable[[np.ndarray], Network]
@@ -85,16 +88,21 @@ def _candidates(
     problem: Problem, family: str, effort: float, width_penalty: float, rng: np.random.Generator
 ) -> Iterator[tuple[str, Trainer]]:
     """From the simplest up, since the first wins a tie."""
+
+    def by_gradient(recipe: Recipe) -> Trainer:
+        return functools.partial(relu_training.train, problem, recipe, width_penalty, rng)
+
     if family in ("auto", "constant"):
         yield "constant", lambda rows: _constant(problem, rows)
     if family in ("auto", "linear"):
-        yield "linear", lambda rows: relu_training.train(problem, rows, True, effort, width_penalty, rng)
+        yield "linear", by_gradient(Recipe(True, SPARSE / 2 if problem.classes else DENSE, effort))
     if family == "boxes" or (family == "auto" and 0 < problem.classes <= MOST_BOX_CLASSES):
         commonest = np.argsort(-np.bincount(problem.targets, problem.weights), kind="stable")
         for default in commonest[: 2 if problem.classes == 2 else 1]:
-            yield "boxes", box_search.trainer(problem, int(default), effort, rng)
+            yield "boxes", functools.partial(box_search.train, problem, int(default), effort, rng)
     if family in ("auto", "relu"):
-        yield "relu", lambda rows: relu_training.train(problem, rows, False, effort, width_penalty, rng)
+        yield "relu", by_gradient(Recipe(False, SPARSE, 1.5 * effort))
+        yield "relu", by_gradient(Recipe(False, DENSE, 3 * effort))
 
 
 def _constant(problem: Problem, rows: np.ndarray) -> ReluNetwork:
