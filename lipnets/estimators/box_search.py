@@ -7,7 +7,7 @@ is left is a plain classification of those points, which histograms solve one wa
 
 import numpy as np
 
-from lipnets.estimators.networks import BoxNetwork
+from lipnets.estimators.networks import LIMIT, BoxNetwork
 from lipnets.estimators.problem import Problem
 
 Wall = tuple[int, int]  # a side, and the number of its threshold
@@ -15,9 +15,11 @@ Box = list[Wall]
 
 THRESHOLDS = 128
 SMOOTHING = 0.015  # in standard deviations: among equal walls, this prefers the one furthest from any row
-MOST_WALLS, MOST_ROWS, MOST_SIDES, ANCHORS = 8, 30_000, 48, 3
-COST = 0.04  # a wall must win half a row, plus this times the root of the number of rows
-SATURATION = 0.1  # in standard deviations: deeper inside or outside a union, its vote grows no more
+MOST_WALLS, MOST_ROWS, MOST_SIDES, ANCHORS = 8, 50_000, 48, 3
+PATIENCE, REFITS = 2, 8  # boxes that earn the search one more failure; boxes refitted after each new one
+NOWHERE = (0, THRESHOLDS)  # a wall that no row passes
+COST = 1.25  # the rows that a wall must win
+SATURATION = 0.002  # in standard deviations: deeper inside or outside a union, its vote grows no more
 
 
 def train(
@@ -28,14 +30,14 @@ def train(
     lower, upper, weights = problem.lower[rows], problem.upper[rows], problem.weights[rows]
     signs = problem.directions * (1 if default == 0 else -1)
     allowed = np.flatnonzero(np.tile(problem.useful, 2) & np.r_[signs >= 0, signs <= 0])
-    most, cost = max(1, round(effort * (2 + np.sqrt(len(rows)) / 6))), 0.5 + COST * np.sqrt(len(rows))
+    most = max(1, round(effort * (2 + len(rows) ** 0.75 / 36) / np.sqrt(problem.classes - 1)))
     unions = []
     for label in np.delete(np.arange(problem.classes), default):
         inside = problem.targets[rows] == label
         points = np.where(inside[:, None], np.c_[lower, -upper], np.c_[upper, -lower])
         gains = np.where(inside, weights, -weights)
         sides = allowed if len(allowed) <= MOST_SIDES else allowed[_promising(points[:, allowed], gains)]
-        unions.append(Search(points, sides).union(gains, most, cost, rng) if len(sides) else [])
+        unions.append(Search(points, sides).union(gains, most, COST, rng) if len(sides) else [])
     return _network(unions, default, problem.point.shape[1])
 
 
@@ -49,10 +51,10 @@ def _network(unions: list[list[list[tuple[int, float]]]], default: int, features
     longest = max((len(box) for union in unions for box in union), default=1)
     shape = (len(unions), 1, max(1, *map(len, unions)), max(longest, 1))
     # The last side is always 0. With these offsets a spare box is empty, and a spare wall is passed.
-    walls, offsets = np.full(shape, 2 * features), np.full(shape, -1.0)
+    walls, offsets = np.full(shape, 2 * features), np.full(shape, -LIMIT)
     for c, union in enumerate(unions):
         for b, box in enumerate(union):
-            offsets[c, 0, b] = 1.0
+            offsets[c, 0, b] = LIMIT
             for w, (side, threshold) in enumerate(box):
                 walls[c, 0, b, w], offsets[c, 0, b, w] = side, -threshold
     return BoxNetwork(walls, offsets, SATURATION, default, features)
@@ -81,27 +83,37 @@ class Search:
         """Up to `most` boxes with the largest sum of `gains` inside, less `cost` for each wall."""
         boxes: list[Box] = []
         members: list[np.ndarray] = []
-        everyone, covers = np.flatnonzero(gains), np.zeros(len(gains), int)
+        everyone, covers = np.arange(len(gains)), np.zeros(len(gains), int)
 
         def value(box: Box, rows: np.ndarray) -> float:
             return gains[self._inside(box, rows)].sum() - cost * max(len(box), 1)
 
-        while len(boxes) < most:
-            rows = everyone[covers[everyone] == 0]
+        def refit(i: int) -> None:
+            """The other boxes have changed what this one must hold."""
+            if boxes[i] == [NOWHERE]:
+                return
+            covers[members[i]] -= 1
+            rows = everyone[covers == 0]
+            box = self._improve(boxes[i], rows, gains, cost)
+            boxes[i] = box if value(box, rows) > 0 else [NOWHERE]
+            members[i] = self._inside(boxes[i], everyone)
+            covers[members[i]] += 1
+
+        failures = 0
+        while len(boxes) < most and failures <= len(boxes) // PATIENCE:
+            rows = everyone[covers == 0]
             if gains[rows].clip(0).sum() <= cost:
                 break
             box = max(self._proposals(rows, gains, cost, rng), key=lambda box: value(box, rows))
             if value(box, rows) <= 0:
-                break
+                failures += 1
+                continue
             boxes.append(box)
             members.append(self._inside(box, everyone))
             covers[members[-1]] += 1
-            # The new box frees some of the earlier ones to shrink.
-            for i in rng.permutation(len(boxes))[:4]:
-                covers[members[i]] -= 1
-                boxes[i] = self._improve(boxes[i], everyone[covers[everyone] == 0], gains, cost)
-                members[i] = self._inside(boxes[i], everyone)
-                covers[members[i]] += 1
+            for i in rng.permutation(len(boxes))[:REFITS]:
+                refit(i)
+        boxes = [box for box in boxes if box != [NOWHERE]]
         return [[(self.sides[j], self.thresholds[j, t]) for j, t in box] for box in boxes]
 
     def _proposals(

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 STEP, LIMIT = 2.0**-20, 2.0**8
+SLOPE, DEPTH = 2.0**-14, 2.0  # a saturated vote keeps this slope up to this depth, which ranks the rows
 WEIGHT_BITS = 23  # of a neuron's sum of absolute weights; with the features' 28, that leaves one for a gap
 
 
@@ -145,7 +146,8 @@ class BoxNetwork:
         depth = np.full((*self.walls.shape[:3], len(rising)), np.inf)
         for j in range(self.walls.shape[3]):
             np.minimum(depth, sides[self.walls[..., j]] + self.offsets[..., j, None], out=depth)
-        return np.clip(depth.max(axis=2), -self.saturation, self.saturation)
+        depth = depth.max(axis=2)
+        return depth.clip(-self.saturation, self.saturation) + SLOPE * depth.clip(-DEPTH, DEPTH)
 
     def _at_corner(self, rising: np.ndarray, falling: np.ndarray) -> np.ndarray:
         return np.insert(self.votes(rising, falling).sum(axis=1).T, self.default, 0, axis=1)

@@ -8,7 +8,7 @@ import numpy as np
 from lipnets.estimators.columns import Columns
 from lipnets.estimators.networks import chunks
 
-FOLDS, MOST_COPIES = 5, 10
+MOST_COPIES = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +52,7 @@ def build(
     directions: np.ndarray,
     rng: np.random.Generator,
 ) -> Problem:
-    """Row i belongs to the fold i % FOLDS, and each fold has its share of each class."""
+    """Rows are shuffled within their class, so that every fifth one makes a fair fold."""
     # Whole weights count rows. Copies go to different folds, as the next such row would be new to the model.
     counted = (weights % 1 == 0).all() and (len(weights) < 100 or np.ptp(weights) > 0)
     copies = np.minimum(weights, MOST_COPIES).astype(int) if counted else np.ones(len(weights), int)

@@ -48,7 +48,9 @@ def train(
     padded = max(16, 1 << (features - 1).bit_length()) if features <= 128 else -(-features // 64) * 64
     limits = _limits(problem, padded, linear)
     weights = _initial(problem, rows, limits, rng)
-    steps = (100 + 8 * np.sqrt(len(rows)) + len(rows) / 64) * recipe.length
+    steps = (100 + 8 * np.sqrt(len(rows)) + len(rows) / 128) * recipe.length
+    if len(rows) < MANY_ROWS:  # many columns or classes make a step slow, and few rows need fewer steps
+        steps *= min(1, np.sqrt(32 / padded), 3 / max(problem.classes, 1) + 0.2)
     rounds = max(1, round(steps / ROUND))
     zeros = jax.tree.map(np.zeros_like, weights)
     state = optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros)
@@ -69,7 +71,7 @@ def train(
 
 def _limits(problem: Problem, padded: int, linear: bool) -> tuple[Weights, Weights]:
     """The lowest and highest value of each weight, which keep unused ones at 0 and monotone ones signed."""
-    hidden = HIDDEN if len(problem.point) < MANY_ROWS and problem.classes <= 4 else HIDDEN_FOR_MANY_ROWS
+    hidden = HIDDEN if len(problem.point) < MANY_ROWS else HIDDEN_FOR_MANY_ROWS
     outputs, padding = problem.classes if problem.classes > 2 else 1, (0, padded - len(problem.directions))
     used, signs = np.pad(problem.useful, padding)[:, None], np.pad(problem.directions, padding)[:, None]
     # Half of the neurons add to the score and half subtract, so that it can be convex and concave.

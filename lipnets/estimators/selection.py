@@ -12,11 +12,13 @@ import numpy as np
 from lipnets.classifier import temperature
 from lipnets.estimators import box_search, networks, relu_training
 from lipnets.estimators.networks import Network, ReluNetwork
-from lipnets.estimators.problem import FOLDS, Problem
+from lipnets.estimators.problem import Problem
 from lipnets.estimators.relu_training import Recipe
 
 FAMILIES = ("constant", "linear", "boxes", "relu")
-MANY_ROWS, MOST_HELD_OUT = 20_000, 20_000  # with many rows, one held-out part is enough
+FOLDS = 5
+MANY_ROWS, MOST_HELD_OUT = 10_000, 20_000  # with many rows, one fold is enough to choose
+VAST = 100_000  # with more rows, a mean of several networks is hardly better than one; a vote still is
 MOST_BOX_CLASSES = 4  # for "auto": each further class is one more search
 CLEAN_SHARE = 0.05  # of a classifier's score; the rest is its certified accuracy
 SPARSE, DENSE = 0.08, 0.005  # two strengths of the L1 penalty
@@ -38,6 +40,7 @@ class Choice:
 @dataclasses.dataclass(frozen=True)
 class _Trial:
     family: str
+    trainer: Trainer
     members: list[Network]
     outputs: np.ndarray
     merits: np.ndarray  # of each held-out row; higher is better
@@ -47,11 +50,13 @@ class _Trial:
 def choose(
     problem: Problem, family: str, effort: float, width_penalty: float, rng: np.random.Generator
 ) -> Choice:
-    splits = list(_splits(len(problem.targets)))
+    count = len(problem.targets)
+    splits = list(_splits(count))
+    splits, spare = (splits[:1], splits[1:]) if count > MANY_ROWS else (splits, [])
     held = np.concatenate([rows for _, rows in splits])
     weights = problem.weights[held]
     trials = [
-        _trial(problem, name, [trainer(rows) for rows, _ in splits], splits, width_penalty)
+        _trial(problem, name, trainer, splits, width_penalty)
         for name, trainer in _candidates(problem, family, effort, width_penalty, rng)
     ]
     best = max(trials, key=lambda trial: trial.merits @ weights)
@@ -62,13 +67,15 @@ def choose(
     validation = {t.family: max(u.figure for u in trials if u.family == t.family) for t in trials}
     if best.family == "constant":
         return Choice("constant", _constant(problem, np.arange(len(problem.targets))), validation, 1.0)
-    heat = 1.0
+    members, heat = best.members, 1.0
+    if best.family == "boxes" or count <= VAST:
+        members = members + [best.trainer(rows) for rows, _ in spare]
     if problem.classes:
         draws = rng.choice(len(held), min(20 * len(held), MOST_HELD_OUT), p=weights / weights.sum())
         rows = draws if np.ptp(weights) else slice(None)
         heat = temperature.fit(best.outputs[rows], problem.targets[held][rows])
-        heat *= len(best.members) if best.family == "boxes" else 1
-    return Choice(best.family, networks.mean(best.members), validation, heat)
+        heat *= len(members) if best.family == "boxes" else 1
+    return Choice(best.family, networks.mean(members), validation, heat)
 
 
 def _splits(count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -76,12 +83,10 @@ def _splits(count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     everyone = np.arange(count)
     if count < 2 * FOLDS:
         yield everyone, everyone
-    elif count > MANY_ROWS:
-        held = everyone % max(10, count // MOST_HELD_OUT) == 0
-        yield everyone[~held], everyone[held]
-    else:
-        for fold in range(FOLDS):
-            yield everyone[everyone % FOLDS != fold], everyone[fold::FOLDS]
+        return
+    parts = max(FOLDS, min(count // 4000, 10), count // MOST_HELD_OUT)
+    for fold in range(FOLDS):
+        yield everyone[everyone % parts != fold], everyone[fold::parts]
 
 
 def _candidates(
@@ -118,11 +123,11 @@ def _constant(problem: Problem, rows: np.ndarray) -> ReluNetwork:
 def _trial(
     problem: Problem,
     family: str,
-    members: list[Network],
+    trainer: Trainer,
     splits: Sequence[tuple[np.ndarray, np.ndarray]],
     width_penalty: float,
 ) -> _Trial:
-    outputs, proved = [], []
+    members, outputs, proved = [trainer(rows) for rows, _ in splits], [], []
     for network, (_, held) in zip(members, splits, strict=True):
         for part in networks.chunks(len(held), network.entries):
             rows = held[part]
@@ -141,8 +146,8 @@ def _trial(
     )
     if problem.classes:
         merits = (1 - CLEAN_SHARE) * robust + CLEAN_SHARE * (output.argmax(axis=1) == targets)
-        return _Trial(family, members, output, merits, float(np.average(robust, weights=weights)))
+        return _Trial(family, trainer, members, output, merits, float(np.average(robust, weights=weights)))
     errors = (output[:, 0] - targets) ** 2
     spread = np.average((targets - np.average(targets, weights=weights)) ** 2, weights=weights)
     figure = 1 - np.average(errors, weights=weights) / (spread or 1)
-    return _Trial(family, members, output, -errors - width_penalty * robust, float(figure))
+    return _Trial(family, trainer, members, output, -errors - width_penalty * robust, float(figure))

@@ -199,7 +199,8 @@ def _gaps(network: ReluNetwork, lower: Tensor, upper: Tensor, label: Tensor) -> 
 def _votes(network: BoxNetwork, rising: Tensor, falling: Tensor) -> Tensor:
     sides = rising.op("Concat", falling.op("Neg"), rising.part(0, 1) * 0.0, axis=1)
     depth = (sides.op("Gather", network.walls, axis=1) + network.offsets).reduce("Min", 4).reduce("Max", 3)
-    scores = depth.op("Max", -network.saturation).op("Min", network.saturation).reduce("Sum", 2)
+    vote, rank = (depth.op("Max", -end).op("Min", end) for end in (network.saturation, networks.DEPTH))
+    scores = (vote + rank * networks.SLOPE).reduce("Sum", 2)
     return scores.op("MatMul", np.delete(np.eye(len(network.walls) + 1), network.default, axis=0))
 
 
