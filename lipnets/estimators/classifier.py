@@ -128,7 +128,7 @@ class CertifiedClassifier(ClassifierMixin, base.TableModel):
             warnings.warn(
                 "At these tolerances no model clearly beat the constant answer on held-out rows, so this one "
                 f"always answers {answer!r}. Try a "
-                "smaller eps, weights that favour the rare classes, or a family other than auto.",
+                "smaller eps, balanced classes (sample_weight, or train.balance), or another family.",
                 stacklevel=2,
             )
         return self

@@ -180,9 +180,9 @@ def _regression(model: CertifiedRegressor, rows: Rows, eps: np.ndarray, plan: Pl
             report["beats_constant"] = report["certified_r2"] > report["constant_r2"]
             if not report["beats_constant"]:
                 report["warning"] = (
-                    "The model does not beat the constant answer. Always answering the training mean has an "
+                    "The model does not beat the constant answer. Always answering {centre:.6g} has an "
                     "R^2 of {constant_r2:.3f} under any attack; the model certifies {certified_r2:.3f}."
-                ).format(**report)
+                ).format(centre=model.target_[0], **report)
     report["mean_interval_width"] = float(np.mean(upper - lower))
     numbers = (np.where(known, y.astype(object), ""), predicted, lower, upper)
     lines = zip(range(len(y)), rows.places, *(part.tolist() for part in numbers), strict=True)

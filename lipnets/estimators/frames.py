@@ -1,6 +1,7 @@
 """Turns a pandas frame or an array into the matrix of `values` that columns.py describes."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,7 +28,7 @@ def as_frame(table: Any) -> pd.DataFrame:
 
 def key(category: Any) -> str:
     """A category as text, the same whether a file or a frame held it: 1.0 is "1", and TRUE is "true"."""
-    text = str(category)
+    text = unicodedata.normalize("NFC", str(category))
     if text.lower() in ("true", "false"):
         return text.lower()
     return whole[1] if (whole := re.fullmatch(r"(-?\d+)\.0+", text)) else text

@@ -107,6 +107,8 @@ class TableFile:
         if len(header) == 1 and not self.is_parquet:
             example = f", as in --config.table.separator={SEPARATORS[marks[0]]}" if marks else ""
             hint = f"The file came out as one column: set table.separator{example}. {hint}"
+        if alike := [name for name in header if name.casefold() in map(str.casefold, wanted)]:
+            hint = f"Capitals count, as in {alike[0]!r}."
         return UserError(
             f"{self.path} lacks {what} {some([repr(name) for name in wanted])}. Its header names "
             f"{some([f'{name!r:.60}' for name in header])}. {'' if self.is_parquet else hint}".strip()

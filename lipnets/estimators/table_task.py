@@ -16,6 +16,7 @@ from lipnets.estimators import frames, per_column
 from lipnets.estimators.classifier import CertifiedClassifier
 from lipnets.estimators.regressor import CertifiedRegressor
 from lipnets.estimators.table_file import TableFile, listed
+from lipnets.inputs import parse_number
 from lipnets.reports.tables import visible
 
 log = logging.getLogger(__name__)
@@ -42,8 +43,11 @@ def estimator(settings: Mapping[str, Any], inputs: pd.DataFrame, regression: boo
     eps, ranges, signs = (
         by_column(settings[f"table.{k}"], f"table.{k}") for k in ("eps", "range", "monotonic")
     )
-    if isinstance(eps, dict) and settings["eps"]:
-        eps = {name: settings["eps"] for name in inputs.select_dtypes("number")} | eps
+    if isinstance(eps, dict):
+        others = dict.fromkeys(inputs.select_dtypes("number") if settings["eps"] else (), settings["eps"])
+        eps = others | {name: parse_number(text, f"table.eps of {name!r}") for name, text in eps.items()}
+    else:
+        eps = parse_number(eps or settings["eps"], "table.eps")
     if signs and not isinstance(signs, dict):
         raise UserError(f"table.monotonic must look like weight=-1,year=+1; got {signs!r}.")
 
@@ -53,9 +57,13 @@ def estimator(settings: Mapping[str, Any], inputs: pd.DataFrame, regression: boo
         return [end.strip() or None for end in text.split(":")]
 
     model = (CertifiedRegressor if regression else CertifiedClassifier)(
-        eps or settings["eps"],
-        range={k: pair(v) for k, v in ranges.items()} if isinstance(ranges, dict) else pair(ranges or ":"),
-        monotonic={k: {"+1": 1, "1": 1, "-1": -1, "0": 0}.get(v, v) for k, v in dict(signs).items()},
+        eps,
+        range={k: pair(v) for k, v in ranges.items()}
+        if isinstance(ranges, dict)
+        else pair(ranges)
+        if ranges
+        else None,
+        monotonic={k: {"+1": 1, "1": 1, "-1": -1, "0": 0}.get(v, v) for k, v in dict(signs).items()} or None,
         random_state=settings["seed"],
         **{name: settings[f"table.{name}"] for name in ("missing", "family", "effort")},
     )
@@ -190,7 +198,8 @@ def _targets(file: TableFile, column: pd.Series, kind: str) -> tuple[np.ndarray,
     if whole:
         return numbers.astype(np.int64), False
     codes, classes = pd.factorize(column)
-    labels = np.array([frames.key(label) for label in classes], object)
+    alike: dict[str, str] = {}  # True and TRUE are one class, under its first spelling
+    labels = np.array([alike.setdefault(frames.key(label), str(label)) for label in classes], object)
     spellings: dict[str, str] = {}
     for label in labels:
         if len(label) > 1 and (first := spellings.setdefault(label.casefold(), label)) != label:

@@ -8,10 +8,13 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
+from sklearn.utils.class_weight import compute_sample_weight
 
 from lipnets import config as configs
 from lipnets import files
+from lipnets.data.dataset import describe_classes
 from lipnets.errors import UserError
 from lipnets.estimators import examination, table_task
 from lipnets.reports import baseline, tables
@@ -19,7 +22,7 @@ from lipnets.runs import folder
 
 log = logging.getLogger(__name__)
 
-USED = ("task", "seed", "eps", "data.dir", "data.holdout")
+USED = ("task", "seed", "eps", "data.dir", "data.holdout", "train.balance")
 
 
 def run(config: ConfigDict, workdir: Path, overridden: Collection[str]) -> None:
@@ -37,12 +40,17 @@ def run(config: ConfigDict, workdir: Path, overridden: Collection[str]) -> None:
         *("Regression" if data.regression else "Classification", config.table.target),
         *(f"{(~held).sum():,}", f"{held.sum():,}", data.inputs.shape[1]),
     )
+    if not data.regression:
+        classes, counts = np.unique(data.targets, return_counts=True)
+        log.info("%s", tables.visible(describe_classes([*map(str, classes)], counts, "rows")))
     began, caught = time.monotonic(), []
     # A new folder is claimed after the fit, so that a refused setting does not leave a run that holds it.
     if not (workdir / folder.REPORT).exists():
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
-            model.fit(data.inputs[~held], data.targets[~held])
+            balance = config.train.balance and not data.regression
+            weights = compute_sample_weight("balanced", data.targets[~held]) if balance else None
+            model.fit(data.inputs[~held], data.targets[~held], weights)
     with folder.claimed(workdir, config, data.fingerprint):
         if not (workdir / folder.REPORT).exists():
             model.config_ = configs.record(config) | {"fingerprint": data.fingerprint}
@@ -63,7 +71,8 @@ def _show(report: dict[str, Any], workdir: Path, cautions: list[str]) -> None:
     figures = {name: report[name] for name in ("family", "examples", *examination.FIGURES) if name in report}
     for name, value in figures.items():
         print(f"  {name.replace('_', ' '):<31}{tables.figure_text(name, value)}")
-    print(*baseline.sentences(report), sep="\n")
+    for line in baseline.sentences(report):
+        print(line)
     if not any(report["eps"].values()):
         cautions.append(
             "Every column is exact, so the certificates say nothing. Give tolerances, as in "

@@ -93,6 +93,8 @@ def _read(path: Path) -> _Run:
     if not scores:
         raise UserError(f"{path} has no result in its {folder.REPORT}.")
     settings = configs.decisive(record["config"]) | record.get("given", {})
+    if settings["task"] == "table":  # which has none of these
+        settings = {field: value for field, value in settings.items() if field not in ALWAYS_SHOWN}
     data, _, _ = str(record["fingerprint"]).partition("/")  # the rest depends on the seed
     return _Run(path, settings.pop("seed"), settings, data, scores)
 

@@ -156,3 +156,13 @@ def test_no_row_is_dropped_or_bent(extra, message, tmp_path, capsys):
     assert train("saved.csv", "run") == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
+
+
+def test_balance_lifts_a_rare_class(tmp_path):
+    FRAME.assign(state=STRESS > 4).to_csv("rare.csv", index=False)
+    flags = ["train", "--config", "table", "--config.data.dir=rare.csv", "--config.table.target=state"]
+    flags += ["--config.table.family=boxes", "--config.table.eps=celsius=12,pascal=9000"]
+    for balance in (False, True):
+        assert cli.main([*flags, f"--config.train.balance={balance}", f"--workdir={balance}"]) == 0
+    plain, balanced = (np.mean(lipnets.load(name).predict(FRAME) == "True") for name in ("False", "True"))
+    assert balanced > 2 * plain
