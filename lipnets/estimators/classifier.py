@@ -78,8 +78,8 @@ class CertifiedClassifier(ClassifierMixin, base.TableModel):
         >>> model = lipnets.estimators.CertifiedClassifier({"celsius": 5}, family="boxes")
         >>> model = model.fit(frame, ["fine"] * 3 + ["hot"] * 3)
         >>> new = pd.DataFrame({"celsius": [30, 54], "pump": ["a", "b"]})
-        >>> model.predict(new)[0], model.certify(new).certified.tolist()
-        ('fine', [True, False])
+        >>> model.predict(new[:1]).tolist(), model.certify(new).certified.tolist()
+        (['fine'], [True, False])
         >>> model.radius(new).round().tolist()
         [5.0, 0.0]
         >>> model.certified_score(new, ["fine", "hot"])

@@ -189,7 +189,8 @@ def margins(network: Network, lower: np.ndarray, upper: np.ndarray, labels: np.n
 def check_monotone(network: Network, directions: np.ndarray) -> None:
     """Proves by signs that the last output, less any other, follows each feature's direction."""
     rises, falls = network.moves()
-    against = np.where(directions > 0, falls[:, -1], rises[:, -1]) | (rises | falls)[:, :-1].any(axis=1)
+    up, down = rises[:, -1] | falls[:, :-1].any(axis=1), falls[:, -1] | rises[:, :-1].any(axis=1)
+    against = np.where(directions > 0, down, up)
     if (against & (directions != 0)).any():
         raise ValueError("its weights are not monotone")
 

@@ -34,6 +34,7 @@ def members(kind):
     for name in dir(kind):
         owner = next((base for base in reversed(kind.__mro__) if name in vars(base)), object)
         is_code = inspect.isroutine(member := getattr(owner, name, None)) or isinstance(member, property)
+        is_code &= not re.fullmatch(r"set_\w+_request", name)  # scikit-learn writes these
         if is_code and not name.startswith("_") and owner.__module__.startswith("lipnets."):
             yield name, owner
 

@@ -1,5 +1,7 @@
 """Certificates, intervals and monotonicity, against grids of the raw columns and exact arithmetic."""
 
+import copy
+import dataclasses
 import itertools
 
 import numpy as np
@@ -65,9 +67,11 @@ def test_categories_and_gaps_are_exact_unless_freed(family):
     assert free.certified.sum() < exact.certified.sum()
     for pump in ("new", "old", "spare", "unheard of", None):
         assert (model.predict(NEW.assign(pump=pump)) == free.predicted)[free.certified].all()
-    wary, gaps = trained(family, missing="any"), NEW.assign(pascal=np.nan)
+    wary, gaps = copy.copy(model), NEW.assign(pascal=np.nan)
+    wary.columns_ = dataclasses.replace(model.columns_, missing_is_any=True)
     result = wary.certify(gaps)
     assert result.certified.sum() < model.certify(gaps).certified.sum()
+    assert trained(family, missing="any").certify(gaps).certified.sum() > result.certified.sum()
     for pascal in (-1e12, 9e4, 1.1e5, 1e12):
         assert (wary.predict(gaps.assign(pascal=pascal)) == result.predicted)[result.certified].all()
 
@@ -112,6 +116,15 @@ def test_monotone_even_against_the_data(family, classes, sign):
     assert steps.max() > 0
     with pytest.raises(ValueError, match="not monotone"):
         networks.check_monotone(model.network_, np.array([-sign, 0]))
+
+
+@pytest.mark.parametrize("default", [0, 1])
+def test_boxes_are_monotone_whichever_class_lies_outside(default):
+    above_zero = networks.BoxNetwork(np.zeros((1, 1, 1, 1), int), np.zeros((1, 1, 1, 1)), 1.0, default, 1)
+    slope = np.sign(np.diff(np.diff(above_zero(np.array([[-1.0], [1.0]])), axis=1)[:, 0]))
+    networks.check_monotone(above_zero, slope)
+    with pytest.raises(ValueError, match="not monotone"):
+        networks.check_monotone(above_zero, -slope)
 
 
 def test_the_arithmetic_does_not_round():
