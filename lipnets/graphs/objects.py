@@ -5,7 +5,7 @@ import logging
 import numbers
 import os
 from collections import Counter
-from collections.abc import Mapping, Sized
+from collections.abc import Iterator, Mapping, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -180,7 +180,7 @@ def _numbered(ends: np.ndarray, *tables: Any) -> tuple[np.ndarray, list[Any]]:
     for table in tables:
         if (keys := _keys(table)) is not None:
             count = max([count, *(key + 1 for key in map(_plain, keys) if type(key) is int)])
-        elif isinstance(table, Sized) and getattr(table, "ndim", 1) and not isinstance(table, str):
+        elif isinstance(table, Sized) and getattr(table, "shape", None) != () and not isinstance(table, str):
             count = max(count, table.shape[0] if hasattr(table, "shape") else len(table))
     limits.check(count, limits.NODES, "nodes", "The graph")
     return ends, list(range(count))
@@ -223,6 +223,8 @@ def _attributes(table: Any, ids: tuple[str, ...]) -> tuple[sparse.csr_array, tup
 def _labelled(graph: Graph, labels: Any) -> tuple[Graph, list[Any]]:
     if isinstance(labels, str):
         raise UserError(f"labels={labels!r} names node data, which only a NetworkX graph has.")
+    if isinstance(labels, Iterator):
+        raise UserError("labels is an iterator. Pass a list of them, or a dict by node.")
     keys = _keys(labels)
     if isinstance(labels, Mapping | list | tuple):
         values = list(labels.values() if isinstance(labels, Mapping) else labels)

@@ -95,6 +95,7 @@ def test_ids_and_labels_keep_their_types():
         (DENSE, pd.Series([0, 1], [2, 2]), None, "more than once"),
         (DENSE, {0: 0.5}, None, "one whole number or one name"),
         (DENSE, {0: [1, 2]}, None, "several labels"),
+        (EDGES, iter(LABELS), None, "an iterator"),
         (DENSE, "y", None, "only a NetworkX graph"),
         (DENSE, None, X[:4], "for 5 nodes"),
         (DENSE, None, pd.DataFrame(X[:4]), "'4' has no attributes"),
