@@ -81,6 +81,7 @@ class TableModel(BaseEstimator):
         self._check_settings()
         frame = frames.as_frame(X)
         validate_data(self, frame, y, skip_check_array=True)
+        y = y.to_numpy() if isinstance(y, pd.Series) else y  # or nullable integers would become floats
         y, weights = column_or_1d(y, warn=True), check_weights(sample_weight, len(frame))
         check_consistent_length(frame, y)
         if pd.isna(y).any():
@@ -160,8 +161,10 @@ def check_weights(sample_weight: Any, count: int) -> np.ndarray:
     return weights
 
 
-def innermost(estimator: Any, X: Any) -> tuple[Any, Any]:
-    """The model inside pipelines and searches, and what reaches it."""
+def scored(estimator: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any, Any]:
+    """The same, with the model that is inside any pipelines and searches, and the rows that reach it."""
+    if isinstance(X, BaseEstimator):  # `scoring=model.certified_score`, whose model is not the fitted one
+        estimator, X, y, sample_weight = X, y, sample_weight, None
     while not isinstance(estimator, TableModel):
         if isinstance(estimator, Pipeline):
             estimator, X = estimator[-1], estimator[:-1].transform(X) if len(estimator) > 1 else X
@@ -169,7 +172,7 @@ def innermost(estimator: Any, X: Any) -> tuple[Any, Any]:
             estimator = estimator.best_estimator_
         else:
             raise UserError(f"A {type(estimator).__name__} has no certificates to score.")
-    return estimator, X
+    return estimator, X, y, sample_weight
 
 
 def certified_score(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -187,5 +190,5 @@ def certified_score(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -
         >>> cross_val_score(CertifiedClassifier(1, family="boxes"), x, y, cv=2, scoring=certified_score)
         array([1., 1.])
     """
-    model, X = innermost(estimator, X)
+    model, X, y, sample_weight = scored(estimator, X, y, sample_weight)
     return model.certified_score(X, y, sample_weight)

@@ -181,7 +181,7 @@ class CertifiedClassifier(ClassifierMixin, base.TableModel):
             X, y, sample_weight: the rows, their labels and their weights.
             eps: other tolerances than training's.
         """
-        model, X = base.innermost(self, X)
+        model, X, y, sample_weight = base.scored(self, X, y, sample_weight)
         certified = model.certify(X, y, eps).certified
         return float(np.average(certified, weights=base.check_weights(sample_weight, len(certified))))
 

@@ -106,7 +106,7 @@ class CertifiedRegressor(RegressorMixin, base.TableModel):
             X, y, sample_weight: the rows, their targets and their weights.
             eps: other tolerances than training's.
         """
-        model, X = base.innermost(self, X)
+        model, X, y, sample_weight = base.scored(self, X, y, sample_weight)
         (lower, upper), y = model.predict_interval(X, eps), _targets(y)
         check_consistent_length(lower, y)
         return float(r2_score(y, furthest(lower, upper, y), sample_weight=sample_weight))

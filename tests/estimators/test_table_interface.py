@@ -45,8 +45,9 @@ def test_pipelines_searches_and_joblib(jobs):
     search = GridSearchCV(pipeline, grid, scoring=CertifiedClassifier.certified_score, cv=2, n_jobs=jobs)
     search.fit(FRAME, LABELS)
     assert search.best_params_ == {"certifiedclassifier__family": "boxes"}
-    scores = cross_val_score(search.best_estimator_, FRAME, LABELS, cv=2, scoring=certified_score)
-    assert scores.mean() == search.best_score_
+    for scorer in (certified_score, CertifiedClassifier().certified_score):
+        scores = cross_val_score(search.best_estimator_, FRAME, LABELS, cv=2, scoring=scorer)
+        assert scores.mean() == search.best_score_
     joblib.dump(search, file := io.BytesIO())
     assert (joblib.load(io.BytesIO(file.getvalue())).predict(NEW) == search.predict(NEW)).all()
 

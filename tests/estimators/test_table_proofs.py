@@ -68,11 +68,12 @@ def test_categories_and_gaps_are_exact_unless_freed(family):
     for pump in ("new", "old", "spare", "unheard of", None):
         assert (model.predict(NEW.assign(pump=pump)) == free.predicted)[free.certified].all()
     wary, gaps = copy.copy(model), NEW.assign(pascal=np.nan)
-    wary.columns_ = dataclasses.replace(model.columns_, missing_is_any=True)
+    low, high = model.columns_.low.copy(), model.columns_.high.copy()
+    low[2], high[2] = 9e4, 1.1e5
+    wary.columns_ = dataclasses.replace(model.columns_, missing_is_any=True, low=low, high=high)
     result = wary.certify(gaps)
-    assert result.certified.sum() < model.certify(gaps).certified.sum()
-    assert trained(family, missing="any").certify(gaps).certified.sum() > result.certified.sum()
-    for pascal in (-1e12, 9e4, 1.1e5, 1e12):
+    assert 0 < result.certified.sum() < model.certify(gaps).certified.sum()
+    for pascal in np.linspace(9e4, 1.1e5, 5):
         assert (wary.predict(gaps.assign(pascal=pascal)) == result.predicted)[result.certified].all()
 
 
