@@ -34,7 +34,7 @@ def train(
     unions = []
     for label in np.delete(np.arange(problem.classes), default):
         inside = problem.targets[rows] == label
-        points = np.where(inside[:, None], np.c_[lower, -upper], np.c_[upper, -lower])
+        points = np.asarray(np.where(inside[:, None], np.c_[lower, -upper], np.c_[upper, -lower]))
         gains = np.where(inside, weights, -weights)
         sides = allowed if len(allowed) <= MOST_SIDES else allowed[_promising(points[:, allowed], gains)]
         unions.append(Search(points, sides).union(gains, most, COST, rng) if len(sides) else [])

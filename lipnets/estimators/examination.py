@@ -103,12 +103,10 @@ def examine(
     else:
         result = _regression(model, rows, eps, plan)
     settings = dataclasses.asdict(plan) if plan else {}
-    report = description(model, eps) | {"examples": len(rows.values), "audit": audit}
+    report: dict[str, Any] = description(model, eps) | {"examples": len(rows.values), "audit": audit}
     report |= {"attack": settings.pop("method", "none")} | ({"attack_settings": settings} if plan else {})
-    for column, count in zip(
-        report["columns"], np.count_nonzero(_moved(rows.values, result.attacked), axis=0), strict=True
-    ):
-        column |= {"changed_by_attacks": int(count)} if plan else {}
+    for column, moved in zip(report["columns"], _moved(rows.values, result.attacked).T, strict=True):
+        column |= {"changed_by_attacks": int(moved.sum())} if plan else {}
     return dataclasses.replace(result, report=report | result.report)
 
 

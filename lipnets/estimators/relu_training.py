@@ -54,7 +54,7 @@ def train(
     rounds = max(1, round(steps / ROUND))
     zeros = jax.tree.map(np.zeros_like, weights)
     state = optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros)
-    settings = np.float32([DECAY / len(rows), recipe.sparsity / np.sqrt(len(rows)), width_penalty])
+    settings = np.array([DECAY / len(rows), recipe.sparsity / np.sqrt(len(rows)), width_penalty], np.float32)
     ends = np.cumsum(problem.weights[rows])
     for done in np.linspace(0, 1, rounds * ROUND, False, dtype=np.float32).reshape(rounds, ROUND):
         # Evenly spaced draws give each row almost exactly its weight's share.
