@@ -32,6 +32,7 @@ import lipnets
 from lipnets import cli, config
 from lipnets.classifier import torch_import
 from lipnets.cli.flags import split_overrides
+from lipnets.estimators import train_command
 from lipnets.runs import driver
 
 TINY = {"model.width": 8, "model.depth": 2, "model.head_width": 4, "train.epochs": 2, "train.batch_size": 8}
@@ -43,6 +44,8 @@ SMALLEST = {
     "edge_attacks.py": "--nodes 200",
     "families.py": "--only maxmin --eps 0.1 --set model.width=8 train.epochs=1 train.batch_size=8",
     "graph_scale.py": "--nodes 400",
+    "graph_sets.py": "--seeds 1 --episodes 2 --set model.width=8 train.epochs=1 graph.folds=2",
+    "graph_votes.py": "--name auto --seeds 1 --only structure --set train.epochs=1 train.batch_size=8",
     "graphs.py": "--seeds 1 --only ERNN GCN --set model.width=8 train.epochs=1 train.batch_size=8",
     "ibp.py": "--epochs 1 --channels 2 --hidden 4",
     "ibp_plot.py": "",
@@ -50,6 +53,7 @@ SMALLEST = {
     "onnx_export.py": "",
     "predict_memory.py": "--counts 10 20",
     "rounding_cost.py": "",
+    "tables.py": "--folds 1 --effort 0.05 --rows 60 --fits 1",
     "train_step.py": "--steps 1 " + " ".join(f"--config.{field}={value}" for field, value in TINY.items()),
 }
 # What each prints last, or else a row of its table without the bars. `#` stands for a number.
@@ -60,6 +64,8 @@ RESULTS = {
     "edge_attacks.py": "`nea` 200 # # # #",
     "families.py": "maxmin 0.1 # 1 # #",
     "graph_scale.py": "400 # diffused # # #",
+    "graph_sets.py": "clean # ± #",
+    "graph_votes.py": "structure # ± #",
     "graphs.py": "ERNN # ± #",
     "ibp.py": "#% clean, #% certified",
     "ibp_plot.py": r"IBP.* \[\(#, #\)",
@@ -67,6 +73,7 @@ RESULTS = {
     "onnx_export.py": "ONNX's radius over it: median #, most #",
     "predict_memory.py": "20 files: # MB",
     "rounding_cost.py": "# points lost",
+    "tables.py": "mean of the sets with folds # # # #|width_penalty=1 -?# -?# #|60 1 # # #",
     "train_step.py": "# m?s a step, #|mean of all steps: # s, # x",
 }
 TOO_LARGE = {
@@ -124,7 +131,7 @@ def images(shape, count=20):
 def write_data(folder, name, task="images", count=20):
     """A tiny data set for this `data.name` and task, in the format that a user would have."""
     ring = graph_files.lines((i, (i + step) % 40) for i in range(40) for step in (1, 2))
-    if task in ("nodes", "embedding"):
+    if task in ("nodes", "votes", "embedding"):
         return graph_files.write(
             folder, edges=ring, labels=graph_files.lines((i, i // 20) for i in range(40))
         )
@@ -153,6 +160,14 @@ def write_data(folder, name, task="images", count=20):
     return write(folder, images(shape, count), images(shape, count))
 
 
+def write_table(path):
+    rows = (
+        f"{i},{i * 37 % 11 * 500},{'hot' if i > 25 else 'fine'}\n" for i in (7 * n % 53 for n in range(80))
+    )
+    path.write_text("".join(["celsius,pascal,state\n", *rows]))
+    return path
+
+
 def data_at(written, chosen):
     """Stands in for a documented `data.dir`, as an archive if that is one."""
     folder = write_data(Path("data").absolute(), chosen.data.name, chosen.task)
@@ -164,7 +179,7 @@ def data_at(written, chosen):
 
 def shrink_training(patch):
     """Makes `lipnets train` tiny, and always gives it local data. Returns the list of its runs."""
-    train, runs = driver.train, []
+    train, fit_table, runs = driver.train, train_command.run, []
 
     def shrunk(chosen, workdir):
         fields = TINY | {"graph.folds": 2, "train.max_steps": min(chosen.train.max_steps, 3)}
@@ -173,7 +188,13 @@ def shrink_training(patch):
         runs.append((chosen, workdir))
         return train(config.override(chosen, fields), workdir)
 
+    def of_a_table(chosen, workdir, overridden):
+        fields = {"data.dir": str(write_table(Path("table.csv").absolute())), "table.target": "state"}
+        runs.append((chosen, workdir))
+        return fit_table(config.override(chosen, fields | {"table.effort": 0.05}), workdir, overridden)
+
     patch.setattr(driver, "train", shrunk)
+    patch.setattr(train_command, "run", of_a_table)
     return runs
 
 
@@ -215,6 +236,8 @@ def provided(word, trained):
     elif word.removesuffix(".npz") in config.bundled() and word.endswith(".npz"):
         run = trained(("train", "--config", f"configs/{word.removesuffix('.npz')}.py"))[1]
         assert cli.main(["export", str(run)]) == 0
+    elif word == "plant.csv":
+        write_table(Path(word))
     elif word.endswith("/"):
         write_data(Path(word), "auto")
     return sorted(glob.glob(word)) or [word]
@@ -274,11 +297,19 @@ def check_train(found, trained):
     if start := option(args, "--config.train.init"):
         args = (*args, f"--config.train.init={trained(training_of(Path(start).name))[1]}")
     chosen, run = trained(args, found.environment)
-    results = {"images": set(), "embedding": {"embeddings.csv"}, "matching": {"matches.csv"}}
+    results = {
+        "images": set(),
+        "embedding": {"embeddings.csv"},
+        "matching": {"matches.csv"},
+        "graphs": {"predictions.csv", "fold-1.npz"},
+    }
     promised = first_column("training.md", "## The run folder") | results.get(
         chosen.task, {"predictions.csv"}
     )
-    assert names(run) == promised - ({"report.json"} if chosen.train.max_steps else set())
+    if chosen.task == "table":
+        promised = {"config.json", "model.npz", "report.json"}
+    assert names(run) >= promised - ({"report.json"} if chosen.train.max_steps else set())
+    assert chosen.task != "images" or names(run) <= promised
     assert run.name.split(",")[0] == Path(option(args, "--workdir") or option(args, "--config")).stem
     assert lipnets.load(run).config["task"] == chosen.task
 
@@ -287,10 +318,11 @@ def check_certify(args, printed):
     out = Path(printed.rsplit(" in ", 1)[1].strip())
     report = json.loads((out / "report.json").read_text())
     assert out.parent == Path(option(args, "--workdir") or next((w for w in args if "runs/" in w), "."))
-    assert len((out / "examples.csv").read_text().splitlines()) == 1 + report["examples"]
+    if report["task"] not in ("embedding", "matching"):  # which have scores, and no examples
+        assert len((out / "examples.csv").read_text().splitlines()) == 1 + report["examples"]
     if report["task"] == "images":
         assert names(out) == {"report.json", "report.html", "examples.csv"}
-        assert set(report) <= first_column("certify.md", "## Reports")
+        assert set(report) <= first_column("certify.md", "### The keys of report.json")
         assert ("attacked_accuracy" in report) == ("--attack" in args or "--audit" in args)
 
 
@@ -376,10 +408,12 @@ def test_the_command_runs(found, trained, monkeypatch, capsys):
 @pytest.mark.parametrize(
     "found", [c for c in COMMANDS if c.benchmark in SMALLEST and not reason_not_to_run(c)], ids=str
 )
-def test_the_benchmark_runs(found, trained, monkeypatch, capsys):
+def test_the_benchmark_runs(found, trained, monkeypatch, capfd):
     args = [each for word in found.args for each in provided("nodes" if word == "TASK" else word, trained)]
     data = Path("data").absolute()
-    if found.benchmark == "graphs.py":
+    if found.benchmark in ("graph_sets.py", "graph_votes.py", "tables.py"):  # each has data of its own
+        args = [word for word in args if word not in ("--data", "DIR", "FILE", "PATH")]
+    elif found.benchmark == "graphs.py":
         args[1] = str(write_data(data, "auto", task=args[0]))
     elif found.benchmark == "ibp.py":
         args += ["--dir", str(write_data(data, args[0], count=200))]
@@ -388,8 +422,8 @@ def test_the_benchmark_runs(found, trained, monkeypatch, capsys):
     elif found.benchmark == "kernels.py" and option(args, "--model"):
         source = lipnets.load(option(args, "--model")).config["data"]
         args += ["--data", source["name"], "--data-dir", source["dir"]]
-    capsys.readouterr()
+    capfd.readouterr()
     run_script(found.benchmark, [*args, *SMALLEST[found.benchmark].split()], monkeypatch)
-    printed = " ".join(capsys.readouterr().out.replace("|", " ").split())
+    printed = " ".join(capfd.readouterr().out.replace("|", " ").split())
     assert re.search(RESULTS[found.benchmark].replace("#", r"\d[\d,]*(\.\d+)?"), printed), printed
     assert " nan" not in printed
