@@ -45,6 +45,12 @@ def hide_flax_fields(app, what, name, thing, options, signature, returned):
     return None
 
 
+def skip_generated(app, what, name, thing, skip, options):
+    """scikit-learn adds methods to each estimator, whose docstrings link into its own manual."""
+    return True if name.startswith("set_") and name.endswith("_request") else None
+
+
 def setup(app):
+    app.connect("autodoc-skip-member", skip_generated)
     app.connect("builder-inited", write_commands)
     app.connect("autodoc-process-signature", hide_flax_fields)

@@ -226,9 +226,14 @@ def test_rows_that_name_their_values_are_never_read_by_position():
         Examples({"age": AGE, "smoker": SMOKER[:2]}, spec)
 
 
-@pytest.mark.parametrize(
-    ("x", "message"), [(iter(X), "got iterator"), (None, "got NoneType"), (["a.png"] * 12, "read_examples")]
-)
+def test_paths_are_opened_by_predict_and_pointed_elsewhere_by_from_arrays():
+    with pytest.raises(UserError, match=r"a\.png does not exist"):
+        classifier().predict(["a.png"] * 12)
+    with pytest.raises(UserError, match="read_examples"):
+        data.from_arrays(["a.png"] * 12, Y)
+
+
+@pytest.mark.parametrize(("x", "message"), [(iter(X), "got iterator"), (None, "got NoneType")])
 def test_what_holds_no_examples_is_named(x, message):
     for read in (classifier().predict, lambda x: data.from_arrays(x, Y)):
         with pytest.raises(UserError, match=message):

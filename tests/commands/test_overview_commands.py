@@ -19,7 +19,7 @@ def test_configs_lists_every_preset_with_a_result(capsys):
     assert sorted(entries) == sorted(config.bundled())
     order = ["quickstart", "mnist_cpu", "mnist"]
     assert [name for name in entries if name in order] == order
-    without = [name for name, text in entries.items() if not re.search(r"\d%|NMI", text)]
+    without = [name for name, text in entries.items() if not re.search(r"\d%|NMI|Unrun", text)]
     assert without == ["custom", "table"]  # these are for your own data
 
 

@@ -161,7 +161,7 @@ def test_shard_map_sums_the_gradient_of_shared_weights():
     def layer(x, w):
         index = np.arange(27).reshape(3, 9) % 5
         y = ops.sparse_lp_distance(x, w, index, 8) + ops.sparse_sort_distance(x, w, index, 0.3)
-        return y + ops.lp_distance(x, w, 8, keep_in=[[0, 4, 2]]) + ops.sort_distance(x, w, 0.3)
+        return y + ops.lp_distance(x, w, 8, keep_in=np.array([[0, 4, 2]])) + ops.sort_distance(x, w, 0.3)
 
     sharded = jax.shard_map(layer, mesh=mesh, in_specs=(spec("batch"), spec()), out_specs=spec("batch"))
     gradients = [jax.jit(jax.grad(lambda w, f=f: f(x, w).sum()))(w) for f in (sharded, layer)]

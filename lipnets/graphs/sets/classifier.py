@@ -119,7 +119,7 @@ class GraphClassifier(GraphModel):
 
         Args:
             graphs: a list of graphs, or a path.
-            **parts: `node_labels`, `edge_labels` and `attributes`.
+            parts: `node_labels`, `edge_labels` and `attributes`.
         """
         return Panel([self], reading.read(graphs, **parts)[0]).logits()
 
@@ -127,7 +127,7 @@ class GraphClassifier(GraphModel):
         """Each graph's class.
 
         Args:
-            graphs, **parts: as for `logits`.
+            graphs, parts: as for `logits`.
         """
         return self._named(self.logits(graphs, **parts).argmax(axis=1))
 
@@ -135,7 +135,7 @@ class GraphClassifier(GraphModel):
         """In the order of `class_names`, and calibrated on the cross-validation's predictions.
 
         Args:
-            graphs, **parts: as for `logits`.
+            graphs, parts: as for `logits`.
         """
         return temperature.probabilities(self.logits(graphs, **parts), self.temperature)
 
@@ -154,7 +154,7 @@ class GraphClassifier(GraphModel):
         """Proves which predictions survive `flips` added or removed edges, anywhere in their graph.
 
         Args:
-            graphs, **parts: as for `logits`.
+            graphs, parts: as for `logits`.
             labels: each graph's class, to score against. A TU set has its own.
             flips: how many edges may be added or removed.
         """
@@ -169,7 +169,7 @@ class GraphClassifier(GraphModel):
         """By RL-S2V: for each graph whose prediction it can change, its position and the change.
 
         Args:
-            graphs, **parts: as for `logits`.
+            graphs, parts: as for `logits`.
             flips: how many edges are added or removed in each graph.
             seed: of the attack.
         """
