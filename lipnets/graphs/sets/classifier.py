@@ -143,7 +143,7 @@ class GraphClassifier(GraphModel):
         """`certify(...).flips` as an array.
 
         Args:
-            graph, **parts: the graphs, as for `logits`.
+            graph, parts: the graphs, as for `logits`.
             prepared: must be false, since rows do not say which graph they belong to.
         """
         if prepared:
