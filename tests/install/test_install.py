@@ -100,19 +100,16 @@ def test_the_wheel_on_the_lowest_versions(built, tmp_path):
     assert install_and_use(tmp_path, built["wheel"].as_uri(), *lowest)[0] == {"cpu"}
 
 
-@pytest.mark.parametrize(
-    ("source", "version", "extras"),
-    [
-        ("git", "3.11", EXTRAS),
-        ("wheel", "3.14", EXTRAS),
-        ("git", "3.15", ("tables",)),  # ONNX Runtime has no build for it
-    ],
-)
-def test_the_oldest_and_the_newest_pythons(source, version, extras, built, tmp_path):
+# JAX has builds for 3.15, but SciPy and ONNX Runtime do not.
+@pytest.mark.parametrize(("source", "version"), [("git", "3.11"), ("wheel", "3.14"), ("git", "3.14")])
+def test_the_oldest_and_the_newest_pythons(source, version, built, tmp_path):
     if source == "git" and not (ROOT / ".git").exists():
         pytest.skip("needs a git checkout")
-    url = f"git+{ROOT.as_uri()}" if source == "git" else built[source].as_uri()
-    kernels, printed = install_and_use(tmp_path, url, extras=extras, python=other_python(version, tmp_path))
+    # After a name with extras, an older pip wants a host in the URL.
+    url = (
+        "git+" + ROOT.as_uri().replace("//", "//localhost", 1) if source == "git" else built[source].as_uri()
+    )
+    kernels, printed = install_and_use(tmp_path, url, python=other_python(version, tmp_path))
     assert kernels == {"cpu"}
     assert f"python {version}" in printed
 
