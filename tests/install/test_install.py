@@ -100,7 +100,7 @@ def test_the_wheel_on_the_lowest_versions(built, tmp_path):
     assert install_and_use(tmp_path, built["wheel"].as_uri(), *lowest)[0] == {"cpu"}
 
 
-# JAX has builds for 3.15, but SciPy and ONNX Runtime do not.
+# JAX has builds for 3.15, but ONNX Runtime has none.
 @pytest.mark.parametrize(("source", "version"), [("git", "3.11"), ("wheel", "3.14"), ("git", "3.14")])
 def test_the_oldest_and_the_newest_pythons(source, version, built, tmp_path):
     if source == "git" and not (ROOT / ".git").exists():

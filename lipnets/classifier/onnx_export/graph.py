@@ -102,17 +102,18 @@ class Graph:
     ) -> list[Tensor]:
         """Runs `body(*states, *row)` over the first axis of `rows`.
 
-        The body returns the next states and then any other float32 results, which are stacked.
+        The body returns float32 matrices: the next states, and then any other results, which are stacked.
         """
         depth = len(self._scopes)
         arguments = [self._fresh("argument", depth) for _ in (*states, *rows)]
         self._scopes.append([])
-        results = [self.node("Identity", [result], 1, depth)[0] for result in body(*arguments)]
+        results = [self.node("Flatten", [result], 1, depth)[0] for result in body(*arguments)]
         kinds = [_kind(value) for value in (*states, *rows)]
         inputs = [
             helper.make_tensor_value_info(*pair, None) for pair in zip(_names(arguments), kinds, strict=True)
         ]
-        outputs = _described(dict.fromkeys(_names(results)))
+        # ONNX Runtime before 1.24 needs their rank.
+        outputs = _described({name: [None, None] for name in _names(results)})
         inner = helper.make_graph(self._scopes.pop(), f"loop_{next(self._numbers)}", inputs, outputs)
         return self.node(
             "Scan", [*states, *rows], len(results), depth - 1, body=inner, num_scan_inputs=len(rows)
