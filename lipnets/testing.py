@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import flax.linen as nn
 import jax
@@ -15,7 +15,7 @@ from lipnets.classifier import Classifier
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
 from lipnets.layers import Negate, registry, sequence
-from lipnets.layers.base import Layer, Mode, per_example
+from lipnets.layers.base import Layer, Mode, largest, per_example
 from lipnets.layers.containers import Average
 from lipnets.layers.distance import SortLayer
 from lipnets.layers.full_sort import Sorting
@@ -236,8 +236,7 @@ def _without_kernels(method: Callable[..., Any], args: Any, kwargs: Any, context
     return method(*args, **kwargs)
 
 
-def _largest(x: np.ndarray) -> np.ndarray:
-    return x.reshape(len(x), -1).max(axis=1)
+_largest = cast(Callable[[np.ndarray], np.ndarray], largest)  # it keeps NumPy's float64
 
 
 def _distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:

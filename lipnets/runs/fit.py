@@ -129,11 +129,23 @@ def trained(config: ConfigDict, task: Task, workdir: str | os.PathLike[str] | No
     return model
 
 
+def check_names(settings: dict[str, Any], known: dict[str, str], refusal: str) -> None:
+    for name in sorted(settings.keys() - known.keys()):
+        close = difflib.get_close_matches(name, known, 1)
+        hint = f"Did you mean {close[0]}?" if close else f"The settings are {', '.join(known)}."
+        raise UserError(f"{refusal} {name}. {hint}")
+
+
+def preset_for_devices(name: str, chosen: dict[str, Any]) -> ConfigDict:
+    """A shipped config whose batch size, unless it is chosen, the devices can share."""
+    config = configs.load(name, chosen)
+    if "train.batch_size" not in chosen:
+        config.train.batch_size += -config.train.batch_size % jax.device_count()
+    return config
+
+
 def _check_settings(settings: dict[str, Any], loss: Any, optimizer: Any) -> None:
-    for name in sorted(settings.keys() - SETTINGS.keys()):
-        close = difflib.get_close_matches(name, SETTINGS, 1)
-        hint = f"Did you mean {close[0]}?" if close else f"The settings are {', '.join(SETTINGS)}."
-        raise UserError(f"fit has no setting {name}. {hint}")
+    check_names(settings, SETTINGS, "fit has no setting")
     if not (loss is None or isinstance(loss, str) or callable(loss)):
         raise UserError(f'loss must be "soft", "hinge" or a function loss(logits, labels); got {loss!r:.80}.')
     replaced = dict.fromkeys(("lr", "weight_decay") if optimizer is not None else (), "optimizer")
@@ -185,9 +197,7 @@ def _config(dataset: data.Dataset, chosen: dict[str, Any]) -> ConfigDict:
         "data.crop": 0,  # nothing says that a shift keeps these labels
         "log.checkpoint_epochs": 0,  # a small set's epoch is a single step
     }
-    config = configs.load("custom", usual | chosen)
-    if "train.batch_size" not in chosen:
-        config.train.batch_size += -config.train.batch_size % jax.device_count()
+    config = preset_for_devices("custom", usual | chosen)
     if "train.epochs" not in chosen:
         per_epoch = batches.steps_per_epoch(len(dataset.train), config.train.batch_size)
         config.train.epochs = max(LEAST_EPOCHS, math.ceil(STEPS / per_epoch))

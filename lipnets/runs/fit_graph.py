@@ -1,17 +1,14 @@
 """Training on a graph in one call."""
 
-import difflib
 import os
 from typing import Any
 
-import jax
 from ml_collections import ConfigDict
 
-from lipnets import config as configs
 from lipnets.errors import UserError
 from lipnets.graphs import objects
 from lipnets.graphs.tasks.votes import VotesTask
-from lipnets.runs.fit import trained
+from lipnets.runs.fit import check_names, preset_for_devices, trained
 
 FIELDS = (
     "seed data.validation data.holdout model.width model.depth model.activation train.epochs "
@@ -68,12 +65,6 @@ def configured(
     fields: dict[str, str] = SETTINGS,
 ) -> ConfigDict:
     """A shipped config for data in memory, with `usual` by dotted field and then the user's `settings`."""
-    for name in sorted(settings.keys() - fields.keys()):
-        close = difflib.get_close_matches(name, fields, 1)
-        hint = f"Did you mean {close[0]}?" if close else f"The settings are {', '.join(fields)}."
-        raise UserError(f"There is no setting {name}. {hint}")
+    check_names(settings, fields, "There is no setting")
     chosen = {fields[name]: value for name, value in settings.items()}
-    config = configs.load(preset, {"data.name": "arrays"} | (usual or {}) | chosen)
-    if "train.batch_size" not in chosen:
-        config.train.batch_size += -config.train.batch_size % jax.device_count()
-    return config
+    return preset_for_devices(preset, {"data.name": "arrays"} | (usual or {}) | chosen)
