@@ -71,15 +71,7 @@ def main(argv: Sequence[str]) -> int:
         report, findings = images.examine(classifier, split, request, out, facts)
     print(tables.terminal(report, findings))
     print(tables.visible(f"Wrote report.json, {images.EXAMPLES} and {images.PAGE} in {out}"))
-    if report.get("broken_certificates"):
-        log.error(
-            "\nAUDIT FAILED: attacks broke %d of the certificates. This is a bug in lipnets or in the "
-            "device's arithmetic: trust none of these results. Please report it, with the model and %s.",
-            len(report["broken_certificates"]),
-            out / images.BROKEN,
-        )
-        return BROKEN_CERTIFICATE
-    return 0
+    return _audited(report.get("broken_certificates", []), out / images.BROKEN)
 
 
 def _certify_graph(subject: "Subject", args: argparse.Namespace, moved_to: str | None) -> int:
@@ -109,12 +101,13 @@ def _certify_graph(subject: "Subject", args: argparse.Namespace, moved_to: str |
     return _audited(report.get("broken_certificates", []))
 
 
-def _audited(broken: Sequence[int]) -> int:
+def _audited(broken: Sequence[int], evidence: Path | str = "report.json") -> int:
     if broken:
         log.error(
-            "\nAUDIT FAILED: attacks broke %d of the certificates, which report.json lists. This is a bug in "
-            "lipnets: trust none of these results. Please report it, with the model.",
+            "\nAUDIT FAILED: attacks broke %d of the certificates. This is a bug in lipnets or in the "
+            "device's arithmetic: trust none of these results. Please report it, with the model and %s.",
             len(broken),
+            evidence,
         )
     return BROKEN_CERTIFICATE if broken else 0
 

@@ -38,7 +38,6 @@ class SortNet(Model):
 
     @nn.nowrap
     def sort_layer(self, index: int, features: int) -> Layer:
-        # The image is never masked, so the first layer is a plain maximum.
         """One dense sort layer, which a subclass may replace.
 
         Args:
@@ -49,6 +48,7 @@ class SortNet(Model):
             >>> [lipnets.models.SortNet(2, rho=0.3).sort_layer(index, 8).rho for index in (0, 1)]
             [0.0, 0.3]
         """
+        # The image is never masked, so the first layer is a plain maximum.
         return SortDense(features, self.rho if index else 0.0, self.k, self.identity_init)
 
     @nn.nowrap
