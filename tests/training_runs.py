@@ -12,7 +12,6 @@ import numpy as np
 from lipnets import cli
 
 ROOT = Path(__file__).parents[1]
-STEPS_PER_EPOCH = 4
 TINY = {"model.width": 16, "train.epochs": 3, "train.batch_size": 48, "log.checkpoint_epochs": 1, "eps": 0.02}
 
 
