@@ -9,7 +9,7 @@ from jax import lax
 
 from lipnets.errors import UserError
 from lipnets.layers import masks
-from lipnets.layers.base import Batch, Increasing, Layer, Mode, per_channel
+from lipnets.layers.base import Batch, Increasing, Layer, Mode, Radii, per_channel
 from lipnets.ops.interval import Interval, roundoff
 
 MOMENTUM = 0.9
@@ -50,6 +50,11 @@ class Normalize(Increasing):
 
     def lipschitz(self) -> float:
         return 1 / self.std
+
+    def spread(self, x: Batch, y: Batch, radius: Radii) -> Radii:
+        # The error rises with the size, so a column's largest entry speaks for it. On a CPU, XLA takes
+        # ten times as long over every entry of an image with few channels.
+        return super().spread(jnp.abs(x).max(axis=1, keepdims=True) if x.ndim > 2 else x, y, radius)
 
 
 class MeanShift(Increasing):

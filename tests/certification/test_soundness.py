@@ -49,6 +49,14 @@ def test_bounds_hold_the_exact_and_the_float_output(name, seed, scale, input_sca
     assert escapes(*ALL_LAYERS[name], seed, scale, input_scale) == (0, 0)
 
 
+@pytest.mark.parametrize("shape", [(4, 2), (4, 3, 2), (4, 3, 5, 2)])
+def test_normalize_spreads_by_the_rounding_of_its_worst_entry(shape):
+    x = np.random.default_rng(0).normal(size=shape).astype(np.float32) ** 5
+    layer, radius = layers.Normalize((9.0, 0.1), 0.2).bind({}), np.zeros(len(x), np.float32)
+    worst = np.asarray(layer.rounding(abs(x))).reshape(len(x), -1).max(axis=1)
+    np.testing.assert_allclose(layer.spread(x, layer(x), radius), 2 * worst, rtol=1e-6)
+
+
 def test_every_layer_that_is_certified_is_in_a_soundness_suite(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "families")
     cases = [*ALL_LAYERS.values(), *importlib.import_module("test_family_layers").LAYERS.values()]
