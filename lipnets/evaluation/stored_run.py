@@ -29,6 +29,7 @@ class Subject:
     classifier: Any  # a Classifier or a GraphModel
     settings: dict[str, Any]
     fingerprint: str | None  # of the data that a run was trained on
+    _read: dict[str | None, data.Dataset] = dataclasses.field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def load(cls, source: Path) -> "Subject":
@@ -91,13 +92,9 @@ class Subject:
         config, name = self.config(moved_to), self.settings.get("data.name", "arrays")  # as `fit` records it
         if name == "arrays" or (name == "auto" and not config.data.dir):
             raise UserError(f"{self.source} does not record where its data is. Give --data PATH.")
-        try:
-            dataset = load_data(config)
-        except UserError as error:
-            raise UserError(
-                f"{error}\nIf the data has moved, add --config.data.dir=PATH. For other data, give --data."
-            ) from None
-        log.info("%s", dataset.describe())
+        if moved_to not in self._read:
+            self._read[moved_to] = _load(config)
+        dataset = self._read[moved_to]
         split = getattr(dataset, role)
         if not split:
             raise UserError(f"The data of {self.source} has no {role} split. Give --data PATH.")
@@ -124,3 +121,14 @@ class Subject:
             f"The data has the class {unknown!r}, which the model in {self.source} lacks."
             f"{self._naming_hint()}"
         )
+
+
+def _load(config: ConfigDict) -> data.Dataset:
+    try:
+        dataset = load_data(config)
+    except UserError as error:
+        raise UserError(
+            f"{error}\nIf the data has moved, add --config.data.dir=PATH. For other data, give --data."
+        ) from None
+    log.info("%s", dataset.describe())
+    return dataset

@@ -103,20 +103,20 @@ def _fine_tuned(sparse: Classifier, images: Any, labels: np.ndarray, epochs: int
 
 def comparison(before: Classifier, after: Classifier, x: Any, labels: np.ndarray, eps: float) -> str:
     """A table of the two models' accuracy, size and speed. A label of -1 stands for none."""
-    labelled, columns = labels >= 0, []
-    for classifier in (before, after):
+    pair, labelled = (before, after), labels >= 0
+    (correct, certified), times = np.zeros((2, 2, len(labels)), bool), [0.0, 0.0]
+    for classifier in pair:
         classifier.certify(x[:256], None, eps)  # compiles
-        start = time.perf_counter()
-        result = classifier.certify(x, validation.Indices(labels), eps)
-        seconds = time.perf_counter() - start
-        with tempfile.TemporaryDirectory(prefix="lipnets-") as folder:
-            classifier.save(Path(folder, "model.npz"))
-            size = Path(folder, "model.npz").stat().st_size
-        rows = labelled if labelled.any() else ~labelled
-        columns.append((result.correct[rows].mean(), result.certified[rows].mean(), size, seconds))
-    correct, certified, sizes, times = zip(*columns, strict=True)
+    for part, some in Examples(x, before.inputs):  # taking turns spreads a machine's slow spells over both
+        for i, classifier in enumerate(pair):
+            start = time.perf_counter()
+            result = classifier.certify(some, validation.Indices(labels[part]), eps)
+            times[i] += time.perf_counter() - start
+            correct[i, part], certified[i, part] = result.correct, result.certified
+    sizes = [_file_size(classifier) for classifier in pair]
 
-    def shares(name: str, values: tuple[float, ...]) -> tuple[str, ...]:
+    def shares(name: str, marks: np.ndarray) -> tuple[str, ...]:
+        values = marks[:, labelled if labelled.any() else ~labelled].mean(axis=1)
         return name, *(f"{value:.2%}" for value in values), f"{100 * (values[1] - values[0]):+.2f} points"
 
     at = f"at eps {tables.eps_text(eps)}"
@@ -133,3 +133,9 @@ def comparison(before: Classifier, after: Classifier, x: Any, labels: np.ndarray
             ("certifying", *(f"{t:.3f} s" for t in times), f"{times[0] / times[1]:.1f} times as fast"),
         ]
     )
+
+
+def _file_size(classifier: Classifier) -> int:
+    with tempfile.TemporaryDirectory(prefix="lipnets-") as folder:
+        classifier.save(Path(folder, "model.npz"))
+        return Path(folder, "model.npz").stat().st_size

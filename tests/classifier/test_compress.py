@@ -82,8 +82,10 @@ def test_from_the_command_line_with_fine_tuning(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     small = ["--config.model.width=16", "--config.model.depth=2", "--config.train.epochs=1"]
     assert cli.main(["train", "--config", "quickstart", "--workdir", "run", *small]) == 0
+    capsys.readouterr()
     assert cli.main(["compress", "run", "--fan-in", "8", "--epochs", "1"]) == 0
-    said = capsys.readouterr().out
+    said = "".join(capsys.readouterr())
+    assert said.count("Read mnist") == 1
     assert all(
         words in said for words in ("the test split", "certified at eps 0.1", "times smaller", "as fast")
     )
