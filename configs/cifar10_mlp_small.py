@@ -2,7 +2,7 @@
 
 python train.py --config configs/cifar10_mlp_small.py
 
-Measured: 48.65% clean and 41.55% certified, in 53 s on two cores of a Zen 5.
+Measured: 48.63% clean and 40.96% certified, in 74 s on two cores of a Zen 3.
 """
 
 from ml_collections import ConfigDict
