@@ -1,6 +1,6 @@
 """Trains presets over several seeds, one run at a time, and prints their median accuracy and time.
 
-python benchmarks/presets.py cifar10_cpu cifar10_sparse_quick cifar10_sparse
+python benchmarks/presets.py cifar10_cpu cifar10_sparse
 python benchmarks/presets.py quickstart --seeds 1 --config.train.epochs=1 --config.model.width=16
 
 Ratios are to the first preset. The same command goes on after an interruption.
