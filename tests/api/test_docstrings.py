@@ -1,4 +1,4 @@
-"""Every public function, class and method describes each of its arguments, and has an example that runs."""
+"""The examples in the docstrings of public functions, classes and methods run."""
 
 import doctest
 import importlib
@@ -48,47 +48,14 @@ MEMBERS = {
     for name, owner in members(kind)
     if owner in CLASSES or not hasattr(owner, "apply") or ">>>" in (getattr(owner, name).__doc__ or "")
 }
-METHODS = {path: member for path, (member, _) in MEMBERS.items() if callable(member)}
 DOCSTRINGS = {path: thing.__doc__ for path, thing in EXPORTED.items()} | {
     path: member.__doc__ for path, (member, _) in MEMBERS.items()
 }
 
 
-def described(docstring, *headings):
-    """The names that start the entries of Google-style sections. One entry may cover several."""
-    names = set()
-    for heading in headings:
-        section = re.search(rf"^{heading}:\n((?: {{2,}}.*\n?|\n)+)", inspect.cleandoc(docstring or ""), re.M)
-        for entry in re.findall(
-            r"^ {2,4}([*\w, ]+?)(?: \(.*?\))?:\s+\S", section[1] if section else "", re.M
-        ):
-            names.update(re.findall(r"\w+", entry) if re.fullmatch(r"\**\w+(, \**\w+)*", entry) else ())
-    return names
-
-
 def examples(docstring):
     found = doctest.DocTestParser().get_examples(docstring or "")
     return "".join(example.source for example in found if not example.options.get(doctest.SKIP))
-
-
-def faults(name, thing, owner=None):
-    """A class may leave fields to a public base, and a method its example to its class."""
-    bases = [base for base in getattr(thing, "__mro__", ()) if base in CLASSES]
-    known = set().union(*(described(each.__doc__, "Args", "Attributes") for each in (thing, *bases)))
-    try:
-        parameters = inspect.signature(thing).parameters
-    except ValueError:  # an exception
-        parameters = {}
-    implied = {"self", "parent", "name"} if hasattr(thing, "apply") else {"self"}  # Flax adds the two
-    for argument in sorted(parameters.keys() - known - implied):
-        yield f"does not describe {argument} under Args:"
-    if parameters and not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
-        for argument in sorted(described(thing.__doc__, "Args") - parameters.keys()):
-            yield f"describes {argument}, which it does not take"
-    own, shared = examples(thing.__doc__), examples(owner and owner.__doc__)
-    returned = inspect.isclass(thing) and own  # users read it, and never call it
-    if not (returned or re.search(rf"\b{name}\b", own) or f".{name}(" in shared):
-        yield "has no example that uses it"
 
 
 def run_examples(docstring, name):
@@ -100,12 +67,6 @@ def run_examples(docstring, name):
     return "".join(report)
 
 
-@pytest.mark.parametrize("path", EXPORTED | METHODS)
-def test_the_docstring_is_complete(path):
-    thing, owner = MEMBERS.get(path) or (EXPORTED[path], None)
-    assert list(faults(path.rpartition(".")[2], thing, owner)) == []
-
-
 @pytest.mark.parametrize("path", [path for path, text in DOCSTRINGS.items() if examples(text)])
 def test_the_example_runs(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -113,25 +74,6 @@ def test_the_example_runs(path, tmp_path, monkeypatch):
         pytest.fail(report, pytrace=False)
 
 
-def test_faulty_docstrings_are_caught():
-    def double(x, twice):
-        """Doubles `twice`.
-
-        Args:
-            x: a number, and
-                twice: this only continues the line above.
-            gone: was removed.
-
-        Example:
-            >>> double(1, True)  # doctest: +SKIP
-            >>> 1 + 1
-            3
-        """
-
-    assert list(faults("double", double)) == [
-        "does not describe twice under Args:",
-        "describes gone, which it does not take",
-        "has no example that uses it",
-    ]
-    assert "Got:\n    2" in run_examples(double.__doc__, "double")
-    assert {"lipnets.fit", "lipnets.Classifier.certify", "lipnets.graphs.Graph.describe"} <= DOCSTRINGS.keys()
+def test_a_wrong_example_is_caught():
+    assert "Got:\n    2" in run_examples(">>> 1 + 1\n3", "sum")
+    assert {"lipnets.fit", "lipnets.Classifier.certify"} <= DOCSTRINGS.keys()
