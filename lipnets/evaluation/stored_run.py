@@ -49,7 +49,7 @@ class Subject:
     def config(self, moved_to: str | None) -> ConfigDict:
         """The stored config, without any field that this release does not know."""
         known = configs.flatten(configs.DEFAULTS)
-        fields = {field: value for field, value in self.settings.items() if field in known}
+        fields = {field: value for field, value in configs.completed(self.settings).items() if field in known}
         return configs.override(configs.defaults(), fields | ({"data.dir": moved_to} if moved_to else {}))
 
     def eps(self, given: str | None) -> float:

@@ -10,26 +10,19 @@ from typing import Any
 
 from ml_collections import ConfigDict, FrozenConfigDict
 
+from lipnets.config import data, graphs, tables
 from lipnets.errors import UserError
 from lipnets.files import user_path
 from lipnets.inputs import parse_number
 
 __all__ = ["defaults", "load"]
 
-# The paper's recipe on MNIST. A field added later must default to the behaviour before it.
+# The paper's recipe on MNIST.
 DEFAULTS: dict[str, Any] = {
     "task": "images",
     "seed": 0,
     "eps": 0.1,
-    "data": {
-        "name": "mnist",
-        "dir": "",
-        "resize": 0,
-        "validation": 0.0,
-        "holdout": 0.2,
-        "crop": 1,
-        "flip": False,
-    },
+    **data.DEFAULTS,
     "model": {
         "name": "sortnet",
         "width": 5120,
@@ -68,97 +61,45 @@ DEFAULTS: dict[str, Any] = {
         "prune_end": 0.3,
         "prune_cuts": 2,
     },
-    "graph": {
-        "rows": "diffused",
-        "restart": 0.1,
-        "keep": 128,
-        "attributes": False,
-        "largest_component": False,
-        "edge_columns": "",
-        "label_columns": "",
-        "feature_columns": "",
-        "anchor_columns": "",
-        "missing_labels": "auto",
-        "split_file": "",
-        "attack": "none",
-        "attack_rate": 0.1,
-        "attacked_file": "",
-        "poison": False,
-        "inductive": False,
-        "teacher": True,
-        "negatives": 5,
-        "clusters": 0,
-        "folds": 10,
-        "offset": False,
-        "margin": 0.0,
-    },
-    "ernn": {
-        "constraint": "2",
-        "slopes": "1.5",
-        "error_budget": 0.0,
-        "terms": 5,
-        "outputs": 64,
-        "sharpness": 20.0,
-        "own_vote": 6.5,
-    },
-    "table": {
-        "target": "",
-        "kind": "auto",
-        "eps": "",
-        "range": "",
-        "monotonic": "",
-        "categorical": "",
-        "missing": "exact",
-        "family": "auto",
-        "effort": 1.0,
-        "width_penalty": 0.05,
-        "drop": "",
-        "keep": "",
-        "separator": "",
-        "decimal": ".",
-        "encoding": "utf-8",
-        "skip_rows": 0,
-        "missing_values": "?,NA,N/A,n/a,#N/A,NaN,nan,NULL,null",
-    },
+    **graphs.DEFAULTS,
+    **tables.DEFAULTS,
     "log": {"checkpoint_epochs": 50, "checkpoint_minutes": 10.0, "eval_epochs": 50},
 }
 
 # Files may move, since a run checks their contents.
 PATHS = ("data.dir", "graph.split_file", "graph.attacked_file", "train.init")
-# How a graph's files are read. Each is also an argument of `load_graph`.
-READING = tuple(f"graph.{name}" for name in DEFAULTS["graph"] if name.endswith(("_columns", "_labels")))
+READING = graphs.READING
 
-RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "at least 0": (
-        lambda v: v >= 0,
-        "eps data.resize data.crop model.padding train.weight_decay train.lambda0 train.calibration "
-        "train.max_steps log.checkpoint_epochs log.checkpoint_minutes log.eval_epochs graph.clusters "
-        "ernn.error_budget ernn.own_vote model.fan_in graph.margin table.skip_rows",
-    ),
-    "at least 1": (
-        lambda v: v >= 1,
-        "model.width model.depth model.k model.head_width model.kernel model.stride train.epochs "
-        "model.group_size model.pool train.batch_size train.p_start train.p_end graph.keep graph.negatives "
-        "ernn.terms ernn.outputs train.prune_cuts",
-    ),
-    "at most 16": (lambda v: v <= 16, "train.prune_cuts"),  # each one compiles the step again
+# What a stored config that lacks a field ran with, where that is not the field's default.
+EARLIER: dict[str, Any] = data.EARLIER | graphs.EARLIER | tables.EARLIER
+
+RULES = {
+    "at least 0": "eps model.padding model.fan_in train.weight_decay train.lambda0 train.calibration "
+    "train.max_steps log.checkpoint_epochs log.checkpoint_minutes log.eval_epochs",
+    "at least 1": "model.width model.depth model.k model.head_width model.kernel model.stride "
+    "model.group_size model.pool train.epochs train.batch_size train.p_start train.p_end train.prune_cuts",
+    "at most 16": "train.prune_cuts",  # each one compiles the step again
     # Larger sizes overflow 32-bit indices, or take minutes to build, before the memory check can see them.
-    "at most 1,000": (lambda v: v <= 1000, "model.depth"),
-    "at most 1,000,000,000": (
-        lambda v: v <= 10**9,
-        "model.width model.head_width model.kernel model.stride model.padding model.group_size "
-        "train.batch_size graph.negatives ernn.outputs",
-    ),
-    "at least 2": (lambda v: v >= 2, "graph.folds"),
-    "above 0": (lambda v: v > 0, "train.lr train.theta ernn.sharpness"),
-    "in (0, 1)": (lambda v: 0 < v < 1, "graph.restart"),
-    "in [0, 1)": (lambda v: 0 <= v < 1, "model.rho data.validation data.holdout"),
-    "in [0, 1]": (
-        lambda v: 0 <= v <= 1,
-        "train.ramp_start train.ramp_end train.eps_warmup train.prune_start train.prune_end "
-        "graph.attack_rate",
-    ),
-    "in [0, 2**32)": (lambda v: 0 <= v < 2**32, "seed"),
+    "at most 1,000": "model.depth",
+    "at most 1,000,000,000": "model.width model.head_width model.kernel model.stride model.padding "
+    "model.group_size train.batch_size",
+    "above 0": "train.lr train.theta",
+    "in [0, 1)": "model.rho",
+    "in [0, 1]": "train.ramp_start train.ramp_end train.eps_warmup train.prune_start train.prune_end",
+    "in [0, 2**32)": "seed",
+}
+HOLDS: dict[str, Callable[[Any], bool]] = {
+    "at least 0": lambda v: v >= 0,
+    "at least 1": lambda v: v >= 1,
+    "at least 2": lambda v: v >= 2,
+    "at most 16": lambda v: v <= 16,
+    "at most 1,000": lambda v: v <= 1000,
+    "at most 1,000,000,000": lambda v: v <= 10**9,
+    "above 0": lambda v: v > 0,
+    "in (0, 1)": lambda v: 0 < v < 1,
+    "in [0, 1)": lambda v: 0 <= v < 1,
+    "in [0, 1]": lambda v: 0 <= v <= 1,
+    "in [0, 2**32)": lambda v: 0 <= v < 2**32,
 }
 
 
@@ -176,7 +117,7 @@ def defaults() -> ConfigDict:
 
 def bundled() -> dict[str, Path]:
     """The shipped configs by name: inside the package once installed, beside it in a checkout."""
-    package = Path(__file__).parent
+    package = Path(__file__).parents[1]
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
     return {path.stem: path for path in sorted(folder.glob("*.py"))}
 
@@ -228,9 +169,9 @@ def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
     values = flatten(config)
     for field, value in values.items():
         _convert(field, value, type(known[field]))
-    for rule, (holds, fields) in RULES.items():
+    for rule, fields in (*RULES.items(), *data.RULES.items(), *graphs.RULES.items(), *tables.RULES.items()):
         for field in fields.split():
-            if not holds(values[field]):
+            if not HOLDS[rule](values[field]):
                 raise UserError(f"{field} must be {rule}; got {values[field]}.")
     for phase in ("train.ramp", "train.prune"):
         if values[f"{phase}_start"] > values[f"{phase}_end"]:
@@ -246,9 +187,14 @@ def flatten(config: Any, prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def completed(stored: Any) -> dict[str, Any]:
+    """A stored config's dotted fields. Those that it lacks take the values that it ran with."""
+    return flatten(DEFAULTS) | EARLIER | flatten(stored)
+
+
 def decisive(config: Any) -> dict[str, Any]:
-    """The fields that change a run's result. Those that an older stored config lacks take their defaults."""
-    fields = flatten(DEFAULTS) | flatten(config)
+    """The fields that change a run's result."""
+    fields = completed(config)
     return {
         k: v for k, v in fields.items() if k not in (*PATHS, "train.max_steps") and not k.startswith("log.")
     }

@@ -1,0 +1,22 @@
+"""The config fields that say which data is read, and how it is split and augmented."""
+
+from typing import Any
+
+DEFAULTS: dict[str, Any] = {
+    "data": {
+        "name": "mnist",
+        "dir": "",
+        "resize": 0,
+        "validation": 0.0,
+        "holdout": 0.2,
+        "crop": 1,
+        "flip": False,
+    },
+}
+
+EARLIER: dict[str, Any] = {}
+
+RULES = {
+    "at least 0": "data.resize data.crop",
+    "in [0, 1)": "data.validation data.holdout",
+}

@@ -1,0 +1,54 @@
+"""The config fields of graphs."""
+
+from typing import Any
+
+DEFAULTS: dict[str, Any] = {
+    "graph": {
+        "rows": "diffused",
+        "restart": 0.1,
+        "keep": 128,
+        "attributes": False,
+        "largest_component": False,
+        "edge_columns": "",
+        "label_columns": "",
+        "feature_columns": "",
+        "anchor_columns": "",
+        "missing_labels": "auto",
+        "split_file": "",
+        "attack": "none",
+        "attack_rate": 0.1,
+        "attacked_file": "",
+        "poison": False,
+        "inductive": False,
+        "teacher": True,
+        "negatives": 5,
+        "clusters": 0,
+        "folds": 10,
+        "offset": False,
+        "margin": 0.0,
+    },
+    "ernn": {
+        "constraint": "2",
+        "slopes": "1.5",
+        "error_budget": 0.0,
+        "terms": 5,
+        "outputs": 64,
+        "sharpness": 20.0,
+        "own_vote": 6.5,
+    },
+}
+
+EARLIER: dict[str, Any] = {}
+
+RULES = {
+    "at least 0": "graph.clusters ernn.error_budget ernn.own_vote graph.margin",
+    "at least 1": "graph.keep graph.negatives ernn.terms ernn.outputs",
+    "at least 2": "graph.folds",
+    "at most 1,000,000,000": "graph.negatives ernn.outputs",
+    "above 0": "ernn.sharpness",
+    "in (0, 1)": "graph.restart",
+    "in [0, 1]": "graph.attack_rate",
+}
+
+# How a graph's files are read. Each is also an argument of `load_graph`.
+READING = tuple(f"graph.{name}" for name in DEFAULTS["graph"] if name.endswith(("_columns", "_labels")))
