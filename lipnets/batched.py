@@ -27,6 +27,11 @@ def chunks(count: int, row_bytes: int = 0) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, max(count, 1), size))
 
 
+def fair_sample(count: int, limit: int | None) -> np.ndarray:
+    """At most `limit` of `count` rows, in order. Files are often sorted, so the first ones would mislead."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:limit])
+
+
 def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
     """Repeats the last row up to `rows`: zeros would widen the ranges by which the kernels skip."""
     if len(array) == 0:
