@@ -5,6 +5,7 @@ LIPNETS_BACKEND=xla python benchmarks/train_step.py --config mnist --steps 1
 python benchmarks/train_step.py --config mnist --schedule    # each rounded p, beside a ReLU network
 python benchmarks/train_step.py --config mnist --schedule --config.model.fan_in=128
 python benchmarks/train_step.py --config tinyimagenet --config.model.width=256 --head
+JAX_NUM_CPU_DEVICES=2 python benchmarks/train_step.py --config mnist --config.model.width=1024 --batch 500
 """
 
 import argparse
@@ -124,6 +125,17 @@ def against_a_plain_head(task: ImageTask, steps: int) -> None:
     print(f"{ours * 1e3:.1f} ms a step, {plain * 1e3:.1f} ms with the plain bound: {plain / ours:.2f} x")
 
 
+def against_another_batch(name: str, overrides: dict[str, str], batch: int, steps: int) -> None:
+    own, other = (
+        synthetic_task(name, overrides | fields) for fields in ({}, {"train.batch_size": str(batch)})
+    )
+    usual, found = np.min([[step_seconds(task, steps) for task in (own, other)] for _ in range(3)], axis=0)
+    ratio = found / batch / (usual / own.config.train.batch_size)
+    print(
+        f"{found * 1e3:.1f} ms a step, {ratio:.2f} x the time for an example, on {jax.device_count()} devices"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--config", default="mnist")
@@ -131,10 +143,13 @@ def main() -> None:
     parser.add_argument("--schedule", action="store_true")
     parser.add_argument("--head", action="store_true", help="compare with a plain bound of the MLP head")
     parser.add_argument("--allocator", action="store_true", help="compare with and without reuse of memory")
+    parser.add_argument("--batch", type=int, help="compare this batch size with the config's")
     rest, overrides = split_overrides(sys.argv[1:])
     args = parser.parse_args(rest)
     if args.schedule:
         return over_the_schedule(args.config, overrides)
+    if args.batch:
+        return against_another_batch(args.config, overrides, args.batch, args.steps)
     task = synthetic_task(args.config, overrides)
     if args.allocator:
         plain = step_seconds(task, args.steps)

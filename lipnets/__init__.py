@@ -38,6 +38,7 @@ _PACKAGES = (
     "graphs",
     "layers",
     "models",
+    "neuron",
     "ops",
     "testing",
     "training",

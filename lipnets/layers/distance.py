@@ -1,5 +1,6 @@
-"""SortNet's layers: each neuron is a geometric mean of the largest entries of |x - w|."""
+"""SortNet's layers (equation 7): a row of `neuron.sort_neuron`, which trains as `neuron.masked_lp`."""
 
+import math
 from numbers import Integral
 from typing import Any
 
@@ -67,15 +68,25 @@ class SortLayer(Layer):
         w = self.declare(flat.shape[1])
         if mode.train:
             keep_in = self.survivors(flat.shape[1], len(x), mode) if mode.keep_in is None else mode.keep_in
-            group = masks.group_size(len(x), mode.axis_name) * (len(flat) // len(x))
             p = jnp.inf if mode.p is None else mode.p
-            y = self.relaxed(flat, w, p, keep_in=keep_in, keep_out=mode.keep_out, group_size=group)
+            y = self._masked(rows, w, p, keep_in, mode)
         else:
             y = self.distances(flat, w)
             if mode.p is not None:
                 relaxed = self.relaxed(flat, w, mode.p)
                 y = lax.stop_gradient(y) + (relaxed - lax.stop_gradient(relaxed))
         return y.reshape(*rows.shape[:-1], self.features)
+
+    @nn.nowrap
+    def _masked(self, rows: Array, w: Array, p: Array | float, keep_in: Array | None, mode: Mode) -> Array:
+        """`neuron.masked_lp`. A device's samples are padded to whole sub-batches, which fill the kernels."""
+        window = masks.window(
+            len(rows), None if keep_in is None and mode.keep_out is None else mode.axis_name
+        )
+        rows, group = window.widen(rows), masks.SUB_BATCH * math.prod(rows.shape[1:-1])
+        flat = rows.reshape(-1, rows.shape[-1])
+        y = self.relaxed(flat, w, p, keep_in=keep_in, keep_out=mode.keep_out, group_size=group)
+        return window.narrow(y.reshape(*rows.shape[:-1], self.features))
 
     def bounds(self, box: Interval) -> Interval:
         lower, upper = self.rows(box.lower), self.rows(box.upper)

@@ -1,5 +1,6 @@
 """Layers that compute order statistics by a full sort."""
 
+import math
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any
@@ -13,6 +14,7 @@ from lipnets.errors import UserError
 from lipnets.layers.activations import Activated, relative_error
 from lipnets.layers.base import Batch, Increasing, Layer, Mode, flatten, largest
 from lipnets.layers.constrained import unit_rows, unit_rows_steps
+from lipnets.ops import sharding
 from lipnets.ops.full_sort import descending
 from lipnets.ops.interval import Interval, enclose, roundoff
 
@@ -115,10 +117,16 @@ class GeneralSortDense(Sorting, Activated):
             2 * self.pieces if self.activation == "spline" else 1
         )
         block = max(1, (CPU_BLOCK if jax.default_backend() == "cpu" else ACCELERATOR_BLOCK) // entries)
-        if len(jax.tree.leaves(examples)[0]) <= block:
+        count = len(jax.tree.leaves(examples)[0])
+        if count <= block:
             return jax.vmap(function)(examples)
+        # Each block takes from every device's share, since a loop cannot run along a sharded axis.
+        shares = math.gcd(count, sharding.possible_devices())
         # A power of two divides the usual batches, and a remainder would be compiled separately.
-        return lax.map(jax.checkpoint(function), examples, batch_size=1 << block.bit_length() - 1)
+        size = 1 << max(1, block // shares).bit_length() - 1
+        split = jax.tree.map(lambda array: array.reshape(shares, -1, *array.shape[1:]), examples)
+        found = jax.vmap(lambda share: lax.map(jax.checkpoint(function), share, batch_size=size))(split)
+        return jax.tree.map(lambda array: array.reshape(count, *array.shape[2:]), found)
 
 
 def _geometric(key: Array, shape: tuple[int, int]) -> Array:

@@ -1,6 +1,7 @@
 """Distances between the rows of two matrices, and their bounds: where nearly all the time goes.
 
-They work under `jit`, `grad`, `vmap`, `pmap` and `shard_map`. Gradients are first-order and reverse-mode.
+They work under all of JAX's transformations, and a sharded batch stays split. Gradients come from the
+kernels. Forward mode and second derivatives come from the plain definition, which is many times slower.
 Under `vmap` a kernel is called once for each element, so prefer one large batch. On every back end:
 
 - Arguments are converted to float32 first, and the bounds are about the converted numbers.

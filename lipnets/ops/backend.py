@@ -1,8 +1,6 @@
-"""What a back end supplies, and the gradient rules that all back ends share."""
+"""What a back end supplies."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,8 +8,6 @@ from jax import Array
 
 from lipnets.errors import UserError
 
-# From here on a p-norm is the maximum to within a few roundings, and is computed as one.
-INFINITE_P = 2.0**24
 TILE = 32  # samples that the kernels compute together, as kTile in their source
 
 
@@ -87,61 +83,3 @@ def vary_alike(arrays: Any) -> Any:
     if not union:
         return arrays
     return jax.tree.map(lambda array: jax.lax.pcast(array, tuple(union - axes(array)), to="varying"), arrays)
-
-
-@jax.tree_util.register_static
-@dataclass(frozen=True)
-class _Needs:
-    """Which gradients are wanted. Static, so that it stays concrete among the residuals."""
-
-    need_dx: bool
-    need_dw: bool
-
-
-def _values(primals: Any) -> Any:
-    return jax.custom_derivatives.custom_vjp_primal_tree_values(primals)
-
-
-def _pull_back(backward: Pair, residuals: Any, g: Any) -> tuple[Array | None, ...]:
-    operands, saved, needs = residuals
-    unused = isinstance(g, jax.custom_derivatives.SymbolicZero)
-    gradients = (None, None) if unused else backward(*operands, saved, g, **vars(needs))
-    return *gradients, *(None for _ in operands[2:])
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def lp(group_size: int, functions: tuple[Pair, ...], *operands: Any) -> Array:
-    """The dense or sparse Lp distance of `(x, w, ...)`, differentiable in x and w."""
-    return functions[0](*operands, group_size=group_size)[0]
-
-
-def _lp_forward(group_size: int, functions: tuple[Pair, ...], *primals: Any) -> tuple[Array, Any]:
-    operands = _values(primals)
-    y, saved = functions[0](*operands, group_size=group_size)
-    return y, (operands, saved, _Needs(primals[0].perturbed, primals[1].perturbed))
-
-
-def _lp_backward(group_size: int, functions: tuple[Pair, ...], residuals: Any, g: Any) -> Any:
-    return _pull_back(partial(functions[1], group_size=group_size), residuals, g)
-
-
-lp.defvjp(_lp_forward, _lp_backward, symbolic_zeros=True)
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
-def sort(functions: tuple[Pair, ...], *operands: Array) -> Array:
-    """The dense or sparse sort distance of `(x, w, ...)`, differentiable in x and w."""
-    return functions[0](*operands, save=False)[0]
-
-
-def _sort_forward(functions: tuple[Pair, ...], *primals: Any) -> tuple[Array, Any]:
-    operands = _values(primals)
-    y, saved = functions[0](*operands, save=True)
-    return y, (operands, saved, _Needs(primals[0].perturbed, primals[1].perturbed))
-
-
-def _sort_backward(functions: tuple[Pair, ...], residuals: Any, g: Any) -> Any:
-    return _pull_back(functions[1], residuals, g)
-
-
-sort.defvjp(_sort_forward, _sort_backward, symbolic_zeros=True)

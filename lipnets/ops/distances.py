@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
 from lipnets.errors import UserError
-from lipnets.ops import backend as rules
+from lipnets.ops import derivatives, sharding
 from lipnets.ops.dispatch import Choice, choose, run
 from lipnets.ops.interval import Interval
 from lipnets.ops.rounding import MAX_K, effective_k, sort_rounding, sort_weights, widen
@@ -244,19 +244,30 @@ def _sort_distance_bounds(arrays: list[Array], rho: float, k: int, choice: Choic
 
 @partial(jax.jit, static_argnums=(3, 4))
 def _lp(arrays: list[Array], p: Array, masks: tuple[Any, Any], group_size: int, choice: Choice) -> Array:
-    return run(choice, partial(rules.lp, group_size), *arrays, jax.lax.stop_gradient(p), *masks)
+    def on_device(rows: list[Array], shared: list[Array], masks: tuple[Any, Any]) -> Array:
+        return run(choice, partial(derivatives.lp, group_size), *rows, *shared, *masks)
+
+    return sharding.explicitly(
+        on_device, arrays[:1], [*arrays[1:], jax.lax.stop_gradient(p)], masks, group_size
+    )
 
 
 @partial(jax.jit, static_argnums=2)
 def _sort(arrays: list[Array], c: Array, choice: Choice) -> Array:
-    return run(choice, rules.sort, *arrays, c)
+    def on_device(rows: list[Array], shared: list[Array], _: Any) -> Array:
+        return run(choice, derivatives.sort, *rows, *shared)
+
+    return sharding.explicitly(on_device, arrays[:1], [*arrays[1:], c])
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(2, 3))
 def _enclose(arrays: list[Array], c: Array, r: float, choice: Choice) -> Interval:
+    def on_device(box: list[Array], shared: list[Array], _: Any) -> Any:
+        return run(choice, lambda raw, *arrays: raw[0](*arrays), *box, *shared)
+
     lower, upper, *weights = arrays
-    lower = jnp.where(lower <= upper, lower, jnp.nan)
-    low, high = run(choice, lambda functions, *args: functions[0](*args), lower, upper, *weights, c)
+    box = [jnp.where(lower <= upper, lower, jnp.nan), upper]
+    low, high = sharding.by_rows(on_device, box, [*weights, c])
     return widen(low, high, r)
 
 

@@ -8,6 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from lipnets.ops import sharding
+from lipnets.ops.backend import vary_alike
+from lipnets.ops.linear_map import linear_map
+
 try:
     from jax.experimental.buffer_callback import buffer_callback
 except ImportError:  # the interface is experimental, and XLA's sort gives the same results
@@ -50,23 +54,29 @@ def descending(x: Array) -> Array:
     return jnp.stack(wires, axis=-1)
 
 
-@jax.custom_vjp
+@jax.custom_jvp
 def _long(x: Array) -> Array:
-    keys = _keys(x)
-    return _floats(_by_platform(keys, _numpy_sort, lambda keys: lax.sort(keys, is_stable=False)))
+    return _floats(_by_platform(_keys(x), _numpy_sort, lambda keys: lax.sort(keys, is_stable=False)))
 
 
-def _long_forward(x: Array) -> tuple[Array, Array]:
-    keys, ranks = _by_platform(_keys(x), _numpy_ranks, _xla_ranks)
-    return _floats(keys), ranks
+@_long.defjvp
+def _long_derivative(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    def scatter(ranks: list[Array], t: list[Array]) -> Array:
+        return _gather([jnp.argsort(ranks[0])], t[0])[0]
+
+    (x,) = primals
+    keys, ranks = _by_platform(_keys(lax.stop_gradient(x)), _numpy_ranks, _xla_ranks)
+    # A gradient gathers by rank; the automatic rule would scatter, which is many times slower.
+    return _sorted_by(x, _floats(keys)), linear_map(scatter, _gather, [ranks], list(tangents), like=x)
 
 
-def _long_backward(ranks: Array, g: Array) -> tuple[Array]:
-    # A gather by rank; the automatic rule would scatter, which is many times slower.
-    return (jnp.take_along_axis(g, ranks, axis=-1, mode="promise_in_bounds"),)
+# The sorted values, already computed, as a function of x: a second derivative passes through them.
+_sorted_by = jax.custom_jvp(lambda x, values: values)
+_sorted_by.defjvp(lambda primals, tangents: _long_derivative(primals[:1], tangents[:1]))
 
 
-_long.defvjp(_long_forward, _long_backward, optimize_remat=True)
+def _gather(ranks: list[Array], g: Array) -> list[Array]:
+    return [jnp.take_along_axis(g, ranks[0], axis=-1, mode="promise_in_bounds")]
 
 
 def _keys(x: Array) -> Array:
@@ -84,13 +94,27 @@ def _flip(bits: Array) -> Array:
 
 
 def _by_platform(keys: Array, on_cpu: Any, elsewhere: Any) -> Any:
-    if buffer_callback is None:
+    """A callback cannot run on a sharded array, so XLA sorts those."""
+    if buffer_callback is None or jax.typeof(keys).sharding.mesh.explicit_axes:
         return elsewhere(keys)
 
     def in_numpy(keys: Array) -> Any:
-        return buffer_callback(on_cpu, jax.eval_shape(elsewhere, keys), vmap_method="expand_dims")(keys)
+        return vary_alike((buffer_callback(on_cpu, jax.eval_shape(elsewhere, keys))(keys), keys))[0]
 
-    return lax.platform_dependent(keys, cpu=in_numpy, default=elsewhere)
+    def whole(rows: list[Array], *_: Any) -> Any:
+        return lax.platform_dependent(*rows, cpu=in_numpy, default=elsewhere)
+
+    @jax.custom_batching.custom_vmap
+    def sort(keys: Array) -> Any:
+        found = sharding.by_rows(whole, [jnp.atleast_2d(keys)], [], lambda rows, *_: elsewhere(*rows))
+        return jax.tree.map(lambda array: array.reshape(keys.shape), found)
+
+    @sort.def_vmap
+    def all_at_once(_: int, batched: list[bool], keys: Array) -> Any:
+        found = sort(keys)
+        return found, jax.tree.map(lambda _: batched[0], found)
+
+    return sort(keys)
 
 
 def _xla_ranks(keys: Array) -> tuple[Array, Array]:

@@ -4,6 +4,7 @@ import numpy as np
 from jax import Array
 from jax import numpy as jnp
 
+from lipnets.neuron import geometric_weights
 from lipnets.ops.interval import TINY, UNIT, Interval
 
 MAX_K = 2**20  # keeps the relative error below 1/8, as `widen` assumes
@@ -15,9 +16,7 @@ def effective_k(rho: float, k: int, d_in: int) -> int:
 
 
 def sort_weights(rho: float, k: int, d_in: int) -> np.ndarray:
-    """`(1 - rho) rho^i / (1 - rho^k)` in float32, by a formula that does not cancel near rho = 1."""
-    powers = float(rho) ** np.arange(effective_k(rho, k, d_in), dtype=np.float64)
-    return (powers / powers.sum()).astype(np.float32)
+    return geometric_weights(rho, min(k, d_in))
 
 
 def sort_rounding(rho: float, k: int, d_in: int) -> float:

@@ -63,10 +63,12 @@ def shard(indices: np.ndarray) -> np.ndarray:
 
 
 def check_batch_size(batch_size: int) -> None:
-    if batch_size % jax.device_count():
+    devices = jax.device_count()
+    if batch_size % devices:
+        nearest = max(1, round(batch_size / devices)) * devices
         raise UserError(
-            f"train.batch_size is {batch_size}, which {jax.device_count()} devices cannot share equally. "
-            f"Use a multiple of {jax.device_count()}, or fewer devices."
+            f"train.batch_size is {batch_size}, which {devices} devices cannot share equally. Set it to "
+            f"{nearest}; any multiple of {devices} is as fast."
         )
 
 

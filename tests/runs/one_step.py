@@ -36,9 +36,8 @@ task = tasks.create(config.load("custom", {**fields, "data.dir": data}))
 def step(state, batch):
     grads, means, metrics = loop.gradients(task, state, batch)
     key, size = jax.random.key(1), len(batch[1])
-    keep = masks.sample(key, 12, 0.3, size, loop.AXIS).repeat(masks.group_size(size, loop.AXIS), axis=0)[
-        :size
-    ]
+    keep = masks.sample(key, 12, 0.3, size, loop.AXIS).repeat(masks.SUB_BATCH, axis=0)
+    keep = masks.window(size, loop.AXIS).narrow(keep)[:size]
     exact = {"images": task._augmented(key, batch[0]), "labels": batch[1], "masks": keep}
     exact = jax.lax.all_gather(exact, loop.AXIS, tiled=True)
     return {"exact": exact, "grads": grads, "means": means, "metrics": metrics}

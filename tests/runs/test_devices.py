@@ -118,3 +118,9 @@ def test_processes_that_differ_are_all_refused(difference, bars, tmp_path):
         assert code == 2, output
         assert re.search(message, output), output
     assert not (tmp_path / "run").exists()
+
+
+def test_a_batch_that_the_devices_cannot_share_is_told_the_nearest_size(monkeypatch):
+    monkeypatch.setattr("jax.device_count", lambda: 3)
+    with pytest.raises(lipnets.UserError, match="Set it to 513"):
+        lipnets.training.hosts.check_batch_size(512)
