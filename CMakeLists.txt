@@ -59,8 +59,7 @@ if(LIPNETS_X86)
 endif()
 
 # Only the launcher of the CUDA kernels is built here. NVRTC compiles them at first use, for the GPU at hand.
-if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT "$ENV{CUDAARCHS}" STREQUAL "OFF"
-   AND NOT "${CMAKE_CUDA_ARCHITECTURES}" STREQUAL "OFF")
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   add_handlers(_cuda_launcher lipnets/ops/cuda/src/launcher.cc)
   target_link_libraries(_cuda_launcher PRIVATE ${CMAKE_DL_LIBS})
 endif()

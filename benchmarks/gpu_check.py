@@ -3,9 +3,10 @@
 python benchmarks/gpu_check.py --out gpu_check.json
 python benchmarks/gpu_check.py --small    # a rehearsal at a reduced size, which also runs on a CPU
 
-It runs from a checkout, with no install and no network. It needs JAX, Flax, Optax, Orbax, ml_collections
-and a C++ compiler; pytest and Hypothesis for the operation tests; and PyTorch to time cdist. Each stage is a
-process with a time limit, so a crash loses nothing else. The exit code is 1 unless all pass or are skipped.
+It runs from a checkout, with no install and no network. It needs a C++ compiler and some packages, and names
+any that are missing. Without pytest, Hypothesis and beartype it skips the operation tests, and without
+PyTorch the timing of cdist. Each stage is a process with a time limit, so a crash loses nothing else. The
+exit code is 1 unless all pass or are skipped.
 """
 
 import argparse
@@ -21,6 +22,10 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
+# Modules, and their packages where the names differ.
+NEEDED = ("jax", "flax", "optax", "orbax", "ml_collections", "platformdirs", "jaxtyping", "filelock", "scipy")
+NEEDED += ("PIL", "tqdm", "jinja2", "matplotlib")
+PACKAGES = {"orbax": "orbax-checkpoint", "PIL": "pillow"}
 # The most seconds that each stage may take. What it does not use goes to the next ones.
 LIMITS = {
     "build": 20,
@@ -43,6 +48,7 @@ def run_stage(name: str, scratch: Path, small: bool, seconds: float) -> dict[str
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(path),
         "LIPNETS_CACHE": str(scratch / "cache"),
+        "JAX_COMPILATION_CACHE_DIR": str(scratch / "cache" / "compiled"),
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }
     command = [sys.executable, ROOT / "benchmarks" / "gpu_stages.py", name, findings, *["--small"] * small]
@@ -74,8 +80,8 @@ def main() -> int:
     parser.add_argument("--stages", nargs="+", choices=LIMITS, default=list(LIMITS))
     parser.add_argument("--patience", type=float, default=1, help="multiplies every time limit")
     args = parser.parse_args()
-    if not importlib.util.find_spec("jax"):
-        parser.error("this Python has no JAX")
+    if missing := [PACKAGES.get(name, name) for name in NEEDED if not importlib.util.find_spec(name)]:
+        parser.error(f"this Python lacks packages. Run: pip install {' '.join(missing)}")
     args.out.parent.mkdir(parents=True, exist_ok=True)
 
     stages: dict[str, Any] = {}

@@ -82,7 +82,7 @@ def check() -> Findings:
 
 
 def tests() -> Findings:
-    if missing := lacks("pytest", "hypothesis", "filelock", "jaxtyping"):
+    if missing := lacks("pytest", "hypothesis", "beartype"):
         yield {"status": "skipped", "missing": missing}
         return
     chosen = ("cuda" if on_gpu() else "xla") + " and by_hand" * SMALL

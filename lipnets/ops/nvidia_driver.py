@@ -29,6 +29,14 @@ def find() -> Driver | None:
     return Driver(major, 13 if recent else 12, gpu)
 
 
+def identity() -> list[str] | None:
+    """Each GPU's serial number with the driver's whole version, or None if the driver does not say."""
+    try:
+        return _query("uuid,driver_version")
+    except (OSError, subprocess.SubprocessError):
+        return None
+
+
 def _query(fields: str) -> list[str]:
     command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"]
     return subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout.splitlines()

@@ -1,5 +1,6 @@
 """Compares a back end with the plain JAX one on a small problem that reaches every kernel."""
 
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -21,6 +22,10 @@ RHO = 0.8
 BOTH = {"need_dx": True, "need_dw": True}
 
 Comparison = tuple[str, Any, Any, float, float]  # a name, the actual and the expected result, rtol and atol
+
+# The plain back end's results, which take longest to compile. The first device computes them for all.
+_expected: dict[Any, Any] = {}
+_lock = threading.Lock()
 
 
 def find_fault(backend: Backend, device: Any, shape: tuple[int, int, int] = SHAPE) -> str | None:
@@ -74,9 +79,13 @@ def _layer_comparisons(
     bad_x, bad_w = x.copy(), w.copy()
     bad_x[1, -1], bad_w[-1, 0] = np.nan, np.inf
 
-    def cases(name: str, both: Any, rtol: float, slope_error: float) -> Iterator[Comparison]:
+    def cases(name: str, run: Any, rtol: float, slope_error: float) -> Iterator[Comparison]:
         for label, operands in ("", (x, w)), (" of rows that are not finite", (bad_x, bad_w)):
-            (values, gradients), (right_values, right_gradients) = jax.device_get(both(*operands))
+            values, gradients = jax.device_get(run(backend, *operands))
+            with _lock:
+                if (key := (name + label, x.shape, w.shape)) not in _expected:
+                    _expected[key] = jax.device_get(run(xla.BACKEND, *operands))
+                right_values, right_gradients = _expected[key]
             yield name + label, np.stack(values), np.stack(right_values), rtol, 0
             if not label:
                 for part, actual, expected in zip("xw", gradients, right_gradients, strict=True):
@@ -88,12 +97,13 @@ def _layer_comparisons(
                         slope_error * abs(expected).max(),
                     )
 
-    def lp(p: float, x: np.ndarray, w: np.ndarray) -> list[Any]:
-        return [_lp(each, x, w, index, np.float32(p), masks, g) for each in (backend, xla.BACKEND)]
+    def lp(p: float, backend: Backend, x: np.ndarray, w: np.ndarray) -> Any:
+        return _lp(backend, x, w, index, np.float32(p), masks, g)
 
-    def sort(c: np.ndarray, x: np.ndarray, w: np.ndarray) -> list[Any]:
-        padded = np.pad(c, (0, max(RANKS) - len(c)))  # the reference then compiles once
-        return [_sort(backend, x, w, index, c, g), _sort(xla.BACKEND, x, w, index, padded, g)]
+    def sort(c: np.ndarray, backend: Backend, x: np.ndarray, w: np.ndarray) -> Any:
+        if backend is xla.BACKEND:
+            c = np.pad(c, (0, max(RANKS) - len(c)))  # it then compiles once
+        return _sort(backend, x, w, index, c, g)
 
     kind, fan_in = "the sparse" if index else "the", w.shape[1]
     for p in POWERS:

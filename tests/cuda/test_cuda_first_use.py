@@ -14,7 +14,7 @@ import pytest
 
 from lipnets import ops
 from lipnets.errors import UserError
-from lipnets.ops import cuda, dispatch, ffi, self_check
+from lipnets.ops import cuda, dispatch, ffi, nvidia_driver, self_check
 from lipnets.ops.cuda import nvrtc
 
 X, W = np.float32([[[3, 4]], [[5, 12]]]), np.zeros((1, 2), np.float32)
@@ -26,6 +26,7 @@ def fresh_gpus(monkeypatch):
     cuda_emulation.register()
     monkeypatch.delenv("LIPNETS_BACKEND", raising=False)
     monkeypatch.setenv("LIPNETS_CACHE", str(cuda_emulation.CACHE))
+    monkeypatch.setattr(nvidia_driver, "identity", lambda: None)  # so nothing is remembered
     monkeypatch.setattr(dispatch, "KERNELS", {"cpu": "cuda"})
     monkeypatch.setattr(dispatch, "_warn_once", functools.cache(dispatch._warn_once.__wrapped__))
     monkeypatch.setattr(cuda, "_outcome", functools.cache(cuda._outcome.__wrapped__))
@@ -69,6 +70,39 @@ def test_every_device_loads_and_checks_every_kernel_once_even_inside_a_pmap_trac
     assert not caplog.messages
 
 
+def test_a_passed_check_is_remembered_for_that_gpu_driver_and_build(monkeypatch, tmp_path):
+    image, checked = cuda_emulation.ptx(), []
+    monkeypatch.setenv("LIPNETS_CACHE", str(tmp_path))
+
+    def first_use(gpus="GPU-1, 580.65", image=image, faults=(None, None)):
+        """The devices that a new process checks."""
+        monkeypatch.setattr(nvidia_driver, "identity", lambda: [gpus])
+        monkeypatch.setattr(nvrtc.Compiler, "kernels", lambda *_: image)
+        monkeypatch.setattr(self_check, "find_fault", lambda _, on: checked.append(on.id) or faults[on.id])
+        checked.clear()
+        assert isinstance(cuda._outcome.__wrapped__(), str) == any(faults)
+        return sorted(checked)
+
+    assert first_use(faults=(None, "wrong")) == [0, 1]
+    assert first_use() == [1]
+    with cuda_emulation.settings() as state:
+        state.loaded[:2] = 0, 0
+        assert first_use() == []
+        assert (state.loaded[:2], state.counts.launches) == ([image.count(b".entry")] * 2, 0)
+    for change in {"gpus": "GPU-1, 580.95"}, {"gpus": "GPU-2, 580.65"}, {"image": b"// later\n" + image}:
+        assert first_use(**change) == [0, 1]
+
+
+def test_no_launch_is_given_one_array_to_write_twice():
+    forward = functools.partial(cuda_emulation.load().lp_forward, keep_in=None, keep_out=None, group_size=32)
+    traced = jax.make_jaxpr(forward)(X[0], W, np.float32(8))
+    launches = [equation for equation in traced.eqns if equation.primitive.name == "ffi_call"]
+    for launch in launches:
+        written = [launch.invars[operand].aval for operand, _ in launch.params["input_output_aliases"]]
+        assert len(set(written)) == len(written) > 1  # XLA merges equal arrays
+    assert len(launches) == 2
+
+
 def test_a_fault_on_the_second_device_alone_is_found(caplog):
     with cuda_emulation.settings(broken_device=2):
         assert re.search("number 1: .*lp_values: launch failure", the_warning(caplog))
@@ -95,9 +129,9 @@ PIP = f"{shlex.quote(sys.executable)} -m pip install"
     [
         ("DRIVER", "libabsent.so", "sudo ldconfig"),
         ("_cuda_major", lambda _: 99, f"{PIP} --force-reinstall 'nvidia-cuda-nvrtc==99.*'"),
-        ("_capability", lambda _: 30, f"{PIP} 'jax[cuda12]=={jax.__version__}'"),
+        ("_capability", lambda _: 60, "choose it with CUDA_VISIBLE_DEVICES."),
     ],
-    ids=["no driver", "no NVRTC", "a GPU too old for NVRTC"],
+    ids=["no driver", "no NVRTC", "a P100"],
 )
 def test_a_missing_part_is_named_with_its_mend(name, value, mend, monkeypatch, caplog):
     monkeypatch.setattr(cuda, name, value)
@@ -107,7 +141,7 @@ def test_a_missing_part_is_named_with_its_mend(name, value, mend, monkeypatch, c
 def test_a_gpu_without_the_launcher_is_told_how_to_build_it(monkeypatch, caplog):
     monkeypatch.setattr(ffi, "load_library", lambda _, load=ffi.load_library: load("absent"))
     warning = the_warning(caplog)
-    assert f"CUDAARCHS= {PIP} --force-reinstall" in warning
+    assert f"{PIP} --force-reinstall" in warning
     assert shlex.split(warning)[-1] == str(cuda_emulation.ROOT)
 
 

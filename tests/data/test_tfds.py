@@ -5,11 +5,13 @@ import json
 import os
 import socket
 import struct
+import sys
+from types import SimpleNamespace
 
 import datasets
 import pytest
 
-from lipnets import data
+from lipnets import cli, data
 from lipnets.data.io import decoded
 from lipnets.errors import UserError
 
@@ -168,3 +170,27 @@ def test_preparing_checks_the_server_first(tmp_path, monkeypatch):
     builder.url_infos = None
     assert_holds(data.load("tfds:toy").train, TRAIN)
     assert len(list(tmp_path.glob("cache/tfds/toy/3.0.2/*.array_record-*"))) == 2
+
+
+def test_a_run_prepares_its_set_with_the_gpus_hidden_from_tensorflow(tmp_path, monkeypatch):
+    import tensorflow_datasets as tfds
+
+    builder, calls = datasets.tfds_builder({"train": TRAIN, "test": TEST}, "toy", None, ["a", "b", "c"]), []
+
+    def hide(*arguments):
+        calls.append(arguments)
+        del sys.modules["tensorflow"]  # TFDS must not meet this stand-in
+
+    def find_builder(name):
+        calls.append(name)
+        return builder
+
+    monkeypatch.setattr(tfds.core.registered, "imported_builder_cls", find_builder)
+    pretend_tensorflow(monkeypatch, True)
+    stand_in = SimpleNamespace(config=SimpleNamespace(set_visible_devices=hide), __spec__=None)
+    monkeypatch.setitem(sys.modules, "tensorflow", stand_in)
+    fields = {"data.name": "tfds:toy", "model.width": 8, "train.epochs": 2, "train.batch_size": 4}
+    flags = [f"--config.{field}={value}" for field, value in fields.items()]
+    assert cli.main(["train", "--config", "custom", "--workdir", str(tmp_path / "run"), *flags]) == 0
+    assert calls[:2] == [([], "GPU"), "toy"]
+    assert json.loads((tmp_path / "run" / "report.json").read_text())["examples"] == 6

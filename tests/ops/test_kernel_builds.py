@@ -62,14 +62,12 @@ def test_the_kernels_alone_agree_with_doubles_on_any_number_of_threads(toolchain
     assert int(run(*emulator, tmp_path / "check").stdout.split()[0]) >= 96
 
 
-@pytest.mark.parametrize(
-    ("compiler", "architectures"), [("clang++", "80;90"), ("clang++", "OFF"), ("no-such-compiler", "")]
-)
-def test_a_wheel_installs_and_serves_a_checkout(compiler, architectures, tmp_path):
+@pytest.mark.parametrize("compiler", ["clang++", "no-such-compiler"])
+def test_a_wheel_installs_and_serves_a_checkout(compiler, tmp_path):
     if compiler == "clang++" and not shutil.which(compiler):
         pytest.skip("needs clang++")
     environment = {key: value for key, value in os.environ.items() if not key.startswith("LIPNETS_")}
-    environment |= {"CXX": compiler, "CUDAARCHS": architectures, "JAX_PLATFORMS": "cpu"}
+    environment |= {"CXX": compiler, "JAX_PLATFORMS": "cpu"}
     run(
         sys.executable,
         "-m",
@@ -88,7 +86,7 @@ def test_a_wheel_installs_and_serves_a_checkout(compiler, architectures, tmp_pat
     assert not [name for name in names if name.endswith((".h", ".cc", ".o", ".pyc"))]
     assert ("lipnets/ops/_cpu_kernels.so" in names) == (compiler == "clang++")
     assert {str(path.relative_to(ROOT)) for path in ROOT.glob("lipnets/ops/cuda/src/*.cu*")} <= set(names)
-    assert ("lipnets/ops/_cuda_launcher.so" in names) == (compiler == "clang++" and architectures != "OFF")
+    assert ("lipnets/ops/_cuda_launcher.so" in names) == (compiler == "clang++")
 
     # In the checkout, where the wheel is the only installed copy while the library is looked for.
     script = f"""

@@ -1,5 +1,6 @@
 """Image classification sets that TensorFlow Datasets has prepared. Reading them needs no TensorFlow."""
 
+import contextlib
 import importlib.util
 import io
 import json
@@ -82,6 +83,10 @@ def prepare(name: str, given: Path | None) -> Path:
         )
     import tensorflow_datasets as tfds
 
+    # TensorFlow's first operation would take nearly all of each GPU's memory. It refuses this call only if
+    # the caller has already started it.
+    with contextlib.suppress(ImportError, RuntimeError):
+        importlib.import_module("tensorflow").config.set_visible_devices([], "GPU")
     dataset, config, version = _parse(name)
     try:
         # tfds.builder would ask cloud storage about a name that it does not know.

@@ -1,20 +1,23 @@
 """The `cuda` back end: the kernels in src/, compiled for this machine's GPUs and checked on each."""
 
 import ctypes
+import os
 import re
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import jax
 
 from lipnets.ops import ffi, mends, self_check
 from lipnets.ops.backend import Backend, UnavailableError
-from lipnets.ops.cuda import nvrtc
+from lipnets.ops.cuda import nvrtc, passed_checks
 from lipnets.ops.cuda.launches import Kernels
 
 TARGET = "lipnets_cuda_launch"
 DRIVER = "libcuda.so.1"
+LEAST_CAPABILITY = 70  # the first with __match_any_sync
 
 
 def load() -> Backend:
@@ -31,15 +34,12 @@ def _outcome() -> Backend | str:
     if not devices:
         return "The CUDA kernels need an NVIDIA GPU, and JAX sees none."
     try:
-        _prepare(devices)
+        images = _prepare(devices)
     except UnavailableError as error:
         return f"The CUDA kernels are not available: {error}"
-    # The check also loads every kernel on every device. Loading one later, while another device waits in a
-    # collective, can hang both. With these limits a small problem takes the paths of a large one:
-    # it is split among blocks, and each of them gets several parts.
-    probe = Kernels(TARGET, partial_sums=50_000, full_grid=24).backend()
+    records = passed_checks.records(devices, [images[_capability(device)] for device in devices])
     with ThreadPoolExecutor(len(devices)) as pool:
-        faults = list(pool.map(partial(self_check.find_fault, probe), devices))
+        faults = list(pool.map(_check, devices, records))
     for device, fault in zip(devices, faults, strict=True):
         if fault:
             return (
@@ -51,6 +51,27 @@ def _outcome() -> Backend | str:
     return Kernels(TARGET).backend()
 
 
+def _check(device: Any, record: Path | None) -> str | None:
+    """Loads every kernel either way: loading one while another device waits in a collective can hang both."""
+    if record and os.path.exists(record) and _loads(device):
+        return None
+    # With these limits a small problem takes the paths of a large one: it is split among blocks, and each of
+    # them gets several parts.
+    fault = self_check.find_fault(Kernels(TARGET, partial_sums=50_000, full_grid=24).backend(), device)
+    if record and not fault:
+        passed_checks.remember(record)
+    return fault
+
+
+def _loads(device: Any) -> bool:
+    try:
+        with jax.default_device(device):
+            jax.block_until_ready(jax.jit(lambda: Kernels(TARGET).load(nvrtc.kernel_names()))())
+    except jax.errors.JaxRuntimeError:  # the check names the cause
+        return False
+    return True
+
+
 def _devices() -> list[Any]:
     """This process's own: the check must not wait for other hosts."""
     try:
@@ -59,11 +80,18 @@ def _devices() -> list[Any]:
         return []
 
 
-def _prepare(devices: list[Any]) -> None:
+def _prepare(devices: list[Any]) -> dict[int, bytes]:
+    """Hands the launcher the compiled kernels, and returns them by compute capability."""
+    if (oldest := min(map(_capability, devices))) < LEAST_CAPABILITY:
+        raise UnavailableError(
+            f"they need compute capability {LEAST_CAPABILITY / 10} (a V100 or T4) or later, and a GPU here "
+            f"has {oldest / 10}. No install changes that. If there is a newer GPU, choose it with "
+            "CUDA_VISIBLE_DEVICES."
+        )
     try:
         launcher = ffi.load_library("_cuda_launcher")
     except OSError as error:
-        raise UnavailableError(f"{error}. With g++ installed, run: CUDAARCHS= {mends.rebuild()}") from error
+        raise UnavailableError(f"{error}. With g++ installed, run: {mends.rebuild()}") from error
     launcher.lipnets_cuda_open_driver.restype = ctypes.c_char_p
     if fault := launcher.lipnets_cuda_open_driver(DRIVER.encode()):
         raise UnavailableError(f"{fault.decode()}. Install NVIDIA's driver, then run: sudo ldconfig")
@@ -76,10 +104,12 @@ def _prepare(devices: list[Any]) -> None:
         command = mends.python("-m", "pip", "install", "--force-reinstall", package)
         raise UnavailableError(f"{error}. Run: {command}") from error
     except nvrtc.CompileError as error:
-        raise UnavailableError(f"{error}. Run: {mends.install_jax(12)}") from error
+        mend = f"Run: {mends.install_jax(12)}" if major > 12 else "Please report this."
+        raise UnavailableError(f"{error}. {mend}") from error
     for capability, image in images.items():
         launcher.lipnets_cuda_set_image(capability, image, ctypes.c_size_t(len(image)))
     _register(launcher)
+    return images
 
 
 def _cuda_major(device: Any) -> int:

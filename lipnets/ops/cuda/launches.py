@@ -70,6 +70,10 @@ class Kernels:
             sizes=np.array(n, np.int32),
         )
 
+    def load(self, kernels: Sequence[str]) -> list[Array]:
+        """Makes the driver load these on the device that runs this. The results hold nothing."""
+        return [self.launch(kernel, 0, Sizes(*[0] * 6), (), [ints(1)])[0] for kernel in kernels]
+
     def forward(self, kernel: str, n: Sizes, operands: Operands, results: Sequence[Any]) -> tuple[Array, ...]:
         """Launches a block for each tile and each few kept neurons."""
         blocks = n.tiles * ceil_div(n.kept_out, NEURONS_OF_A_BLOCK[kernel.partition("_")[0]])
@@ -184,9 +188,11 @@ def _clamped(n: Sizes, index: Array) -> Array:
 
 def _lp_results(n: Sizes) -> tuple[Array, ...]:
     """y, scales, factors and cutoffs, as they stay for a neuron that is dropped."""
-    rows = jnp.zeros((n.tiles, n.d_out + 1, TILE), jnp.float32)
+    scales = jnp.zeros((n.tiles, n.d_out + 1, TILE), jnp.float32)
+    # In the same shape XLA would make one array of the two, and the kernel writes both.
+    factors = jnp.zeros(scales.size, jnp.float32)
     cutoffs = jnp.full((n.tiles, whole_chunks(n.d_out)), jnp.inf, jnp.float32)
-    return jnp.zeros((n.batch, n.d_out), jnp.float32), rows, rows, cutoffs
+    return jnp.zeros((n.batch, n.d_out), jnp.float32), scales, factors, cutoffs
 
 
 def _max_results(y: Array) -> tuple[Array, Array]:
@@ -195,7 +201,7 @@ def _max_results(y: Array) -> tuple[Array, Array]:
 
 def _pulls(n: Sizes, g: Array, scales: Array, factors: Array, cutoffs: Array) -> tuple[Array, Array, Array]:
     """As `Pulls` in lp_backward.cuh."""
-    return scales, factors * to_tiles(n, g), cutoffs
+    return scales, factors.reshape(scales.shape) * to_tiles(n, g), cutoffs
 
 
 def _sort_method(n: Sizes, save: bool) -> str:

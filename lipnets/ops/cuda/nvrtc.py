@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import hashlib
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -27,6 +28,10 @@ class Image(NamedTuple):
 
 def sources() -> dict[str, bytes]:
     return {path.name: path.read_bytes() for path in sorted(SOURCE.glob("*.cu*"))}
+
+
+def kernel_names() -> list[str]:
+    return re.findall(r"(\w+)\(Sizes n,", (SOURCE / MAIN).read_text("utf-8"))
 
 
 class Compiler:

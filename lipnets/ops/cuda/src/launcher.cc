@@ -64,7 +64,8 @@ int queue(Handle stream, const std::string& name, unsigned blocks, unsigned thre
   if (int error = driver.stream_get_context(stream, &context)) return error;
   if (int error = driver.push_context(context)) return error;
   int error = find_function(context, name, function);
-  if (!error) error = driver.launch(function, blocks, 1, 1, threads, 1, 1, 0, stream, parameters, nullptr);
+  // Without blocks, the kernel is only loaded.
+  if (!error && blocks) error = driver.launch(function, blocks, 1, 1, threads, 1, 1, 0, stream, parameters, nullptr);
   const int popped = driver.pop_context(&context);
   return error ? error : popped;
 }
