@@ -15,6 +15,8 @@ def get_config() -> ConfigDict:
     config = lipnets.config.defaults()
     config.eps = 8 / 255
     config.data.update(name="cifar10", crop=3, flip=True)
-    config.model.update(depth=6, rho=0.15)
-    config.train.update(epochs=3000, ramp_start=200 / 3000, ramp_end=2950 / 3000, theta=48 / 255, lambda0=0.2)
+    config.model.update(name="sortnet", width=5120, depth=6, rho=0.15)
+    config.train.update(epochs=3000, batch_size=512, lr=0.02)
+    config.train.update(theta=48 / 255, lambda0=0.2)
+    config.train.update(ramp_start=200 / 3000, ramp_end=2950 / 3000)
     return config

@@ -12,8 +12,11 @@ import lipnets.config
 
 
 def get_config() -> ConfigDict:
-    config = lipnets.config.load("cifar10")
+    config = lipnets.config.defaults()
     config.eps = 2 / 255
-    config.model.rho = 0.25
+    config.data.update(name="cifar10", crop=3, flip=True)
+    config.model.update(name="sortnet", width=5120, depth=6, rho=0.25)
+    config.train.update(epochs=3000, batch_size=512, lr=0.02)
     config.train.update(theta=16 / 255, lambda0=1.0)
+    config.train.update(ramp_start=200 / 3000, ramp_end=2950 / 3000)
     return config

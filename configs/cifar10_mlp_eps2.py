@@ -12,7 +12,11 @@ import lipnets.config
 
 
 def get_config() -> ConfigDict:
-    config = lipnets.config.load("cifar10_mlp")
+    config = lipnets.config.defaults()
     config.eps = 2 / 255
-    config.model.rho = 0.3
+    config.data.update(name="cifar10", crop=3, flip=True)
+    config.model.update(name="sortnet_mlp", width=5120, depth=5, rho=0.3, head_width=512)
+    config.train.update(epochs=3000, batch_size=512, lr=0.02)
+    config.train.update(theta=48 / 255, lambda0=1.0, eps_warmup=500 / 3000)
+    config.train.update(ramp_start=200 / 3000, ramp_end=2950 / 3000)
     return config

@@ -11,10 +11,14 @@ import lipnets.config
 
 
 def get_config() -> ConfigDict:
-    config = lipnets.config.load("cifar10_cpu")
-    config.data.crop = 1
-    config.model.update(pool=2, width=768, depth=5, identity_init=True, fan_in=48)
-    config.train.update(epochs=120, batch_size=128, lr=0.08, theta=0.22, p_start=7.0, p_end=150.0)
-    config.train.update(ramp_start=0.15, prune_start=0.01, prune_end=0.05, prune_cuts=3)
-    config.log.eval_epochs = 0
+    config = lipnets.config.defaults()
+    config.eps = 8 / 255
+    config.data.update(name="cifar10", crop=1, flip=True)
+    config.model.update(name="sortnet", width=768, depth=5, rho=0.05, identity_init=True)
+    config.model.update(pool=2, fan_in=48)
+    config.train.update(epochs=120, batch_size=128, lr=0.08)
+    config.train.update(theta=0.22, lambda0=0.7)
+    config.train.update(p_start=7.0, p_end=150.0, p_rounded=True, ramp_start=0.15, ramp_end=1450 / 1500)
+    config.train.update(prune_start=0.01, prune_end=0.05, prune_cuts=3, calibration=16384)
+    config.log.update(checkpoint_epochs=10, eval_epochs=0)
     return config

@@ -13,5 +13,10 @@ import lipnets.config
 
 def get_config() -> ConfigDict:
     config = lipnets.config.defaults()
-    config.model.identity_init = True
+    config.eps = 0.1
+    config.data.update(name="mnist", crop=1)
+    config.model.update(name="sortnet", width=5120, depth=5, rho=0.3, identity_init=True)
+    config.train.update(epochs=1500, batch_size=512, lr=0.02)
+    config.train.update(theta=0.6, lambda0=0.1)
+    config.train.update(ramp_start=100 / 1500, ramp_end=1450 / 1500)
     return config

@@ -11,9 +11,13 @@ import lipnets.config
 
 
 def get_config() -> ConfigDict:
-    config = lipnets.config.load("mnist_cpu")
-    config.model.update(width=1024, depth=4)
-    config.train.update(
-        epochs=40, loss="hinge", theta=0.65, lambda0=2.0, ramp_start=0.3, p_start=6.0, p_end=200.0
-    )
+    config = lipnets.config.defaults()
+    config.eps = 0.1
+    config.data.update(name="mnist", crop=1)
+    config.model.update(name="sortnet", width=1024, depth=4, rho=0.1)
+    config.train.update(epochs=40, batch_size=256, lr=0.1)
+    config.train.update(theta=0.65, lambda0=2.0)
+    config.train.update(p_start=6.0, p_end=200.0, p_rounded=True, ramp_start=0.3, ramp_end=1450 / 1500)
+    config.train.calibration = 16384
+    config.log.update(checkpoint_epochs=10, eval_epochs=0)
     return config

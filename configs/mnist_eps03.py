@@ -12,8 +12,11 @@ import lipnets.config
 
 
 def get_config() -> ConfigDict:
-    config = lipnets.config.load("mnist")
+    config = lipnets.config.defaults()
     config.eps = 0.3
-    config.model.rho = 0.25
+    config.data.update(name="mnist", crop=1)
+    config.model.update(name="sortnet", width=5120, depth=5, rho=0.25, identity_init=True)
+    config.train.update(epochs=1500, batch_size=512, lr=0.02)
     config.train.update(theta=0.9, lambda0=0.02)
+    config.train.update(ramp_start=100 / 1500, ramp_end=1450 / 1500)
     return config

@@ -15,7 +15,8 @@ def get_config() -> ConfigDict:
     config = lipnets.config.defaults()
     config.eps = 1 / 255
     config.data.update(name="tinyimagenet", crop=5, flip=True)
-    config.model.name = "sortnet_mlp"
-    config.train.update(epochs=1000, ramp_start=100 / 1000, ramp_end=980 / 1000)
+    config.model.update(name="sortnet_mlp", width=5120, depth=5, rho=0.3, head_width=512)
+    config.train.update(epochs=1000, batch_size=512, lr=0.02)
     config.train.update(lambda0=1.0, eps_warmup=500 / 1000)
+    config.train.update(ramp_start=100 / 1000, ramp_end=980 / 1000)
     return config

@@ -12,6 +12,12 @@ import lipnets.config
 
 
 def get_config() -> ConfigDict:
-    config = lipnets.config.load("tinyimagenet")
-    config.model.name = "conv_sortnet_mlp"
+    config = lipnets.config.defaults()
+    config.eps = 1 / 255
+    config.data.update(name="tinyimagenet", crop=5, flip=True)
+    config.model.update(name="conv_sortnet_mlp", width=5120, depth=5, rho=0.3, head_width=512)
+    config.model.update(kernel=60, stride=4)
+    config.train.update(epochs=1000, batch_size=512, lr=0.02)
+    config.train.update(lambda0=1.0, eps_warmup=500 / 1000)
+    config.train.update(ramp_start=100 / 1000, ramp_end=980 / 1000)
     return config

@@ -11,11 +11,14 @@ import lipnets.config
 
 
 def get_config() -> ConfigDict:
-    config = lipnets.config.load("tinyimagenet")
-    config.data.crop = 4
-    config.model.update(name="conv_sortnet_mlp", pool=4, kernel=4, stride=3)
-    config.model.update(width=96, depth=3, head_width=256, rho=0.03)
-    config.train.update(epochs=42, batch_size=256, lr=0.08, lambda0=8.0, ramp_start=0.12, ramp_end=0.96)
-    config.train.update(p_rounded=True, p_end=100.0, calibration=16384)
+    config = lipnets.config.defaults()
+    config.eps = 1 / 255
+    config.data.update(name="tinyimagenet", crop=4, flip=True)
+    config.model.update(name="conv_sortnet_mlp", width=96, depth=3, rho=0.03, head_width=256)
+    config.model.update(pool=4, kernel=4, stride=3)
+    config.train.update(epochs=42, batch_size=256, lr=0.08)
+    config.train.update(lambda0=8.0, eps_warmup=0.5)
+    config.train.update(p_end=100.0, p_rounded=True, ramp_start=0.12, ramp_end=0.96)
+    config.train.calibration = 16384
     config.log.eval_epochs = 0
     return config

@@ -11,7 +11,13 @@ import lipnets.config
 
 
 def get_config() -> ConfigDict:
-    config = lipnets.config.load("tinyimagenet")
+    config = lipnets.config.defaults()
+    config.eps = 1 / 255
+    config.data.update(name="tinyimagenet", crop=5, flip=True)
+    config.model.update(name="sortnet_mlp", width=5120, depth=5, rho=0.3, head_width=512)
     config.model.fan_in = 128
-    config.train.update(prune_start=0.1, prune_end=0.25, prune_cuts=3)
+    config.train.update(epochs=1000, batch_size=512, lr=0.02)
+    config.train.update(lambda0=1.0, eps_warmup=500 / 1000)
+    config.train.update(ramp_start=100 / 1000, ramp_end=980 / 1000)
+    config.train.update(prune_end=0.25, prune_cuts=3)
     return config

@@ -47,6 +47,8 @@ DEFAULTS: dict[str, Any] = {
         "loss": "hinge",
         "theta": 0.6,
         "lambda0": 0.1,
+        "lambda_ratio": 0.01,
+        "scale_lr_ratio": 1.0,
         "p_start": 8.0,
         "p_end": 1000.0,
         "p_rounded": False,
@@ -83,7 +85,7 @@ RULES = {
     "at most 1,000": "model.depth",
     "at most 1,000,000,000": "model.width model.head_width model.kernel model.stride model.padding "
     "model.group_size train.batch_size",
-    "above 0": "train.lr train.theta",
+    "above 0": "train.lr train.theta train.lambda_ratio train.scale_lr_ratio",
     "in [0, 1)": "model.rho",
     "in [0, 1]": "train.ramp_start train.ramp_end train.eps_warmup train.prune_start train.prune_end",
     "in [0, 2**32)": "seed",

@@ -35,8 +35,10 @@ class Recipe:
         eps: the radius that a head is trained for, in the data's units.
         loss: "hinge", "soft", or a function `loss(logits, labels)` that gives one value per example.
         theta: the margin that "hinge" and "soft" ask for, in the data's units. Certifying needs `2 * eps`.
-        lambda0: lambda's first value, which falls to 1% over the ramp.
+        lambda0: lambda's first value.
+        lambda_ratio: its value after the ramp, over `lambda0`.
         lr: AdamW's first rate, which decays to 0 along a cosine.
+        scale_lr_ratio: the rate of `s`, over that of the weights.
         weight_decay: on the head and `s` only.
         p_start: p before the ramp.
         p_end: p at the ramp's end. After it, p is infinite.
@@ -65,7 +67,9 @@ class Recipe:
     loss: str | Loss = _PAPER["loss"]
     theta: float = _PAPER["theta"]
     lambda0: float = _PAPER["lambda0"]
+    lambda_ratio: float = _PAPER["lambda_ratio"]
     lr: float = _PAPER["lr"]
+    scale_lr_ratio: float = _PAPER["scale_lr_ratio"]
     weight_decay: float = _PAPER["weight_decay"]
     p_start: float = _PAPER["p_start"]
     p_end: float = _PAPER["p_end"]
@@ -116,13 +120,34 @@ class Recipe:
             names = tuple(entry.key for entry in path)
             return any(names[: len(start)] == start for start in decayed)
 
-        return optax.adamw(
+        adamw = optax.adamw(
             optax.cosine_decay_schedule(self.lr, steps),
             b2=0.99,
             eps=1e-10,
             weight_decay=self.weight_decay,
             mask=jax.tree.map_with_path(decays, variables["params"]),
         )
+
+        def update(grads: Any, state: Any, params: Any = None) -> Any:
+            updates, state = adamw.update(grads, state, params)
+            return {**updates, "scale": self.scale_lr_ratio * updates["scale"]}, state
+
+        return adamw if self.scale_lr_ratio == 1 else optax.GradientTransformation(adamw.init, update)
+
+    def schedule(self, done: Array | float) -> dict[str, Array | float]:
+        """The rate, p, lambda and a head's training eps, when the fraction `done` of the run is done.
+
+        Example:
+            >>> {name: round(float(x), 3) for name, x in lipnets.training.Recipe().schedule(0.0).items()}
+            {'lr': 0.02, 'p': 8.0, 'lambda': 0.1, 'train_eps': 0.0}
+        """
+        ramped = schedules.ramp(done, self.ramp_start, self.ramp_end)
+        return {
+            "lr": optax.cosine_decay_schedule(self.lr, 1)(done),
+            "p": schedules.exponent(ramped, self.p_start, self.p_end, self.p_rounded),
+            "lambda": schedules.mixing(ramped, self.lambda0, self.lambda_ratio),
+            "train_eps": EPS_OVERSHOOT * self.eps * schedules.warmup(done, self.eps_warmup),
+        }
 
     def objective(
         self,
@@ -153,9 +178,8 @@ class Recipe:
             0.75
         """
         labels = jnp.asarray(labels)
-        ramped = schedules.ramp(done, self.ramp_start, self.ramp_end)
-        p = schedules.exponent(ramped, self.p_start, self.p_end, self.p_rounded)
-        mode = Mode(True, p, axis_name=axis_name)
+        now = self.schedule(done)
+        mode = Mode(True, now["p"], axis_name=axis_name)
 
         def forward(model: sequence.Chain, x: Array) -> tuple[Array, Array]:
             backbone, free = sequence.split_head(model.layers)
@@ -178,7 +202,7 @@ class Recipe:
             mutable="batch_stats",
         )
         plain = losses.cross_entropy(variables["params"]["scale"] * logits, labels)
-        loss = (schedules.mixing(ramped, self.lambda0) * plain + robust).mean()
+        loss = (now["lambda"] * plain + robust).mean()
         return loss, (updated.get("batch_stats", {}), logits)
 
 

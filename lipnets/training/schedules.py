@@ -42,18 +42,19 @@ def exponent(ramped: Array | float, first: float, last: float, rounded: bool = F
     return jnp.where(ramped >= 1, jnp.inf, p)
 
 
-def mixing(ramped: Array | float, lambda0: float) -> Array | float:
-    """The cross-entropy's weight, lambda: from `lambda0` to 1% of it, geometrically over the ramp.
+def mixing(ramped: Array | float, lambda0: float, ratio: float = 0.01) -> Array | float:
+    """The cross-entropy's weight, lambda: geometric over the ramp.
 
     Args:
         ramped: a value of `ramp`.
         lambda0: the weight before the ramp.
+        ratio: the weight after the ramp, over `lambda0`.
 
     Example:
         >>> lipnets.training.mixing(0.5, lambda0=2.0)
         0.2
     """
-    return lambda0 * 0.01**ramped
+    return lambda0 * ratio**ramped
 
 
 def warmup(done: Array | float, end: float) -> Array:
