@@ -66,7 +66,9 @@ def wait_for(condition, process):
 def metrics(workdir):
     """The metric lines, without the clock's."""
     rows = map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines())
-    return [{k: v for k, v in row.items() if k not in ("seconds", "time")} for row in rows]
+    return [
+        {k: v for k, v in row.items() if k not in ("seconds", "time", "examples_per_second")} for row in rows
+    ]
 
 
 def weights(workdir):

@@ -7,20 +7,22 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+import optax
 from ml_collections import ConfigDict
 
 from lipnets import config as configs
 from lipnets import files, ops, tasks
 from lipnets.errors import UserError
 from lipnets.graphs.tasks.base import GraphTask
+from lipnets.neuron import INFINITE_P
 from lipnets.reports import graph_page
-from lipnets.runs import folder, forecast, preflight
+from lipnets.runs import folder, forecast, metrics, preflight
 from lipnets.runs.checkpoints import Checkpoints
 from lipnets.runs.metrics import Metrics
 from lipnets.runs.progress import Progress
@@ -34,6 +36,8 @@ log = logging.getLogger(__name__)
 
 AGREE_EVERY = 8  # steps between the hosts' checks for a signal or a due checkpoint, which stall the devices
 
+Callback = Callable[[dict[str, float]], Any]  # sees an epoch's metrics, and returns True to pause the run
+
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
@@ -43,8 +47,14 @@ class Outcome:
     signal: int = 0  # the signal that paused it, if any
 
 
-def train(config: ConfigDict, workdir: Path, task: Task | None = None) -> Outcome:
-    """Starts or resumes the run in `workdir`, until its end, `train.max_steps` or a signal."""
+def train(
+    config: ConfigDict, workdir: Path, task: Task | None = None, callbacks: Sequence[Callback] = ()
+) -> Outcome:
+    """Starts or resumes the run in `workdir`, until its end, `train.max_steps`, a signal or a callback."""
+    if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+        raise UserError(
+            f"callbacks must be a list of functions of an epoch's metrics; got {callbacks!r:.80}."
+        )
     # This loads the kernels on every device. One that loaded them between two collectives could hang.
     backend = hosts.on_all(ops.default_backend)
     hosts.check_same({k: v for k, v in configs.flatten(config).items() if k not in configs.PATHS})
@@ -60,7 +70,7 @@ def train(config: ConfigDict, workdir: Path, task: Task | None = None) -> Outcom
             log.info("%s is already finished.", workdir)
             return Outcome(run.total_steps, run.total_steps, report)
         try:
-            return run.advance(backend)
+            return run.advance(backend, callbacks)
         except Diverged as error:
             kept = (
                 "No checkpoint was written"
@@ -97,7 +107,8 @@ class _Run:
         except UserError as error:
             raise UserError(f"{error}\nIf you delete that file, this command writes it again.") from None
 
-    def advance(self, backend: str) -> Outcome:
+    def advance(self, backend: str, callbacks: Sequence[Callback]) -> Outcome:
+        self.callbacks = callbacks
         start, first = self._resume(), self.saved or 0
         last = max(first, min(self.total_steps, self.config.train.max_steps or self.total_steps))
         preflight.introduce(self.task, backend, self.workdir, first, self.total_steps)
@@ -161,7 +172,7 @@ class _Run:
 
     def _steps(
         self,
-        stepping: Iterator[tuple[TrainState, float]],
+        stepping: Iterator[tuple[TrainState, loop.Readings]],
         steps: range,
         expected: forecast.Forecast,
         received: list[int],
@@ -171,13 +182,16 @@ class _Run:
         progress = Progress(steps, per_epoch, self.config.train.epochs, hosts.is_leader(), expected)
         last_save = clock = time.monotonic()
         with contextlib.closing(progress):
-            for step, (state, loss) in enumerate(stepping, steps.start + 1):
+            for step, (state, readings) in enumerate(stepping, steps.start + 1):
                 epoch, within = divmod(step, per_epoch)
                 totals = {} if within else jax.device_get(state.totals)
                 self.seconds += time.monotonic() - clock
-                progress.step(step, loss)
+                progress.step(step, readings.recent_loss)
                 if totals:
-                    progress.epoch(self._end_epoch(state, step, totals))
+                    row = self._end_epoch(state, step, totals, readings)
+                    progress.epoch(metrics.scores(row))
+                    if self._called_off(row, state):
+                        return state, step, 0
                 stop = late = 0
                 if jax.process_count() == 1 or step % AGREE_EVERY == 0:
                     late = 0 < 60 * every.checkpoint_minutes < time.monotonic() - last_save
@@ -191,7 +205,9 @@ class _Run:
                 clock = time.monotonic()
         return state, step, 0
 
-    def _end_epoch(self, state: TrainState, step: int, totals: dict[str, np.ndarray]) -> dict[str, Any]:
+    def _end_epoch(
+        self, state: TrainState, step: int, totals: dict[str, np.ndarray], readings: loop.Readings
+    ) -> dict[str, Any]:
         epochs = step // self.task.steps_per_epoch
         means = {name: float(totals[name][0]) / self.task.steps_per_epoch for name in self.task.metrics}
         if not np.isfinite(means["loss"]):
@@ -200,6 +216,11 @@ class _Run:
             "epoch": epochs - 1,
             "step": step,
             **means,
+            **self._schedule(step - 1),
+            **readings.gradient_norms(),
+            "examples_per_second": round(
+                self.task.steps_per_epoch * self.config.train.batch_size / self.seconds, 1
+            ),
             "seconds": round(self.seconds, 3),
             "time": round(time.time(), 3),
         }
@@ -209,6 +230,41 @@ class _Run:
         self.seconds = 0.0
         hosts.on_leader(lambda: self.metrics.append(row))
         return row
+
+    def _schedule(self, step: int) -> dict[str, float]:
+        found = jax.device_get(self._schedule_at(np.int32(step)))
+        # JSON has no infinity.
+        return {
+            name: min(float(value), INFINITE_P) if name == "p" else float(value)
+            for name, value in found.items()
+        }
+
+    @functools.cached_property
+    def _schedule_at(self) -> Callable[[Any], dict[str, Any]]:
+        def schedule(step: Any) -> dict[str, Any]:
+            done = step.astype(np.float32) / self.total_steps
+            if not isinstance(self.task, ImageTask):
+                return {"lr": optax.cosine_decay_schedule(self.config.train.lr, 1)(done)}
+            found = self.task.recipe.schedule(done)
+            return {
+                name: value
+                for name, value in found.items()
+                if name != "lr" or "optimizer" not in self.task.given
+            }
+
+        return jax.jit(schedule)
+
+    def _called_off(self, row: dict[str, Any], state: TrainState) -> bool:
+        def ask() -> bool:
+            answers = [callback(dict(row)) for callback in self.callbacks]
+            return any(answer is True or answer is np.True_ for answer in answers)
+
+        try:
+            return bool(self.callbacks) and hosts.on_leader(ask)
+        except Exception:
+            if jax.process_count() == 1:  # a mistake in a callback costs no training
+                self._save(state, row["step"])
+            raise
 
     def _save(self, state: TrainState, step: int, last: bool = False) -> None:
         def write() -> None:

@@ -13,6 +13,12 @@ from lipnets.reports import plots
 from lipnets.runs import folder
 
 PLOT_SECONDS = 120
+DIAGNOSTICS = ("lr", "p", "lambda", "train_eps", "grad_norm", "examples_per_second")
+
+
+def scores(row: dict[str, Any]) -> dict[str, Any]:
+    """An epoch's metrics without those that only the files hold."""
+    return {name: value for name, value in row.items() if name.partition("/")[0] not in DIAGNOSTICS}
 
 
 class Metrics:
@@ -40,7 +46,7 @@ class Metrics:
     def plot(self, history: list[dict[str, Any]], last: bool) -> None:
         """Drawing takes a second, so a run that goes on redraws only now and then."""
         if history and (last or time.monotonic() - self.plotted > PLOT_SECONDS):
-            plots.write_curves(self.workdir / folder.CURVES, history)
+            plots.write_curves(self.workdir / folder.CURVES, list(map(scores, history)))
             self.plotted = time.monotonic()
 
     def close(self) -> None:

@@ -4,11 +4,12 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from flax import jax_utils
 from jax import Array, lax
 
@@ -21,6 +22,18 @@ AXIS = "batch"
 
 class Diverged(UserError):
     """The loss or a weight is no longer finite."""
+
+
+class Readings(NamedTuple):
+    recent_loss: float  # of the step before
+    on_device: Array
+    layers: list[str]
+
+    def gradient_norms(self) -> dict[str, float]:
+        """Of this step, which it waits for: the whole gradient's, and each layer's."""
+        _, *norms = to_host(self.on_device).tolist()
+        each = {f"grad_norm/{name}": norm for name, norm in zip(self.layers, norms, strict=True)}
+        return {"grad_norm": math.hypot(*norms), **each}
 
 
 def keys(seed: int) -> tuple[Array, Array, Array]:
@@ -96,10 +109,13 @@ def gradients(problem: Problem, state: TrainState, batch: Any) -> tuple[Any, Any
 
 
 def _step(problem: Problem, state: TrainState, batch: Any) -> tuple[TrainState, Array]:
+    """The next state, and the loss followed by the norm of each layer's gradient."""
     grads, stats, metrics = gradients(problem, state, batch)
     fresh = state.step % problem.steps_per_epoch == 0
     totals = {name: jnp.where(fresh, 0, total) + metrics[name] for name, total in state.totals.items()}
-    return state.apply_gradients(grads=grads, batch_stats=stats, totals=totals), metrics["loss"]
+    return state.apply_gradients(grads=grads, batch_stats=stats, totals=totals), jnp.stack(
+        [metrics["loss"], *(optax.tree.norm(grads[name]) for name in sorted(grads))]
+    )
 
 
 def compiled_step(problem: Problem) -> Any:
@@ -108,15 +124,15 @@ def compiled_step(problem: Problem) -> Any:
 
 def run(
     problem: Problem, state: TrainState, steps: range, step: Callable | None = None
-) -> Iterator[tuple[TrainState, float]]:
-    """Yields the state after each step, with a recent loss. Advancing destroys the state before."""
+) -> Iterator[tuple[TrainState, Readings]]:
+    """Yields the state after each step, with its readings. Advancing destroys the state before."""
     step, pending, loss = step or compiled_step(problem), None, math.nan
     for number, batch in zip(steps, prefetch(problem.batch, steps), strict=True):
         state, latest = step(ready_for(problem, state, number), batch)
         # Reading the loss one step late keeps the devices busy.
         if pending is not None:
-            loss = float(np.asarray(pending)[0])
+            loss = float(np.asarray(pending.addressable_data(0))[0, 0])
             if not math.isfinite(loss):
                 raise Diverged(f"The loss became {loss} at step {number}.")
         pending = latest
-        yield state, loss
+        yield state, Readings(loss, latest, sorted(state.params))
