@@ -16,6 +16,7 @@ from lipnets.errors import UserError
 
 # A file takes the lowest version that describes it, so that earlier releases open what they can.
 FORMAT_VERSION, NEWEST_VERSION = 1, 2
+MARK = "Written by lipnets."  # in each file whose format has room for it
 PARTIAL = ".partial-"  # starts the name of whatever is still being written
 
 
@@ -116,6 +117,12 @@ def remove_partial(folder: Path) -> None:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def write_figure(path: Path, figure: Any) -> None:
+    """Writes a Matplotlib figure as a PNG."""
+    with replacing(path) as scratch:
+        figure.savefig(scratch, dpi=110, metadata={"Software": MARK})
 
 
 def write_json(path: Path, record: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from lipnets.errors import UserError
+from lipnets.files import cache_folder
 
 # Each is a module here with `main(argv) -> int`, imported when it runs so that help is instant.
 COMMANDS = {
@@ -19,6 +20,7 @@ COMMANDS = {
     "export": ("export", "write a run's model as one portable file, or as ONNX"),
     "import": ("import_torch", "convert one of the SortNet authors' PyTorch checkpoints"),
     "summarize": ("summarize", "compare runs, grouped by config"),
+    "paper": ("paper", "reproduce the tables of the SortNet paper"),
     "configs": ("configs", "list the shipped configs, with their results and costs"),
     "info": ("info", "show versions, devices and the kernels in use"),
 }
@@ -43,6 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if command not in COMMANDS:
             raise UserError(f"There is no command {command!r}. The commands are {', '.join(COMMANDS)}.")
+        _keep_compiled_programs()
         code = importlib.import_module(f"lipnets.cli.{COMMANDS[command][0]}").main(rest)
         sys.stdout.flush()  # here, where a closed pipe is handled
         return code
@@ -75,3 +78,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         log.removeHandler(handler)
         log.setLevel(level)
         log.propagate = True
+
+
+def _keep_compiled_programs() -> None:
+    """Turns on JAX's own cache for a command's process, which reads these as it is imported."""
+    if "jax" not in sys.modules and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache_folder() / "compiled")
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**30))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")

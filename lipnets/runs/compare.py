@@ -41,7 +41,7 @@ def collect(paths: Sequence[Path]) -> list[Group]:
             log.warning("Skipped: %s", error)
             continue
         peers = members.setdefault((json.dumps(run.settings, sort_keys=True), run.fingerprint), [])
-        for twin in [peer for peer in peers if peer.seed == run.seed][:1]:
+        if twin := next((peer for peer in peers if peer.seed == run.seed), None):
             log.warning("%s repeats the seed of %s, so their spread says little.", path, twin.path)
         peers.append(run)
     if not members:
@@ -66,6 +66,16 @@ def collect(paths: Sequence[Path]) -> list[Group]:
     return sorted(groups, key=lambda group: [_sort_key(value) for value in group.settings.values()])
 
 
+def one_group(paths: Sequence[Path]) -> Group:
+    """For finished runs that must differ in their seed alone."""
+    for path in paths:
+        _read(path)  # names the cause, where `collect` would skip the run
+    group, *others = collect(paths)
+    if others:
+        raise UserError(f"The runs {', '.join(map(str, paths))} differ in their data or settings.")
+    return group
+
+
 def _expanded(paths: Sequence[Path]) -> Iterator[Path]:
     seen = set()
     for given in paths:
@@ -83,6 +93,12 @@ def _read(path: Path) -> _Run:
     if not (path / folder.REPORT).exists():
         raise UserError(f"{path} is unfinished.")
     report = files.read_json(path / folder.REPORT)
+    if (path / folder.PAPER / folder.REPORT).exists():
+        attacked = files.read_json(path / folder.PAPER / folder.REPORT)
+        figures = {"clean_accuracy": attacked.get("clean_accuracy")} | attacked.get("paper_protocol", {})
+        report |= {f"paper_{name}": value for name, value in figures.items()}
+        if attacked.get("broken_certificates"):
+            raise UserError(f"{path} failed its audit, so none of its figures can be trusted.")
     scores = {
         name: float(value)
         for name in (*HEADLINES, *report)

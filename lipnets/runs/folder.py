@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 CONFIG, METRICS, MODEL, REPORT = "config.json", "metrics.jsonl", "model.npz", "report.json"
 CHECKPOINTS, CURVES, EVENTS, LOCK = "checkpoints", "curves.png", "tensorboard", ".lock"
+PAPER = "paper"  # the reports by the SortNet paper's protocol
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -129,22 +130,30 @@ def _check_same_run(workdir: Path, now: dict[str, Any]) -> None:
             if (workdir / name).exists():
                 raise UserError(f"{workdir} holds {name} but no {CONFIG}. Choose another --workdir.")
         return
+    check_same_config(workdir, now["config"])
     record = read_config(workdir)
-    old, new = configs.decisive(record["config"]), configs.decisive(now["config"])
+    if record["fingerprint"] != now["fingerprint"]:
+        raise _another_run(workdir, ["its data differs from what its files, or its split, give now"])
+    if changes := list(_changed_parts(record, now)):
+        raise _another_run(workdir, changes)
+
+
+def check_same_config(workdir: Path, config: Any) -> None:
+    if not (workdir / CONFIG).exists():
+        return
+    old, new = configs.decisive(read_config(workdir)["config"]), configs.decisive(config)
     # The fingerprint tells whether these matter, so a run can be told how to read files that it once guessed.
     old = {field: value for field, value in old.items() if field not in configs.READING}
     if (old["data.name"], new["data.name"]) == ("auto", "folders"):
         del old["data.name"]
-    changes = [
-        f"{field} was {old[field]!r}, now {new.get(field)!r}" for field in old if old[field] != new.get(field)
-    ]
-    if not changes and record["fingerprint"] != now["fingerprint"]:
-        changes = ["its data differs from what its files, or its split, give now"]
-    changes = changes or list(_changed_parts(record, now))
-    if changes:
-        raise UserError(
-            f"{workdir} holds another run: {'; '.join(changes)}. Undo that, or choose another --workdir."
-        )
+    if changed := [field for field in old if old[field] != new.get(field)]:
+        raise _another_run(workdir, [f"{f} was {old[f]!r}, now {new.get(f)!r}" for f in changed])
+
+
+def _another_run(workdir: Path, changes: list[str]) -> UserError:
+    return UserError(
+        f"{workdir} holds another run: {'; '.join(changes)}. Undo that, or choose another --workdir."
+    )
 
 
 def _changed_parts(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
