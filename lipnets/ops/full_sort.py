@@ -119,7 +119,8 @@ def _by_platform(keys: Array, on_cpu: Any, elsewhere: Any) -> Any:
 
 def _xla_ranks(keys: Array) -> tuple[Array, Array]:
     """The sorted keys, and where each key went. Among equal keys the first goes first."""
-    places = lax.broadcasted_iota(jnp.int32, keys.shape, keys.ndim - 1)
+    # The zeros bring the keys' sharding.
+    places = jnp.zeros_like(keys) + lax.broadcasted_iota(jnp.int32, keys.shape, keys.ndim - 1)
     keys, order = lax.sort((keys, places), num_keys=1)
     return keys, lax.sort((order, places), num_keys=1)[1]
 

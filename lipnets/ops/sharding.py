@@ -6,13 +6,22 @@ device needs all of `shared`, and `masks` have a row for each group of `group_si
 
 import dataclasses
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
 from jax import Array, lax
 from jax import numpy as jnp
 from jax.experimental.custom_partitioning import ArrayMapping, SdyShardingRule, custom_partitioning
+from jax.extend import source_info_util
 from jax.sharding import NamedSharding, PartitionSpec
+
+from lipnets import neuron
+
+# XLA merges a device's program into the whole one without renumbering its stack frames, and can then hang on
+# one that does not exist. With this code hidden from JAX's tracebacks, that program has none.
+for _path in Path(__file__).parent, Path(neuron.__file__):
+    source_info_util.register_exclusion(str(_path))
 
 OnRows = Callable[[list[Array], Any, Any], Any]
 
