@@ -1,10 +1,9 @@
 """What a model takes as input, and the checks on inputs and on eps."""
 
 import dataclasses
-import logging
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
@@ -12,10 +11,8 @@ import numpy as np
 
 from lipnets.errors import UserError
 
-log = logging.getLogger(__name__)
-
 UNIT_RANGE = (0.0, 1.0)
-WHITES = (0, 255, 65535)
+WHITES = (0, 1, 255, 65535)
 CHANNELS_LAST = " Channels go last: x.transpose(0, 2, 3, 1), or in PyTorch x.permute(0, 2, 3, 1)."
 
 
@@ -33,7 +30,8 @@ class InputSpec:
         mean: one number, or one for each entry of the last axis.
         std: one number, so that a ball stays a ball.
         resize: whether images of another size are stretched to this one.
-        white: the value of a white pixel in whole-number types other than uint8 and uint16; 0 if not known.
+        white: the value of a white pixel in whole-number types other than uint8 and uint16; 0 if not known,
+            and 1 after training on black and white.
         columns: the features' names, by which a table's columns are matched.
 
     Example:
@@ -59,7 +57,7 @@ class InputSpec:
             "mean": (lambda v: tuple(map(float, np.ravel(v))), "numbers"),
             "std": (float, "one number for all channels"),
             "resize": (bool, "True or False"),
-            "white": (lambda v: WHITES[WHITES.index(v)], "255, 65535, or 0 if it is not known"),
+            "white": (lambda v: WHITES[WHITES.index(v)], "1, 255, 65535, or 0 if it is not known"),
             "columns": (lambda v: tuple(map(str, v)), "names"),
         }
         for name, (plain, wanted) in forms.items():
@@ -122,38 +120,14 @@ class InputSpec:
             raise UserError("This table's columns are not in the model's order. Give it to the classifier.")
         x = np.asarray(batch)
         self.check_shape(x.shape)
-        x = as_values(x.reshape(len(x), *self.shape), self.range, "The input", self.white_of([x]))
+        x = as_values(x.reshape(len(x), *self.shape), self.range, "The input", self.known_white)
         return x.astype(np.float32) / np.float32(255) if x.dtype == np.uint8 else x
 
-    def white_of(self, parts: Iterable[np.ndarray]) -> int:
-        """The whole number that stands for white in the array that `parts` make up.
-
-        Only an array of nothing but 0 and 1 is in doubt: it may be dark, or black and white.
-
-        Args:
-            parts: the array, in pieces.
-
-        Example:
-            >>> lipnets.InputSpec((1, 1, 1)).white_of([np.array([[[[7]]]])])
-            255
-        """
-        # Such statistics come from training on 0 and 1 out of 255.
-        dark = max(*self.mean, self.std) < 1 / 255
-        most = 0
-        for part in parts if self.pixels and not dark else ():
-            if part.dtype.kind not in "iu" or part.dtype == np.uint8:
-                break
-            most = max(most, int(part.max(initial=0)))
-            if most > 1:
-                break
-        if most != 1:
-            return self.white or 255
-        log.warning(
-            "These whole-number images hold only 0 and 1, and are read as %s. To be sure, pass uint8 for "
-            "levels of 0 to 255, or bool for black and white.",
-            "nearly black, on the scale of the training images" if self.white else "black and white",
-        )
-        return self.white or 1
+    @property
+    def known_white(self) -> int:
+        """`white`, or what the statistics of a model from before that field show."""
+        trained_on_dark = max(*self.mean, self.std) < 1 / 255
+        return self.white or (255 if trained_on_dark else 0)
 
     def check_eps(self, eps: float | str) -> float:
         """Returns eps as a number, refusing one that is negative or wider than the range.
@@ -198,16 +172,21 @@ def is_uint16(x: np.ndarray) -> bool:
 
 
 def _whole_pixels(x: np.ndarray, origin: str, white: int) -> np.ndarray:
+    """The scale follows from the type and from `white`, and never from the values. Doubt is refused."""
+    own = 1 if x.dtype.kind == "b" else 255 if x.dtype == np.uint8 else 65535 if is_uint16(x) else 0
+    in_doubt = white == 1 if own > 1 else not (own or white)
+    if in_doubt and x.max(initial=0) == 1:
+        raise UserError(
+            f"{origin} holds only 0 and 1 as {x.dtype}, so its images may be black and white or nearly "
+            "black. Pass x.astype(bool) for the first, or x / 255 for the second."
+        )
     if x.dtype == np.uint8:
         return x
-    if x.dtype.kind == "b":
-        white = 1
-    elif is_uint16(x) and white != 1:
-        white = 65535
+    white = own or white or 255
     if x.size and (x.min() < 0 or x.max() > white):
         raise UserError(
-            f"{origin} holds whole numbers from {x.min()} to {x.max()}. Pixels must be 0 to {white}, uint16, "
-            "or floats in [0, 1]; for other values train with a range."
+            f"{origin} holds whole numbers from {x.min()} to {x.max()}. Pixels must be 0 to {white}, uint8, "
+            "uint16, or floats in [0, 1]; for other values train with a range."
         )
     if white == 65535:
         return x.astype(np.float32) / np.float32(white)

@@ -8,6 +8,7 @@ import numpy as np
 from lipnets.attacks import pgd, search_state, square
 from lipnets.attacks.search_state import SearchState
 from lipnets.batched import Evaluator
+from lipnets.data.dataset import accuracy
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
 
@@ -26,6 +27,7 @@ class Attacks:
         adversarial: float32 inputs; the example itself where it is wrong already or was not broken.
         broken_by: "pgd100" (the paper's attack), "relaxed", "restart", "square", or "".
         eps, method: what was asked for.
+        labelled: whether each example had a label. If any had, the accuracy is over those.
 
     Example:
         >>> x = np.float32([[0.2], [0.6]])
@@ -41,6 +43,7 @@ class Attacks:
     broken_by: np.ndarray
     eps: float
     method: str
+    labelled: np.ndarray | None = None
 
     @property
     def broken(self) -> np.ndarray:
@@ -48,7 +51,7 @@ class Attacks:
 
     @property
     def attacked_accuracy(self) -> float:
-        return float((self.correct & ~self.broken).mean())
+        return accuracy(self.correct & ~self.broken, self.labelled)
 
     def __repr__(self) -> str:
         return (

@@ -8,6 +8,7 @@ import numpy as np
 
 from lipnets.batched import Evaluator
 from lipnets.certification import certifiable, crown, propagation
+from lipnets.data.dataset import accuracy
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
 from lipnets.ops.interval import Interval
@@ -22,7 +23,8 @@ METHODS = ("auto", *LADDER)
 class Certificates:
     """Per example: the prediction, whether it is correct, and whether it is also proved robust.
 
-    An example without a label (-1) counts as correct, so that its prediction is what is certified.
+    An example without a label (-1) counts as correct, so that its prediction is what is certified. The
+    accuracies leave it out, unless no example has a label.
 
     Args:
         predicted: each example's class.
@@ -31,6 +33,7 @@ class Certificates:
         eps: the largest change of any one entry.
         method: the method that ran.
         user_layers: the registered layers whose claims the proofs rest on, beside those of lipnets.
+        labelled: whether each example had a label.
 
     Example:
         >>> classifier = lipnets.testing.smallest_entry(2)
@@ -45,14 +48,15 @@ class Certificates:
     eps: float
     method: str
     user_layers: tuple[str, ...] = ()
+    labelled: np.ndarray | None = None
 
     @property
     def clean_accuracy(self) -> float:
-        return float(self.correct.mean())
+        return accuracy(self.correct, self.labelled)
 
     @property
     def certified_accuracy(self) -> float:
-        return float(self.certified.mean())
+        return accuracy(self.certified, self.labelled)
 
     def __repr__(self) -> str:
         trust = f", trusting your {', '.join(self.user_layers)}" if self.user_layers else ""
@@ -79,7 +83,7 @@ class Prover:
                 ", ".join(self.user_layers),
             )
 
-    def bounds(self, x: np.ndarray, eps: float) -> Interval:
+    def bounds(self, x: np.ndarray, eps: float | np.ndarray) -> Interval:
         """Encloses every output over each example's box."""
         radii = np.full(len(x), eps, np.float32)
         return self.evaluator.map(propagation.outputs, x, radii, limits=self.inputs.range)

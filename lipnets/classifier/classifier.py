@@ -18,15 +18,27 @@ from lipnets.certification import Certificates, Prover
 from lipnets.classifier import serialization, validation
 from lipnets.classifier import temperature as temperatures
 from lipnets.classifier.snapshot import Snapshot
-from lipnets.data import streaming
+from lipnets.data import copies, sensitivity, streaming
 from lipnets.data.converter import Examples
 from lipnets.errors import UserError
 from lipnets.files import user_path
 from lipnets.inputs import InputSpec, parse_number
 from lipnets.layers.sequence import Chain
 from lipnets.ops.interval import Interval
+from lipnets.seen import Seen
 
-PARTS = ("model", "variables", "inputs", "class_names", "config", "temperature")
+PARTS = (
+    "model",
+    "variables",
+    "inputs",
+    "class_names",
+    "config",
+    "temperature",
+    "offsets",
+    "calibrated",
+    "seen",
+)
+CALIBRATED_WITH = {"model", "variables", "temperature", "offsets"}
 
 
 class Classifier:
@@ -43,6 +55,9 @@ class Classifier:
         class_names: a name for each logit; by default its number.
         config: the settings that it was trained with, kept as a record.
         temperature: what `probabilities` divides the logits by. None: the one that training learned.
+        offsets: what `probabilities` then adds to each class's logit, to undo training with `balance`.
+        calibrated: whether those two were fitted on examples that training had not seen.
+        seen: hashes of the training examples, by which reports tell them from test data.
 
     Example:
         >>> model = lipnets.models.SortNet(3, width=4, depth=2, inputs=lipnets.InputSpec((2,)))
@@ -50,7 +65,11 @@ class Classifier:
         Classifier(SortNet, 24 parameters, inputs (2,), 3 classes)
     """
 
+    # A pickle from an earlier release lacks these.
     temperature: float | None = None
+    offsets: tuple[float, ...] = ()
+    calibrated: bool = False
+    seen: Seen = copies.UNKNOWN
 
     def __init__(
         self,
@@ -60,10 +79,17 @@ class Classifier:
         class_names: Sequence[str] | None = None,
         config: dict[str, Any] | None = None,
         temperature: float | None = None,
+        offsets: Sequence[float] = (),
+        calibrated: bool = False,
+        seen: Seen = copies.UNKNOWN,
     ) -> None:
         self.model, self.config, self.temperature = model, config or {}, _checked_temperature(temperature)
         inputs = _with_resize(inputs or getattr(model, "inputs", None), self.config)
         self._adopt(Snapshot(model, variables, inputs, class_names))
+        self.offsets, self.calibrated = _checked_offsets(offsets, len(self.class_names)), bool(calibrated)
+        if not isinstance(seen, Seen):
+            raise UserError(f"seen must be that of another classifier; got {seen!r:.80}.")
+        self.seen = seen
 
     def _adopt(self, snapshot: Snapshot) -> None:
         self._snapshot, self.inputs, self.class_names = snapshot, snapshot.inputs, snapshot.class_names
@@ -98,7 +124,8 @@ class Classifier:
         """
         for name in sorted(changes.keys() - set(PARTS)):
             raise UserError(f"A classifier has no {name} to replace. It has {', '.join(PARTS)}.")
-        parts = {name: getattr(self, name) for name in PARTS} | changes
+        parts = {name: getattr(self, name) for name in PARTS}
+        parts |= {"calibrated": self.calibrated and CALIBRATED_WITH.isdisjoint(changes)} | changes
         return type(self)(**parts | copy.deepcopy({name: parts[name] for name in ("model", "config")}))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -142,7 +169,9 @@ class Classifier:
         return np.concatenate([now.evaluator.logits(x).argmax(axis=1) for x in parts])
 
     def probabilities(self, images: Any) -> np.ndarray:
-        """[N, classes]: the softmax of the logits over the temperature. They are not certified.
+        """[N, classes]: the softmax of the logits over the temperature, plus any offsets.
+
+        They are not certified, and they are calibrated only if the attribute `calibrated` says so.
 
         Args:
             images: the examples.
@@ -152,7 +181,8 @@ class Classifier:
             >>> classifier.replace(temperature=0.1).probabilities([[0.4, 0.6]]).round(2).tolist()
             [[0.88, 0.12]]
         """
-        return temperatures.probabilities(self.logits(images), self.effective_temperature)
+        offsets = _checked_offsets(self.offsets, len(self.class_names))
+        return temperatures.probabilities(self.logits(images), self.effective_temperature, offsets or 0.0)
 
     @property
     def effective_temperature(self) -> float:
@@ -161,11 +191,12 @@ class Classifier:
         return _checked_temperature(self.temperature) or (1 / float(scale) if scale > 0 else 1.0)
 
     def fit_temperature(self, images: Any, labels: Any) -> "Classifier":
-        """A copy whose `probabilities` fit these examples, which training should not have seen.
+        """A copy whose `probabilities` are calibrated on these examples.
 
         Args:
             images: the examples.
-            labels: indices or class names. Examples without a label are left out.
+            labels: indices or class names. Examples without a label are left out, and so are those that
+                the model was trained on.
 
         Example:
             >>> classifier = lipnets.testing.smallest_entry(2)
@@ -178,7 +209,27 @@ class Classifier:
         usable = (labels >= 0) & np.isfinite(logits).all(axis=1)
         if not usable.any():
             raise UserError("Fitting a temperature needs examples with labels.")
-        return self.replace(temperature=temperatures.fit(logits[usable], labels[usable]))
+        usable &= ~self.was_trained_on(images)
+        if not usable.any():
+            raise UserError("The model was trained on these examples. Fit its temperature on others.")
+        logits, labels = logits[usable], labels[usable]
+        if not self.offsets:
+            return self.replace(temperature=temperatures.fit(logits, labels), calibrated=True)
+        temperature, offsets = temperatures.fit_with_offsets(logits, labels, np.array(self.offsets))
+        return self.replace(temperature=temperature, offsets=offsets, calibrated=True)
+
+    def was_trained_on(self, images: Any) -> np.ndarray:
+        """Which examples are exact copies of training examples, as far as the model has a record of those.
+
+        Args:
+            images: the examples.
+
+        Example:
+            >>> classifier = lipnets.fit([[0.0], [1.0]], [0, 1], eps=0.1, width=4, depth=1, epochs=1)
+            >>> classifier.was_trained_on([[1.0], [0.5]]).tolist()
+            [True, False]
+        """
+        return self.seen.holds(np.concatenate([copies.digests(x) for _, x in Examples(images, self.inputs)]))
 
     def certify(self, images: Any, labels: Any, eps: float | str, method: str = "auto") -> Certificates:
         """Proves which examples keep their label under every change of up to `eps` per entry.
@@ -204,9 +255,11 @@ class Classifier:
             predicted[part] = now.evaluator.logits(x).argmax(axis=1)
             correct[part] = (predicted[part] == labels[part]) | (labels[part] < 0)
             rows = np.flatnonzero(correct[part])
-            room = now.prover.room(x[rows], predicted[part][rows], np.full(len(rows), eps), method)
+            room = now.prover.room(
+                x[rows], predicted[part][rows], sensitivity.input_eps(x, eps)[rows], method
+            )
             certified[part][rows] = room > 0
-        return Certificates(predicted, correct, certified, eps, method, now.prover.user_layers)
+        return Certificates(predicted, correct, certified, eps, method, now.prover.user_layers, labels >= 0)
 
     def radius(self, images: Any, method: str = "auto") -> np.ndarray:
         """For each example, an eps at which its prediction was proved, within 0.1% of one that failed.
@@ -222,9 +275,11 @@ class Classifier:
         """
         now = self._current()
         method, examples = now.prover.resolve(method), Examples(images, now.inputs)
-        return np.concatenate(
-            [certification.radius(now.prover, x, now.evaluator.logits(x), method) for _, x in examples]
-        )
+        radii = []
+        for _, x in examples:
+            found = certification.radius(now.prover, x, now.evaluator.logits(x), method)
+            radii.append(sensitivity.stored_radius(x, found))
+        return np.concatenate(radii)
 
     def bounds(self, images: Any, eps: float | str) -> Interval:
         """`lower` and `upper`, each [N, classes], that hold every logit under any change of up to `eps`.
@@ -242,7 +297,7 @@ class Classifier:
         """
         now = self._current()
         eps = now.inputs.check_eps(eps)
-        parts = [now.prover.bounds(x, eps) for _, x in Examples(images, now.inputs)]
+        parts = [now.prover.bounds(x, sensitivity.input_eps(x, eps)) for _, x in Examples(images, now.inputs)]
         return jax.tree.map(lambda *sides: np.concatenate(sides), *parts)
 
     def attack(
@@ -286,7 +341,7 @@ class Classifier:
             adversarial[part][rows], broken_by[part][rows] = suite.search(
                 now.evaluator, now.inputs, original[rows], predicted[part][rows], eps, plan
             )
-        return Attacks(predicted, correct, adversarial, broken_by, eps, method)
+        return Attacks(predicted, correct, adversarial, broken_by, eps, method, labels >= 0)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one portable file, which `lipnets.load` reads.
@@ -306,6 +361,9 @@ class Classifier:
             now.class_names,
             self.config,
             _checked_temperature(self.temperature),
+            _checked_offsets(self.offsets, len(now.class_names)),
+            self.calibrated,
+            self.seen,
         )
         serialization.write(user_path(path, "The model file"), stored)
 
@@ -331,10 +389,11 @@ class Classifier:
     def export_vnnlib(
         self, folder: str | os.PathLike[str], images: Any, labels: Any, eps: float | str
     ) -> list[Path]:
-        """Writes a VNN-LIB file for each example. A verifier's "unsat" says that the example is robust.
+        """Writes a VNN-LIB 1.0 file for each example. A verifier's "unsat" says that the example is robust.
 
         Args:
-            folder: where `0.vnnlib`, `1.vnnlib` and so on go. Their paths are returned.
+            folder: where `0.vnnlib`, `1.vnnlib` and so on go, in place of all that an earlier call
+                wrote there. Their paths are returned.
             images: the examples.
             labels: indices or class names. With None, the predictions stand in.
             eps: the largest change of any one entry, in the inputs' units.
@@ -360,6 +419,14 @@ def _checked_temperature(value: Any) -> float | None:
     if value is not None and not parse_number(value, "The temperature") > 0:
         raise UserError(f"The temperature must be above 0; got {value!r}.")
     return None if value is None else parse_number(value, "The temperature")
+
+
+def _checked_offsets(given: Any, classes: int) -> tuple[float, ...]:
+    if not np.iterable(given) or len(values := list(given)) not in (0, classes):
+        raise UserError(
+            f"offsets must hold a number for each of the {classes} classes, or none; got {given!r:.80}."
+        )
+    return tuple(parse_number(value, "Each offset") for value in values)
 
 
 def _with_resize(inputs: Any, config: dict[str, Any]) -> Any:

@@ -1,6 +1,8 @@
 """Several classifiers as one."""
 
 import dataclasses
+import functools
+import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -41,13 +43,30 @@ def ensemble(classifiers: Iterable[Classifier]) -> Classifier:
                 variables.setdefault(collection, {}).setdefault("layers_0", {})[f"branches_{number}"] = own
     # Copies, since Flax gives one set of variables to a module that appears twice.
     branches = [member.model.clone(_deep_clone=True, name=None) for member in members]
+    offsets = [member.offsets for member in members if member.offsets]
     return Classifier(
-        Sequential([Average(branches)]), variables, first.inputs, first.class_names, _shared(members)
+        Sequential([Average(branches)]),
+        variables,
+        _inputs(members),
+        first.class_names,
+        _shared(members),
+        offsets=[sum(column) / len(members) for column in zip(*offsets, strict=True)],
+        seen=functools.reduce(operator.or_, (member.seen for member in members)),
     )
 
 
+def _inputs(members: list[Classifier]) -> InputSpec:
+    """Members that were trained on floats have no scale for whole numbers, and take the others'."""
+    whites = {member.inputs.white for member in members} - {0}
+    if len(whites) > 1:
+        raise UserError(f"The members of an ensemble must agree in inputs.white, but have {sorted(whites)}.")
+    return dataclasses.replace(members[0].inputs, white=max(whites, default=0))
+
+
 def _check_alike(first: Classifier, member: Classifier, number: int) -> None:
-    fields = [field.name for field in dataclasses.fields(InputSpec) if field.name not in ("mean", "std")]
+    fields = [
+        field.name for field in dataclasses.fields(InputSpec) if field.name not in ("mean", "std", "white")
+    ]
     pairs = {f"inputs.{name}": (getattr(first.inputs, name), getattr(member.inputs, name)) for name in fields}
     pairs["class_names"] = tuple(first.class_names), tuple(member.class_names)
     for name, (ours, theirs) in pairs.items():

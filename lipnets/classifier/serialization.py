@@ -14,11 +14,13 @@ from flax import traverse_util
 from lipnets.certification.certifiable import trusted_layers
 from lipnets.classifier import model_file
 from lipnets.classifier.model_file import Archive
+from lipnets.data import copies
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
 from lipnets.layers import Sequential, registry, sequence
 from lipnets.layers.base import settings_of
 from lipnets.models import MODELS
+from lipnets.seen import Seen
 
 MAX_LAYERS, MAX_NESTING = 1000, 32
 # Left out at these values, so that a release from before the field opens the file.
@@ -50,6 +52,9 @@ class Stored(NamedTuple):
     class_names: tuple[str, ...]
     config: dict[str, Any]
     temperature: float | None = None
+    offsets: tuple[float, ...] = ()
+    calibrated: bool = False
+    seen: Seen = copies.UNKNOWN
 
 
 def write(path: Path, stored: Stored) -> None:
@@ -58,7 +63,9 @@ def write(path: Path, stored: Stored) -> None:
         "inputs": _spec_fields(stored.inputs),
         "class_names": stored.class_names,
         "config": stored.config,
-    } | ({} if stored.temperature is None else {"temperature": stored.temperature})
+    } | {key: value for key in ("temperature", "offsets", "calibrated") if (value := getattr(stored, key))}
+    if stored.seen != copies.UNKNOWN:
+        header["seen"] = stored.seen.to_text()
     arrays: dict[str, Any] = traverse_util.flatten_dict(jax.device_get(stored.variables), sep="/")
     wanted = _arrays(_build(header["model"], path), stored.inputs)
     if {k: (v.shape, v.dtype) for k, v in arrays.items()} != {
@@ -73,11 +80,15 @@ def write(path: Path, stored: Stored) -> None:
 def _version(header: dict[str, Any]) -> int:
     """2 if the file holds a layer, a field or a shape of kernel that version 1 lacks."""
     parts = header["model"].get("layers", [header["model"]])
-    is_newer = any(rule in header["inputs"] for rule in READING_RULES) or any(
-        part["name"] not in {*LAYERS_OF_VERSION_1, *MODELS}
-        or not UNSET.keys().isdisjoint(part["fields"])
-        or any(isinstance(part["fields"].get(size), list) for size in ("kernel", "stride", "padding"))
-        for part in parts
+    is_newer = (
+        "offsets" in header
+        or any(rule in header["inputs"] for rule in READING_RULES)
+        or any(
+            part["name"] not in {*LAYERS_OF_VERSION_1, *MODELS}
+            or not UNSET.keys().isdisjoint(part["fields"])
+            or any(isinstance(part["fields"].get(size), list) for size in ("kernel", "stride", "padding"))
+            for part in parts
+        )
     )
     return 2 if is_newer else 1
 
@@ -99,6 +110,9 @@ def read(stored: Archive) -> Stored:
         stored.names("class_names"),
         header["config"],
         header.get("temperature"),
+        header.get("offsets", ()),
+        header.get("calibrated") is True,
+        Seen.from_text(header["seen"]) if "seen" in header else copies.UNKNOWN,
     )
 
 

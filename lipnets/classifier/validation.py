@@ -36,7 +36,10 @@ def label_indices(labels: Any, examples: int, class_names: Sequence[str]) -> np.
         labels = np.array([class_name(v) if isinstance(v, str | bytes) else v for v in labels.tolist()])
     if labels.dtype.kind == "U":
         return match_classes(labels.tolist(), class_names, "The list of labels")
-    return _numbers(labels, class_names)
+    positions = number_positions(labels, class_names)
+    if positions is None:
+        raise UserError(f"Labels must be class names or whole numbers from 0 to {len(class_names) - 1}.")
+    return positions
 
 
 def _one_hot(rows: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
@@ -51,8 +54,8 @@ def _one_hot(rows: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
     )
 
 
-def _numbers(labels: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
-    """Numbers are positions, or names if the classes are named by numbers, such as -1 and 1."""
+def number_positions(labels: np.ndarray, class_names: Sequence[str]) -> np.ndarray | None:
+    """Numbers are positions, or names if the classes are named by numbers such as -1 and 1, or else None."""
     readings = [{i: i for i in range(0 if "-1" in class_names else -1, len(class_names))}]
     if all(re.fullmatch(r"-?\d{1,18}", name) for name in class_names):
         named = {int(name): i for i, name in enumerate(class_names)}
@@ -68,4 +71,4 @@ def _numbers(labels: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
                 f"The classes are named {some(class_names)}, so these labels may be names or positions. Pass "
                 "text: labels.astype(str) for names, or np.array(classifier.class_names)[labels]."
             )
-    raise UserError(f"Labels must be class names or whole numbers from 0 to {len(class_names) - 1}.")
+    return None

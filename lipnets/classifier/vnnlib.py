@@ -1,5 +1,7 @@
 """Robustness properties in VNN-LIB, the format in which verifiers take their questions."""
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,28 +10,62 @@ import numpy as np
 from lipnets import files
 from lipnets.classifier import validation
 from lipnets.classifier.classifier import Classifier
+from lipnets.data import sensitivity
 from lipnets.data.converter import Examples
+from lipnets.errors import UserError
+
+OPENING = "; unsat means that output "  # of every file that any release wrote
 
 
-def write(classifier: Classifier, folder: Path, images: Any, labels: Any, eps: float | str) -> list[Path]:
+def write(
+    classifier: Classifier,
+    folder: Path,
+    images: Any,
+    labels: Any,
+    eps: float | str,
+    names: Sequence[str] = (),
+) -> list[Path]:
     """Writes `0.vnnlib`, `1.vnnlib` and so on. An example without a label stands for its prediction."""
     spec, classes = classifier.inputs, len(classifier.class_names)
     eps, examples = spec.check_eps(eps), Examples(images, spec)
     labels = validation.label_indices(labels, len(examples), classifier.class_names)
     paths = [folder / f"{index}.vnnlib" for index in range(len(examples))]
-    with files.writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-    for rows, x in examples:
-        wanted = np.where(labels[rows] < 0, classifier.predict(x), labels[rows])
-        for path, example, label in zip(paths[rows], x.astype(float), wanted.tolist(), strict=True):
-            lower, upper = (np.clip(example.ravel() + side * eps, *spec.range) for side in (-1, 1))
-            files.write_text(path, text(lower, upper, label, classes))
+    earlier = {path for path in folder.glob("*.vnnlib") if path.stem.isdigit() and _is_ours(path)}
+    for path in paths:
+        if os.path.lexists(path) and path not in earlier:
+            raise UserError(f"{path} exists, and lipnets did not write it. Choose another folder.")
+    with files.replacing_set(folder, sorted(path.name for path in earlier)) as scratch:
+        for rows, x in examples:
+            wanted = np.where(labels[rows] < 0, classifier.predict(x), labels[rows])
+            centres, reach = _centres(examples, rows), sensitivity.input_eps(x, eps)
+            for i, index in enumerate(range(rows.start, rows.stop)):
+                lower, upper = (
+                    np.clip(centres[i].ravel() + side * reach[i], *spec.range) for side in (-1, 1)
+                )
+                origin = f"; It is about {names[index]!a}.\n" if names else ""
+                files.write_text(scratch / paths[index].name, text(lower, upper, wanted[i], classes) + origin)
     return paths
+
+
+def _centres(examples: Examples, rows: slice) -> np.ndarray:
+    """The user's own numbers, which float32 may miss by more than eps. A byte k is the real k / 255."""
+    x = examples.exact(rows)
+    if not examples.spec.pixels or x.dtype != np.float32:
+        return x.astype(float)
+    level = np.rint(x.astype(float) * 255) / 255
+    return np.where(level.astype(np.float32) == x, level, x)
+
+
+def _is_ours(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(OPENING)) == OPENING.encode()
 
 
 def text(lower: np.ndarray, upper: np.ndarray, label: int, classes: int) -> str:
     """Asks for an input in the box at which another output reaches that of `label`."""
-    lines = [f"; unsat means that output {label} is strictly the largest throughout the box."]
+    lines = [f"{OPENING}{label} is strictly the largest throughout the box.", "; The format is VNN-LIB 1.0."]
     lines += [f"(declare-const X_{i} Real)" for i in range(len(lower))]
     lines += [f"(declare-const Y_{j} Real)" for j in range(classes)]
     for i, ends in enumerate(zip(lower, upper, strict=True)):

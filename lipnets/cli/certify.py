@@ -25,8 +25,6 @@ IMAGE_ATTACKS, GRAPH_ATTACKS = ("pgd", "square", "all"), ("greedy", "rnd", "gc_r
 def main(argv: Sequence[str]) -> int:
     args, moved_to = _parse(argv)
 
-    import numpy as np
-
     from lipnets.attacks.suite import Plan
     from lipnets.evaluation import images, out_folder
     from lipnets.evaluation.stored_run import Subject
@@ -56,19 +54,14 @@ def main(argv: Sequence[str]) -> int:
     method = classifier.prover.resolve(args.method)
     if args.method == "crown" and method != "crown":
         log.info("This model has no tanh head for crown to relax, so the method is %s.", method)
-    if args.data:
-        split, facts = subject.new_examples(args.data), {"data": str(args.data)}
-    else:
-        split, facts = subject.own_examples(args.split or "test", moved_to)
-    if args.limit is not None and args.limit < len(split):
-        split = split.take(np.arange(args.limit))
+    split, rows, facts = subject.to_score(args.data, args.split or "test", moved_to, args.limit)
 
     request = images.Request(eps, method, plan, args.audit, not args.no_radii)
     with out_folder.reports_folder(
         args.out, subject.source, f"eps{tables.eps_text(eps)}".replace("/", "_")
     ) as out:
         facts = {"model": str(subject.source), **facts}
-        report, findings = images.examine(classifier, split, request, out, facts)
+        report, findings = images.examine(classifier, split, request, out, facts, rows)
     print(tables.terminal(report, findings))
     print(tables.visible(f"Wrote report.json, {images.EXAMPLES} and {images.PAGE} in {out}"))
     return _audited(report.get("broken_certificates", []), out / images.BROKEN)
@@ -142,7 +135,7 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, str | None]:
     examples.add_argument(
         "--split", choices=("test", "validation", "train"), help="of the model's own data (default: test)"
     )
-    parser.add_argument("--limit", type=int, metavar="N", help="only the first N examples")
+    parser.add_argument("--limit", type=int, metavar="N", help="only N examples, drawn at random")
     parser.add_argument("--no-radii", action="store_true", help="skip the radii and the curve, to save time")
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="for the reports (default: a new folder in the run)"

@@ -43,12 +43,15 @@ def main(argv: Sequence[str]) -> int:
         train = test = subject.new_examples(args.data)
         source = f"{args.data}, which also chose the inputs"
     else:
-        (train, _), (test, facts) = (subject.own_examples(role, moved_to) for role in ("train", "test"))
-        source = facts["data"]
+        train, _ = subject.own_examples("train", moved_to)
+        test, rows, facts = subject.to_score(None, "test", moved_to)
+        test, source = test.take(rows), facts["data"]
     labels = validation.Indices(train.labels)
     sparse = compress(
         dense, train.images, args.fan_in, labels=labels, epochs=args.epochs, eps=eps, verbose=False
     )
+    if args.epochs and not args.data:  # the data set's own record keeps a published test split whole
+        sparse = sparse.replace(seen=dense.seen | subject.dataset(moved_to).seen)
     export.save(sparse, out)
     print(
         f"On {len(test):,} examples of {source}:\n{comparison(dense, sparse, test.images, test.labels, eps)}"

@@ -54,6 +54,7 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _for_verifier(subject: "Subject", out: Path, args: argparse.Namespace) -> None:
+    from lipnets.classifier import vnnlib
     from lipnets.classifier.validation import Indices
 
     folder = out.with_name(f"{out.stem}-properties")
@@ -61,7 +62,7 @@ def _for_verifier(subject: "Subject", out: Path, args: argparse.Namespace) -> No
         raise UserError(f"{folder} exists. Choose another --out, or add --force to replace its properties.")
     try:
         eps = subject.eps(args.eps)
-        split = subject.new_examples(args.data) if args.data else subject.own_examples("test", None)[0]
+        split, rows, _ = subject.to_score(args.data, "test", None, args.limit or PROPERTIES)
     except UserError as error:
         if args.data or args.eps or args.limit:
             raise
@@ -73,17 +74,17 @@ def _for_verifier(subject: "Subject", out: Path, args: argparse.Namespace) -> No
         return
     from lipnets.reports import tables
 
-    rows = slice(args.limit or PROPERTIES)
+    names = [f"example {row}" if split.names is None else split.names[row] for row in rows]
     folder.mkdir(exist_ok=True)
     stale = [path.name for path in folder.glob("*.vnnlib") if path.stem.isdigit()]
     with files.replacing_set(folder, [*stale, INSTANCES]) as scratch:
-        paths = subject.classifier.export_vnnlib(
-            scratch, split.images[rows], Indices(split.labels[rows]), eps
+        paths = vnnlib.write(
+            subject.classifier, scratch, split.images[rows], Indices(split.labels[rows]), eps, names
         )
         with (scratch / INSTANCES).open("w", encoding="utf-8", newline="") as file:
             tables.write_rows(file, [(f"../{out.name}", path.name, TIMEOUT_SECONDS) for path in paths])
     print(
-        f"Wrote properties at eps {tables.eps_text(eps)} for the first {len(paths):,} of {len(split):,} "
+        f"Wrote VNN-LIB 1.0 properties at eps {tables.eps_text(eps)} for {len(paths):,} of {len(split):,} "
         f"examples in {folder}. A verifier's unsat confirms that one is robust."
     )
 
@@ -100,7 +101,9 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     )
     group.add_argument("--data", type=Path, metavar="PATH", help="their examples (default: the test split)")
     group.add_argument("--eps", help="their eps (default: what the model was trained for)")
-    group.add_argument("--limit", type=int, metavar="N", help=f"how many (default: {PROPERTIES})")
+    group.add_argument(
+        "--limit", type=int, metavar="N", help=f"how many, drawn at random (default: {PROPERTIES})"
+    )
     args = parser.parse_args(argv)
     for name in ("data", "eps", "limit"):
         if vars(args)[name] is not None and not args.verifier:

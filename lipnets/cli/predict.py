@@ -66,6 +66,8 @@ def main(argv: Sequence[str]) -> int:
         else f"Certified at eps {tables.eps_text(eps)}: {counts['certified']:,}"
     )
     log.info("Classified: %s. %s.", f"{counts['classified']:,}", verdict)
+    if counts["unprovable"]:
+        log.info("%s", tables.unprovable_note(counts["unprovable"]))
     return _exit_code(counts)
 
 

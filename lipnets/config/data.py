@@ -11,12 +11,14 @@ DEFAULTS: dict[str, Any] = {
         "holdout": 0.2,
         "crop": 1,
         "flip": False,
+        "rules": 2,
     },
 }
 
-EARLIER: dict[str, Any] = {}
+EARLIER: dict[str, Any] = {"data.rules": 1}
 
 RULES = {
     "at least 0": "data.resize data.crop",
+    "at least 1": "data.rules",
     "in [0, 1)": "data.validation data.holdout",
 }

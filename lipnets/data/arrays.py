@@ -13,7 +13,7 @@ import numpy as np
 from lipnets.data.io import limits
 from lipnets.data.readers.source import check_labels
 from lipnets.errors import UserError
-from lipnets.inputs import CHANNELS_LAST, UNIT_RANGE, as_values
+from lipnets.inputs import CHANNELS_LAST, UNIT_RANGE, as_values, is_uint16
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +47,19 @@ def as_examples(x: np.ndarray, bounds: tuple[float, float], origin: str, white: 
     elif x.ndim == 4 and x.shape[1] in (1, 3) and x.shape[3] > 4:
         raise UserError(f"{origin} has examples of shape {list(x.shape[1:])}.{CHANNELS_LAST}")
     return as_values(x, bounds, origin, white)
+
+
+def white_of(parts: Iterable[np.ndarray], bounds: tuple[float, float]) -> int:
+    """`InputSpec.white` for a model that is trained on the array that `parts` make up."""
+    most = 0
+    for part in parts:
+        if part.ndim < 3 or bounds != UNIT_RANGE or part.dtype.kind not in "biu":
+            return 0
+        if part.dtype == np.uint8 or is_uint16(part):
+            return np.iinfo(part.dtype).max
+        if (most := max(most, int(part.max(initial=0)))) > 1:
+            break
+    return 1 if most == 1 else 255
 
 
 def class_name(value: Any) -> str:
@@ -157,11 +170,17 @@ def encode_labels(
 
 def match_classes(names: Sequence[str], known: Sequence[str], origin: str) -> np.ndarray:
     """The position in `known` of each name."""
-    position = {class_name(name): i for i, name in enumerate(known)}
-    for name in names:
-        if name not in position:
-            raise unknown_class(name, known, origin)
-    return np.array([position[name] for name in names], np.int32)
+    found = class_positions(names, known)
+    if (found < 0).any():
+        raise unknown_class(names[int(found.argmin())], known, origin)
+    return found
+
+
+def class_positions(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
+    """The same, with -1 for an unknown name. Blanks around a name count only where classes differ in them."""
+    exact = {class_name(name): i for i, name in enumerate(known)}
+    bare = {name.strip(): i for name, i in exact.items()}
+    return np.array([exact.get(name, bare.get(str(name).strip(), -1)) for name in names], np.int32)
 
 
 class UnknownClassError(UserError):

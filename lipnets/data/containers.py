@@ -3,7 +3,6 @@
 None of pandas, Polars and PyTorch is imported: each is known by the methods that it has.
 """
 
-import logging
 import numbers
 import os
 from collections.abc import Mapping, Sequence
@@ -14,9 +13,8 @@ from PIL import Image
 
 from lipnets.data.arrays import class_name, is_one_hot, match_classes, numerals, some
 from lipnets.data.readers import pixels
+from lipnets.data.sensitivity import Converted
 from lipnets.errors import UserError
-
-log = logging.getLogger(__name__)
 
 
 def opened(x: Any, origin: str, columns: Sequence[str] = (), decode: bool = True) -> Any:
@@ -45,13 +43,18 @@ def opened(x: Any, origin: str, columns: Sequence[str] = (), decode: bool = True
         if any(isinstance(item, Image.Image) for item in x):
             return [_image(item, f"{origin}[{i}]", decode)[None] for i, item in enumerate(x)]
         items = [to_numpy(item, origin) for item in x]
-        # A narrow type states its pixels' scale, which stacking it with another would lose.
-        alike = len({(item.shape, item.dtype if item.itemsize <= 2 else "") for item in items}) == 1
+        alike = len({_form(item) for item in items}) == 1 and not isinstance(items[0], Converted)
         return np.stack(items) if alike else [item[None] for item in items]
     array = x if hasattr(x, "shape") else to_numpy(x, origin)  # it may live on disk
     if not array.shape:
         raise UserError(f"{origin} must be an array, a table or a list of examples; got {type(x).__name__}.")
     return array
+
+
+def _form(item: np.ndarray) -> tuple[Any, ...]:
+    """An image's type states its pixels' scale, which stacking it with another would lose."""
+    scale = item.dtype if item.itemsize <= 2 else item.dtype.kind
+    return item.shape, type(item), scale if item.ndim > 1 else ""
 
 
 def labels(y: Any, origin: str, classes: Sequence[str] = ()) -> np.ndarray:
@@ -66,15 +69,17 @@ def labels(y: Any, origin: str, classes: Sequence[str] = ()) -> np.ndarray:
         return array
     if set(names) <= set(map(class_name, classes)):
         return match_classes(names, classes, origin)[array.argmax(axis=1), None] == np.arange(len(classes))
-    log.warning(
-        "%s has the one-hot columns %s, which are read by position. To match them by name, make them the "
-        "class_names.",
-        *(origin, some([*map(repr, names)], 5)),
-    )
+    if tuple(classes) not in ((), numerals(len(names))):
+        raise UserError(
+            f"{origin} has the one-hot columns {some([*map(repr, names)], 5)}, but the classes are "
+            f"{some(classes, 5)}. Rename the columns, or pass an array with them in the classes' order."
+        )
     return array
 
 
 def to_numpy(x: Any, origin: str) -> np.ndarray:
+    if isinstance(x, Converted):
+        return x
     if hasattr(x, "toarray"):
         x = x.toarray()
     elif hasattr(x, "detach"):

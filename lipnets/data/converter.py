@@ -1,12 +1,14 @@
 """Reads a user's examples for a trained model, by the rule in its `InputSpec`."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from lipnets.data import containers
+from lipnets.data import containers, sensitivity
+from lipnets.data.arrays import white_of
 from lipnets.data.readers import pixels
 from lipnets.data.readers.source import Chunk
 from lipnets.errors import UserError
@@ -30,7 +32,10 @@ class Examples:
                 spec.check_shape(shape)
         self._count: int = len(self._given) if listed else self._given.shape[0]
         self.row_bytes = 4 * max(math.prod(spec.shape), *(math.prod(shape[1:]) for shape in shapes))
-        self._white = spec.white_of(part for rows in self.chunks() for part in self._parts(rows))
+        parts = (part for rows in self.chunks() for part in self._parts(rows))
+        # Then no dark chunk is in doubt.
+        if spec.pixels and not spec.known_white and white_of(parts, spec.range) == 255:
+            self.spec = dataclasses.replace(spec, white=255)
 
     def __len__(self) -> int:
         return self._count
@@ -45,19 +50,15 @@ class Examples:
         return ((rows, self[rows]) for rows in self.chunks())
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        """Checked float32 inputs of the model's shape."""
-        read = [
-            self.spec.to_float(fitted(part, self.spec, self.origin, self._white))
-            for part in self._parts(rows)
-        ]
-        return read[0] if len(read) == 1 else np.concatenate(read)
+        """Checked float32 inputs of the model's shape, which know their `sensitivity`."""
+        return sensitivity.joined([as_inputs(part, self.spec, self.origin) for part in self._parts(rows)])
 
     def exact(self, rows: slice) -> np.ndarray:
         """The same, without the rounding to float32 of values that the model takes as they are."""
-        x, parts = self[rows], self._parts(rows)
+        x, parts = np.asarray(self[rows]), self._parts(rows)
         if len(parts) > 1 or parts[0].size != x.size or (self.spec.pixels and parts[0].dtype.kind != "f"):
             return x
-        given = parts[0].reshape(x.shape)
+        given = np.reshape(np.asarray(parts[0]), x.shape)
         return given if np.array_equal(given.astype(np.float32), x) else x
 
     def _parts(self, rows: slice) -> list[np.ndarray]:
@@ -79,9 +80,14 @@ def _fits(shape: tuple[int, ...], spec: InputSpec) -> bool:
     return (spec.resize or sides == spec.shape[:2]) and {channels, spec.shape[2]} in ({channels}, {1, 3})
 
 
-def fitted(x: np.ndarray, spec: InputSpec, origin: str, white: int) -> np.ndarray:
+def as_inputs(x: np.ndarray, spec: InputSpec, origin: str) -> np.ndarray:
+    x = fitted(x, spec, origin)
+    return sensitivity.marked(spec.to_float(x), sensitivity.of(x))
+
+
+def fitted(x: np.ndarray, spec: InputSpec, origin: str) -> np.ndarray:
     """A batch in the model's shape and range, as uint8 pixels or float32. No channel is ever lost."""
-    images = len(spec.shape) == 3
+    images, reach, x = len(spec.shape) == 3, sensitivity.of(x), np.asarray(x)
     x = x[..., None] if images and x.ndim == 3 else x
     if x.shape[1:] != spec.shape and not _fits(x.shape, spec):
         first = images and x.ndim == 4 and x.shape[1] == spec.shape[2] != x.shape[3]
@@ -89,11 +95,11 @@ def fitted(x: np.ndarray, spec: InputSpec, origin: str, white: int) -> np.ndarra
             f"{origin} has shape {list(x.shape[1:])}, but the model takes {list(spec.shape)}."
             f"{CHANNELS_LAST if first else ' Resize or reshape it first.'}"
         )
-    x = as_values(x, spec.range, origin, white)
+    x = sensitivity.marked(as_values(x, spec.range, origin, spec.known_white), reach)
     if spec.resize:
         x = pixels.resized(Chunk(x, np.empty(0), origin), spec.shape[0], spec.range)
     if x.shape[1:] == spec.shape:
         return x
     if not pixels.is_grey(x):
         raise UserError(f"{origin} is in colour, but the model takes greyscale. Convert it first.")
-    return pixels.widened(x[..., :1], spec.shape[-1], x.dtype)
+    return sensitivity.marked(pixels.widened(x[..., :1], spec.shape[-1], x.dtype), sensitivity.of(x))

@@ -1,20 +1,23 @@
 """Splits and data sets: holding out, statistics and fingerprints."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 import logging
 import math
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from lipnets.data import copies
 from lipnets.data.arrays import numerals
-from lipnets.data.readers.source import blocks
+from lipnets.data.readers.source import RULES, blocks
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
+from lipnets.seen import Seen
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +42,7 @@ class Rows:
     def __getitem__(self, key: Any) -> np.ndarray:
         if isinstance(key, tuple):
             raise IndexError("Only the first axis can be indexed; choose rows first, or call np.asarray.")
-        return np.asarray(self._base[self._index[key]])
+        return np.asanyarray(self._base[self._index[key]])
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return (self[i] for i in range(len(self)))
@@ -96,6 +99,9 @@ class Dataset:
         class_names: the name of each label number.
         spec: the inputs' shape, range and normalisation.
         fingerprint: changes with the decoded examples, labels, class names and splits, and nothing else.
+        published: whether the test split is a publisher's, which is scored whole.
+        numbered: whether the labels were bare numbers, which stand in as class names.
+        rounded: under `rules=1`, the training images in the whole levels that such a run trains on.
 
     Example:
         >>> print(lipnets.data.from_arrays(np.eye(3), ["cat", "dog", "cat"]).describe())
@@ -110,6 +116,29 @@ class Dataset:
     class_names: tuple[str, ...]
     spec: InputSpec
     fingerprint: str
+    published: bool = False
+    numbered: bool = False
+    rounded: np.ndarray | Rows | None = dataclasses.field(default=None, repr=False)
+
+    @functools.cached_property
+    def seen(self) -> Seen:
+        """What a model keeps of the training split, to tell those examples from test data."""
+        found = copies.digests(self.train.images)
+        if self.published and self.test:
+            # A few images of such sets are in both splits. Every published figure counts them.
+            found = found[~np.isin(found, copies.digests(self.test.images))]
+        return Seen.of(found)
+
+    def changed(self, fields: Callable[[Split], dict[str, Any]]) -> "Dataset":
+        """A copy in which each split has the new `fields(split)`."""
+        splits = {role: getattr(self, role) for role in ("train", "test", "validation")}
+        new = {role: dataclasses.replace(split, **fields(split)) for role, split in splits.items() if split}
+        return dataclasses.replace(self, **new)
+
+    def with_classes(self, names: Sequence[str], table: np.ndarray) -> "Dataset":
+        """The same examples, with each label replaced by its entry of `table`."""
+        relabelled = self.changed(lambda split: {"labels": table.astype(np.int32)[split.labels]})
+        return dataclasses.replace(relabelled, class_names=tuple(names), numbered=False)
 
     def describe(self) -> str:
         """What was read, in two sentences, so that a misreading shows before a run trains on it."""
@@ -122,6 +151,11 @@ class Dataset:
         counts = np.bincount(self.train.labels[self.train.labels >= 0], minlength=len(self.class_names))
         classes = describe_classes(self.class_names, counts, "training examples")
         return f"Read {self.name}: {sizes} {kind}. {classes}"
+
+
+def accuracy(good: np.ndarray, labelled: np.ndarray | None) -> float:
+    """The share of the labelled examples, or of all if none has a label."""
+    return float((good[labelled] if labelled is not None and labelled.any() else good).mean())
 
 
 def describe_classes(names: Sequence[str], counts: Sequence[int] | np.ndarray, members: str) -> str:
@@ -141,6 +175,8 @@ class Decoded:
     range: tuple[float, float]
     digest: str
     warnings: tuple[str, ...] = ()  # of what the reader left out
+    white: int = 0
+    numbered: bool = False
 
 
 def digest_of(splits: dict[str, Split]) -> str:
@@ -166,21 +202,37 @@ def hold_out(split: Split, fraction: float) -> tuple[Split, Split]:
 
     The sample alternates between classes, so its first N examples are stratified too.
     """
+    return _parted(split, _sample(split.labels, fraction))
+
+
+def _parted(split: Split, held: np.ndarray) -> tuple[Split, Split]:
+    return split.take(np.delete(np.arange(len(split)), held)), split.take(held)
+
+
+def _sample(labels: np.ndarray, fraction: float) -> np.ndarray:
     # RandomState's stream is frozen across NumPy releases, so a resumed run gets the same split.
-    order = np.random.RandomState(SEED).permutation(len(split))
-    labels = split.labels[order]
+    order = np.random.RandomState(SEED).permutation(len(labels))
+    labels = labels[order]
     counts = np.bincount(labels)
-    rank = np.empty(len(split), np.int64)
-    rank[np.argsort(labels, kind="stable")] = np.arange(len(split))
+    rank = np.empty(len(labels), np.int64)
+    rank[np.argsort(labels, kind="stable")] = np.arange(len(labels))
     rank -= (np.cumsum(counts) - counts)[labels]
     spare = np.flatnonzero(rank < counts[labels] - 1)
     if not len(spare):
-        raise UserError("Nothing can be held out: every class has one training example. Add more.")
+        raise UserError(
+            "Nothing can be held out: every class has one training example, apart from copies. Add more."
+        )
     turn = (rank[spare] + 0.5) / counts[labels[spare]]
-    held = order[spare[np.argsort(turn, kind="stable")[: max(1, round(fraction * len(split)))]]]
-    rest = np.ones(len(split), bool)
-    rest[held] = False
-    return split.take(np.flatnonzero(rest)), split.take(held)
+    return order[spare[np.argsort(turn, kind="stable")[: max(1, round(fraction * len(labels)))]]]
+
+
+def hold_out_with_copies(split: Split, fraction: float) -> tuple[Split, Split]:
+    """Like `hold_out`, but all copies of an example go to the side of the first."""
+    _, first, group = np.unique(copies.digests(split.images), return_index=True, return_inverse=True)
+    distinct = np.sort(first)
+    held = distinct[_sample(split.labels[distinct], fraction)]
+    later = np.setdiff1d(np.flatnonzero(np.isin(group, group[held])), held)
+    return _parted(split, np.r_[held, later])
 
 
 def statistics(images: np.ndarray | Rows) -> tuple[tuple[float, ...], float]:
@@ -195,11 +247,7 @@ def statistics(images: np.ndarray | Rows) -> tuple[tuple[float, ...], float]:
 
     mean = np.sum([x.sum(axis=1) for x in columns()], axis=0) * images.shape[-1] / (count * size)
     std = math.sqrt(sum(np.square(x - mean[:, None]).sum() for x in columns()) / (count * size))
-    scale = 1
-    if images.dtype == np.uint8:
-        scale = 255
-        if std < 1 and mean.max() < 1:
-            log.warning("The images are nearly black: whole numbers are read as 0 to 255, floats as 0 to 1.")
+    scale = 255 if images.dtype == np.uint8 else 1
     return tuple(mean / scale), std / scale if std > 1e-12 else 1.0
 
 
@@ -208,34 +256,83 @@ def assemble(
     decoded: Decoded,
     validation: float,
     holdout: float,
-    published: tuple[tuple[float, ...], float] | None = None,
+    known: tuple[tuple[float, ...], float] | None = None,
+    rules: int = RULES,
+    rounded: Decoded | None = None,
 ) -> Dataset:
-    """Holds out the missing splits, and takes the mean and std from what is left unless `published`."""
+    """Holds out the missing splits, and takes the mean and std from what is left unless they are `known`.
+
+    rounded: the same data as the runs of `rules=1` train on it, where that differs.
+    """
+    if rules > 1:
+        decoded = _without_padded_twins(decoded)
     if len(decoded.class_names) < 2:
         raise UserError(f"A classifier needs two classes or more; the data has {list(decoded.class_names)}.")
-    names = decoded.class_names
-    if all(name.removeprefix("-").isdigit() for name in names) and names != numerals(len(names)):
-        log.warning("Labels count from 0 here: label 0 is the class %s, and label 1 is %s.", *names[:2])
-    train, test, held = (decoded.splits.get(role) for role in ("train", "test", "validation"))
-    assert train is not None
-    if test is None and held is not None:
-        test, held = held, None
+    own = decoded.splits.keys()
+    part = hold_out_with_copies if rules > 1 else hold_out
+    train, test, held = _splits(decoded, validation, holdout, part)
+    if "test" not in own and "validation" in own:
         log.info("The data has no labelled test split, so its validation split is the test split.")
-    if test is None and holdout:
-        train, test = hold_out(train, holdout)
+    elif "test" not in own and test:
         log.info(
-            "The data has no test split: holding out %d of %d examples.", len(test), len(train) + len(test)
+            "The data has no test split: holding out %d of %d examples.",
+            len(test),
+            len(decoded.splits["train"]),
         )
-    if validation:
-        if held is not None:
-            log.info("The data's own validation split is not used, because a fraction was asked for.")
-        train, held = hold_out(train, validation)
+    elif "validation" in own and validation:
+        log.info("The data's own validation split is not used, because a fraction was asked for.")
 
-    shape = train.images.shape[1:]
-    if published is None or len(published[0]) != shape[-1]:
-        published = statistics(train.images)
-    spec = InputSpec(shape, range=decoded.range, mean=published[0], std=published[1])
+    images = _splits(rounded, validation, holdout, part)[0].images if rounded else train.images
+    if known is None or len(known[0]) != images.shape[-1]:
+        known = statistics(images)
+        if rules > 1 and max(known[0]) <= 1 / 255:
+            _check_not_binary(decoded.splits["train"].images)
+    spec = InputSpec(images.shape[1:], decoded.range, mean=known[0], std=known[1], white=decoded.white)
     sizes = [len(split or ()) for split in (train, test, held)]
-    content = json.dumps([decoded.digest, decoded.class_names, spec.range, sizes])
+    content = json.dumps([(rounded or decoded).digest, decoded.class_names, spec.range, sizes])
     fingerprint = hashlib.blake2b(content.encode(), digest_size=16).hexdigest()
-    return Dataset(name, train, test, held, decoded.class_names, spec, fingerprint)
+    return Dataset(
+        *(name, train, test, held, decoded.class_names, spec, fingerprint),
+        numbered=decoded.numbered,
+        rounded=images if rounded else None,
+    )
+
+
+def _splits(
+    decoded: Decoded, validation: float, holdout: float, part: Callable[[Split, float], tuple[Split, Split]]
+) -> tuple[Split, Split | None, Split | None]:
+    train, test, held = decoded.splits["train"], decoded.splits.get("test"), decoded.splits.get("validation")
+    if test is None:
+        test, held = held, None
+    if test is None and holdout:
+        train, test = part(train, holdout)
+    if validation:
+        train, held = part(train, validation)
+    return train, test, held
+
+
+def _without_padded_twins(decoded: Decoded) -> Decoded:
+    """Makes one class of names that differ only in the blanks around them."""
+    bare = [name.strip() for name in decoded.class_names]
+    number = {name: i for i, name in enumerate(dict.fromkeys(bare))}
+    if len(number) == len(bare):
+        return decoded
+    table = np.array([number[name] for name in bare], np.int32)
+    splits = {
+        role: dataclasses.replace(split, labels=table[split.labels]) for role, split in decoded.splits.items()
+    }
+    return dataclasses.replace(decoded, splits=splits, class_names=tuple(number))
+
+
+def _check_not_binary(images: np.ndarray | Rows) -> None:
+    parts = blocks(len(images), math.prod(images.shape[1:]))
+    if images.dtype == np.uint8 and max(images[rows].max() for rows in parts) == 1:
+        raise UserError(
+            "The 8-bit images hold only 0 and 1, so they may be black and white or nearly black. For the "
+            "first, store 0 and 255, or pass x.astype(bool). For the second, pass x / 255."
+        )
+
+
+def warn_of_shifted_labels(names: Sequence[str]) -> None:
+    if all(name.removeprefix("-").isdigit() for name in names) and tuple(names) != numerals(len(names)):
+        log.warning("Labels count from 0 here: label 0 is the class %s, and label 1 is %s.", *names[:2])

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from lipnets.data import converter
-from lipnets.data.arrays import class_name, unknown_class
+from lipnets.data.arrays import class_name, class_positions, numerals, unknown_class
 from lipnets.data.dataset import Split
 from lipnets.data.io import cache, decoded
 from lipnets.data.io.file_tree import Tree, existing, list_files
@@ -84,26 +83,19 @@ def read(
 
 def _label_table(source: Source, known: tuple[str, ...]) -> np.ndarray:
     """The model's label for each of the source's. The last entry is the one that UNLABELLED indexes."""
-    position = {name: i for i, name in enumerate(known)}
-    if source.numbered:
-        # Bare numbers count the model's classes, unless those are named by numbers themselves.
-        if not all(name.removeprefix("-").isdigit() for name in known):
-            position = {str(i): i for i in range(len(known))}
-        position.setdefault(str(UNLABELLED), UNLABELLED)
-    return np.array([*(position.get(name, _UNKNOWN) for name in source.class_names), UNLABELLED], np.int32)
+    # Bare numbers count the model's classes, unless those are named by numbers themselves.
+    if source.numbered and not all(name.removeprefix("-").isdigit() for name in known):
+        known = numerals(len(known))
+    table = class_positions(source.class_names, known)
+    unlabelled = [source.numbered and name == str(UNLABELLED) for name in source.class_names]
+    table = np.where(table >= 0, table, np.where(unlabelled, UNLABELLED, _UNKNOWN))
+    return np.append(table, UNLABELLED).astype(np.int32)
 
 
 def _fitted(source: Source, part: Part, spec: InputSpec, known: tuple[str, ...]) -> Iterator[Chunk]:
-    table, rest, seen = _label_table(source, known), iter(part.chunks), []
-
-    def peek() -> Iterator[np.ndarray]:
-        for chunk in rest:
-            seen.append(chunk)
-            yield chunk.images
-
-    white = spec.white_of(peek())
-    for chunk in pixels.pieces(itertools.chain(seen, rest), spec.shape[0] * spec.resize):
+    table = _label_table(source, known)
+    for chunk in pixels.pieces(part.chunks, spec.shape[0] * spec.resize):
         labels = table[chunk.labels]
         if (labels == _UNKNOWN).any():
             raise unknown_class(source.class_names[chunk.labels[labels.argmin()]], known, chunk.origin)
-        yield Chunk(converter.fitted(chunk.images, spec, chunk.origin, white), labels, chunk.origin)
+        yield Chunk(converter.fitted(chunk.images, spec, chunk.origin), labels, chunk.origin)

@@ -7,21 +7,34 @@ from typing import Any
 
 import numpy as np
 
-from lipnets.data import containers
+from lipnets.data import containers, sensitivity
 from lipnets.data.arrays import (
     as_examples,
     check_class_names,
     check_examples,
     encode_labels,
+    in_class_order,
     input_range,
+    is_one_hot,
+    numerals,
+    plain_labels,
     warn_of_regression,
+    white_of,
 )
-from lipnets.data.dataset import Dataset, Decoded, Split, assemble, check_fractions, digest_of
+from lipnets.data.dataset import (
+    Dataset,
+    Decoded,
+    Split,
+    assemble,
+    check_fractions,
+    digest_of,
+    warn_of_shifted_labels,
+)
 from lipnets.data.io import limits
 from lipnets.data.readers import pixels
-from lipnets.data.readers.source import Chunk
+from lipnets.data.readers.source import RULES, Chunk
 from lipnets.errors import UserError
-from lipnets.inputs import CHANNELS_LAST, UNIT_RANGE, is_uint16
+from lipnets.inputs import CHANNELS_LAST, UNIT_RANGE, InputSpec
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +49,8 @@ def from_arrays(
     resize: int = 0,
     validation: float = 0.0,
     holdout: float = 0.0,
+    inputs: InputSpec | None = None,
+    rules: int = RULES,
 ) -> Dataset:
     """Makes a data set from examples `x` and labels `y`. uint8 and float32 arrays are not copied.
 
@@ -44,11 +59,13 @@ def from_arrays(
         y: a number or a class name per example, or one-hot rows.
         test: `(x, y)` of the test split.
         range: the values that an input can take. By default features are unbounded and images lie in
-            [0, 1], with whole numbers read as 0 to 255 (uint16: 0 to 65535).
+            [0, 1], with whole numbers read as 0 to 255 (uint16: 0 to 65535; only 0 and 1: as bool).
         class_names: the name of each label number, or the order of the classes that `y` names.
         resize: the side length to stretch every image to, or 0.
         validation: the fraction of the training examples to hold out for validation.
         holdout: the fraction of `x` that becomes the test split, if `test` is None.
+        inputs: those of a model to train further. Its rule for pixels and its order of columns then apply.
+        rules: 1 reads and splits as the first releases did, which only their runs need.
 
     Example:
         >>> dataset = lipnets.data.from_arrays(np.eye(4), ["no", "yes", "no", "yes"], holdout=0.5)
@@ -64,12 +81,16 @@ def from_arrays(
         given["test"] = ("the test x", test[0], "the test y", test[1])
     if class_names is not None:
         class_names = check_class_names(class_names, "class_names")
+    elif rules > 1:
+        class_names = _one_hot_names(y)
     classes = {"y": class_names or (), "the test y": class_names or containers.column_names(y)}
-    labels, names = encode_labels(
-        {key: containers.labels(y, key, classes[key]) for _, _, key, y in given.values()}, class_names
-    )
-    columns, white = containers.column_names(x), 0
+    plain = {key: containers.labels(y, key, classes[key]) for _, _, key, y in given.values()}
+    labels, names = encode_labels(plain, class_names)
+    columns = (inputs.columns if inputs else ()) or containers.column_names(x)
+    _check_label_is_no_column(x, y)
+    white = inputs.known_white if inputs else 0
     splits: dict[str, Split] = {}
+    rounded: dict[str, Split] = {}
     for role, (origin, examples, key, _) in given.items():
         opened = containers.opened(examples, origin, columns, decode=input_range(range, 4) == UNIT_RANGE)
         parts = opened if isinstance(opened, list) else [containers.to_numpy(opened, origin)]
@@ -77,34 +98,64 @@ def from_arrays(
         range = input_range(range, parts[0].ndim)
         if role == "train":
             _warn_of_odd_images(parts[0].shape)
-            white = _white(parts[0], range)
-        splits[role] = Split(_joined(parts, range, origin, resize, white or 255), labels[key])
+            white = white if inputs else white_of(parts, range)
+            white = 255 if white == 1 and rules == 1 and parts[0].dtype != bool else white
+        splits[role] = Split(_joined(parts, range, origin, resize, white), labels[key])
+        if rules == 1:
+            rounded[role] = Split(_joined(parts, range, origin, resize, white, rounded=True), labels[key])
     shapes = [list(split.images.shape[1:]) for split in splits.values()]
     if shapes[0] != shapes[-1]:
         raise UserError(f"The training examples have shape {shapes[0]}, but the test examples {shapes[-1]}.")
     assert range is not None
+    numbered = class_names is None and plain_labels(plain["y"], "y").dtype.kind == "i"
+    decoded = Decoded("", splits, names, range, digest_of(rounded or splits), white=white, numbered=numbered)
+    earlier = dataclasses.replace(decoded, splits=rounded) if rounded else None
+    made = assemble("arrays", decoded, validation, holdout, None, rules, earlier)
     if class_names is None:
         warn_of_regression(names, sum(map(len, splits.values())))
-    made = assemble("arrays", Decoded("", splits, names, range, digest_of(splits)), validation, holdout)
-    spec = dataclasses.replace(made.spec, resize=bool(resize), white=white, columns=columns)
-    return dataclasses.replace(made, spec=spec)
+    if not inputs:
+        warn_of_shifted_labels(made.class_names)
+    return dataclasses.replace(
+        made, spec=dataclasses.replace(made.spec, resize=bool(resize), columns=columns)
+    )
 
 
-def _white(x: np.ndarray, bounds: tuple[float, float]) -> int:
-    if x.ndim == 2 or bounds != UNIT_RANGE or x.dtype.kind not in "iu":
-        return 0
-    return 65535 if is_uint16(x) else 255
+def _one_hot_names(y: Any) -> tuple[str, ...] | None:
+    """The columns of a table of one-hot labels name the classes."""
+    names = containers.column_names(y)
+    if not names or not is_one_hot(containers.to_numpy(y, "y")) or set(names) == set(numerals(len(names))):
+        return None
+    names = check_class_names(names, "y")
+    return in_class_order(names) if all(map(str.isdigit, names)) else names
+
+
+def _check_label_is_no_column(x: Any, y: Any) -> None:
+    features, name = containers.column_names(x), getattr(y, "name", None)
+    for label in containers.column_names(y) or (name,):
+        # Columns that are only numbered may come from different tables.
+        if isinstance(label, str) and not label.isdigit() and label in features:
+            raise UserError(
+                f"x has the column {label!r}, which is also the label, so the model would only copy it. "
+                "Drop it from x."
+            )
 
 
 def _joined(
-    parts: list[np.ndarray], bounds: tuple[float, float], origin: str, side: int, white: int
+    parts: list[np.ndarray],
+    bounds: tuple[float, float],
+    origin: str,
+    side: int,
+    white: int,
+    rounded: bool = False,
 ) -> np.ndarray:
     read = []
     for part in parts:
         if not side:
             limits.check_example(part.shape[1:], origin)
-        chunk = Chunk(as_examples(part, bounds, origin, white), np.empty(0), origin)
-        read.append(pixels.resized(chunk, side, bounds))
+        values = sensitivity.marked(
+            as_examples(np.asarray(part), bounds, origin, white), sensitivity.of(part)
+        )
+        read.append(pixels.resized(Chunk(values, np.empty(0), origin), side, bounds, rounded))
     if len(read) == 1:
         return read[0]
     shapes = sorted({part.shape[1:] for part in read})
@@ -116,7 +167,7 @@ def _joined(
             f"{list(shapes[-1])}.{hint}"
         )
     kind = np.result_type(*{part.dtype for part in read})
-    return np.concatenate([pixels.widened(part, max(channels), kind) for part in read])
+    return sensitivity.joined([pixels.widened(part, max(channels), kind) for part in read])
 
 
 def _warn_of_odd_images(shape: tuple[int, ...]) -> None:

@@ -9,14 +9,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from lipnets.data.catalog import PUBLISHED
-from lipnets.data.dataset import Dataset, assemble, check_fractions
+from lipnets.data.dataset import Dataset, Decoded, assemble, check_fractions, warn_of_shifted_labels
 from lipnets.data.io import cache, decoded, download
 from lipnets.data.io.file_tree import ARCHIVE, Tree, existing, list_files
 from lipnets.data.readers import cifar, folders, idx, imagenet, npz, tfds
 from lipnets.data.readers.pixels import check_resize
-from lipnets.data.readers.source import Source
+from lipnets.data.readers.source import RULES, Source
 from lipnets.errors import UserError
 from lipnets.files import cache_folder
+from lipnets.inputs import InputSpec
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,14 @@ MOST_ARCHIVES = 16
 
 
 def load(
-    name: str, dir: str | os.PathLike = "", *, resize: int = 0, validation: float = 0.0, holdout: float = 0.2
+    name: str,
+    dir: str | os.PathLike = "",
+    *,
+    resize: int = 0,
+    validation: float = 0.0,
+    holdout: float = 0.2,
+    inputs: InputSpec | None = None,
+    rules: int = RULES,
 ) -> Dataset:
     """Loads a data set. The first load decodes it into the cache folder, and later ones map that into memory.
 
@@ -48,6 +56,8 @@ def load(
         resize: the side length to stretch every image to, or 0.
         validation: the fraction of the training data to hold out for validation.
         holdout: the fraction of the data that becomes the test split, if it has none.
+        inputs: those of a model to train further. Its rule for pixels and its resizing then apply.
+        rules: 1 reads and splits as the first releases did, which only their runs need.
 
     Example:
         >>> lipnets.data.load("mnist_sample").spec.shape
@@ -58,11 +68,12 @@ def load(
     given = existing(dir, "data.dir") if dir else None
     if name == "mnist_sample" and given:
         name = "mnist"
-    path, readers, wanted = _locate(name, given)
+    resize = int(resize or (inputs.shape[0] if inputs and inputs.resize else 0))
+    path, readers, wanted = _locate(name, given, inputs, rules)
     files = list_files(path)
     said: list[str] = []
 
-    def decode(folder: Path) -> None:
+    def decode(folder: Path, rounded: bool) -> None:
         with Tree(path, files) as tree:
             source = recognise(tree, readers)
             needed = {"train", "test"} if name in PUBLISHED and readers != [tfds.read] else {"train"}
@@ -72,17 +83,32 @@ def load(
                 )
                 raise UserError(f"{path} holds {found} for data.name={name}, which needs {wanted}.")
             log.info("Decoding %s. Later runs read the result from the cache.", path)
-            decoded.write(source, folder, int(resize), str(path), lambda: _warnings(tree, source))
+            decoded.write(source, folder, resize, str(path), lambda: _warnings(tree, source), rounded)
             said.extend(tree.warnings)
 
-    found = cache.cached(path, files, (name, int(resize)), decode, name in PUBLISHED)
+    def cached(rounded: bool) -> Decoded:
+        options: tuple = (name, resize, *["rounded"] * rounded)
+        if name in ("auto", "folders") and (inputs or rules != RULES):
+            options += (rules, inputs and (inputs.known_white, inputs.range))
+        stable = name in PUBLISHED and not resize
+        return cache.cached(path, files, options, functools.partial(decode, rounded=rounded), stable)
+
+    found = cached(rounded=False)
+    has_fractions = (
+        found.splits["train"].images.dtype.kind == "f" and len(found.splits["train"].images.shape) == 4
+    )
+    rounded = cached(rounded=True) if rules == 1 and has_fractions else None
     for warning in () if said else found.warnings:
         log.warning("warning: %s", warning)
     if found.name == "imagenet64" and not resize and found.splits["train"].images.shape[1] != 64:
         found = dataclasses.replace(found, name="imagenet_resized")
     statistics = PUBLISHED[found.name].statistics if found.name in PUBLISHED else None
     title = found.name or "custom" if name in ("auto", "folders") else name
-    return assemble(title, found, validation, holdout, statistics)
+    made = assemble(title, found, validation, holdout, statistics, rules, rounded)
+    if not inputs:
+        warn_of_shifted_labels(made.class_names)
+    published = found.name in (*PUBLISHED, "imagenet_resized") or name.startswith("tfds:")
+    return dataclasses.replace(made, published=published and len(found.splits) > 1)
 
 
 def recognise(tree: Tree, readers: Sequence[Reader]) -> Source | None:
@@ -108,17 +134,20 @@ def _warnings(tree: Tree, source: Source) -> list[str]:
     return tree.warnings
 
 
-def _locate(name: str, given: Path | None) -> tuple[Path, Sequence[Reader], str]:
+def _locate(
+    name: str, given: Path | None, inputs: InputSpec | None, rules: int
+) -> tuple[Path, Sequence[Reader], str]:
     """Where the data is, the readers to try there, and what they look for."""
     if name == "mnist_sample":
         return Path(__file__).with_name("mnist_sample"), [PUBLISHED["mnist"].read], "an intact installation"
     if name in ("auto", "folders"):
         if given is None:
             raise UserError(f"data.name={name} needs data.dir: the folder, archive or file with the data.")
+        classes = functools.partial(folders.read, confirmed=name == "folders", rules=rules)
         if name == "folders":
-            return given, [functools.partial(folders.read, confirmed=True)], "a folder of images per class"
+            return given, [classes], "a folder of images per class"
         wanted = "a folder of images per class, an .npz file of examples and labels, or a publisher's files"
-        return given, [*DISTINCTIVE, folders.read, npz.read], wanted
+        return given, [*DISTINCTIVE, classes, functools.partial(npz.read, inputs=inputs, rules=rules)], wanted
     if isinstance(name, str) and name.startswith("tfds:"):
         name = name.removeprefix("tfds:")
         return tfds.find(name, given) or tfds.prepare(name, given), [tfds.read], "a labelled train split"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lipnets.data import converter, table_rows
+from lipnets.data import converter, sensitivity, table_rows
 from lipnets.data.io import file_tree
 from lipnets.data.readers import folders, npz, pixels
 from lipnets.data.readers.source import blocks, reading
@@ -69,7 +69,7 @@ def arrays(paths: Sequence[Path], spec: InputSpec) -> Iterator[np.ndarray]:
         for item in batch:
             if item.error:
                 raise UserError(item.error)
-        yield np.stack([item.x for item in batch])
+        yield sensitivity.joined([item.x[None] for item in batch])
 
 
 def _folder(top: str, suffixes: tuple[str, ...], ignored: Sequence[Path]) -> Iterator[str | Item]:
@@ -125,29 +125,20 @@ def _file(path: str, spec: InputSpec) -> Iterator[Item]:
     else:
         with reading(path), open(path, "rb") as file:
             image = pixels.decode(file, path)
-        yield Item(path, None, _fitted(image[None], spec, path, 255)[0])
+        yield Item(path, None, converter.as_inputs(image[None], spec, path)[0])
 
 
 def _rows(path: str, read: Iterator[np.ndarray], spec: InputSpec) -> Iterator[Item]:
-    seen = []
-
-    def peek() -> Iterator[np.ndarray]:
-        for block in read:
-            seen.append(block)
-            yield block
-
-    white, count = spec.white_of(peek()), 0
-    for block in itertools.chain(seen, read):
-        _fitted(block[:0], spec, path, white)  # a wrong shape or type is the whole file's fault
+    count = 0
+    for block in read:
+        converter.as_inputs(block[:0], spec, path)  # a wrong shape or type is the whole file's fault
         # Enlarging a whole block of images could take much memory.
         for rows in blocks(len(block), 4 * int(np.prod(spec.shape))):
             try:
-                examples = _fitted(block[rows], spec, path, white)
+                examples = converter.as_inputs(block[rows], spec, path)
                 yield from (Item(path, row, x) for row, x in enumerate(examples, count + rows.start))
             except UserError:
-                yield from (
-                    _one(path, *pair, spec, white) for pair in enumerate(block[rows], count + rows.start)
-                )
+                yield from (_one(path, *pair, spec) for pair in enumerate(block[rows], count + rows.start))
         count += len(block)
     if not count:
         raise UserError(f"{path} holds no examples.")
@@ -161,20 +152,16 @@ def _table(path: str, spec: InputSpec) -> Iterator[Item]:
         if isinstance(values, str):
             yield Item(path, row, None, f"Row {row} of {path} {values}")
         else:
-            yield _one(path, row, np.array(values), spec, 255)
+            yield _one(path, row, np.array(values), spec)
     if row is None:
         raise UserError(f"{path} holds no examples.")
 
 
-def _one(path: str, row: int, x: np.ndarray, spec: InputSpec, white: int) -> Item:
+def _one(path: str, row: int, x: np.ndarray, spec: InputSpec) -> Item:
     try:
-        return Item(path, row, _fitted(x[None], spec, f"Row {row} of {path}", white)[0])
+        return Item(path, row, converter.as_inputs(x[None], spec, f"Row {row} of {path}")[0])
     except UserError as error:
         return Item(path, row, None, str(error))
-
-
-def _fitted(x: np.ndarray, spec: InputSpec, origin: str, white: int) -> np.ndarray:
-    return spec.to_float(converter.fitted(x, spec, origin, white))
 
 
 def _npy(path: str, spec: InputSpec) -> Iterator[np.ndarray]:

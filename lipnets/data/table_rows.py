@@ -97,7 +97,8 @@ def _places(header: list[str], spec: InputSpec, path: str) -> Sequence[int]:
     """Where the model's features are: by name if both have names, or else in order."""
     # A column without a name is a data frame's index, or what a trailing comma leaves.
     places, wanted = [i for i, name in enumerate(header) if name], [name.strip() for name in spec.columns]
-    if wanted and tuple(header[i] for i in places) != numerals(len(places)):
+    counted = tuple(header[i] for i in places) == numerals(len(places))
+    if wanted and (not counted or set(wanted) <= set(header)):
         if not set(wanted) <= set(header) and len({name.casefold() for name in wanted}) == len(wanted):
             header, wanted = ([name.casefold() for name in names] for names in (header, wanted))
         if odd := [repr(name) for name in wanted if header.count(name) != 1]:

@@ -18,7 +18,8 @@ from lipnets.batched import CHUNK, CHUNK_BYTES, rows_within
 from lipnets.certification.prover import LADDER
 from lipnets.classifier import Classifier
 from lipnets.classifier.validation import Indices
-from lipnets.data import Split
+from lipnets.data import Split, sensitivity
+from lipnets.data.converter import Examples
 from lipnets.reports import page, tables
 from lipnets.reports.findings import Exhibit, Findings
 from lipnets.runs import folder
@@ -45,13 +46,22 @@ class Request:
 
 
 def examine(
-    classifier: Classifier, split: Split, request: Request, out: Path, facts: dict[str, Any]
+    classifier: Classifier,
+    split: Split,
+    request: Request,
+    out: Path,
+    facts: dict[str, Any],
+    rows: np.ndarray | None = None,
 ) -> tuple[dict[str, Any], Findings]:
-    """Writes the reports into `out`. Returns that of `report.json`, with `facts`, and what lies behind it."""
-    began = time.monotonic()
-    findings = _certify(classifier, split, request)
+    """Writes the reports into `out`. Returns that of `report.json`, with `facts`, and what lies behind it.
+
+    rows: the examples of `split` to examine, if not all.
+    """
+    began, split = time.monotonic(), split if rows is None else split.take(rows)
+    findings, examples = _certify(classifier, split, request), Examples(split.images, classifier.inputs)
+    findings.rows = rows
     shown = _notable(classifier, split, findings, request.radii)
-    findings.exhibits = [Exhibit(i, classifier.inputs.to_float(split.images[i][None])[0]) for i in shown]
+    findings.exhibits = [Exhibit(i, np.asarray(examples[i : i + 1])[0]) for i in shown]
     if request.attack is not None:
         _attack(classifier, split, findings, request.attack, request.audit, out)
     settings = dataclasses.asdict(request.attack) if request.attack else {}
@@ -59,6 +69,9 @@ def examine(
         "task": "images",
         **facts,
         "examples": len(split),
+        "unprovable": sum(
+            int(sensitivity.unprovable(split.images[part]).sum()) for part in examples.chunks()
+        ),
         "eps": request.eps,
         "method": findings.method,
         "user_layers": list(classifier.prover.user_layers),
@@ -125,7 +138,9 @@ def _attack(
         for row in np.flatnonzero(result.broken):
             index, adversarial = int(rows[row]), result.adversarial[row].copy()
             if claimed[index]:
-                _save_counterexample(out / BROKEN / f"{index}.npz", images[row], adversarial, findings, index)
+                _save_counterexample(
+                    out / BROKEN / f"{findings.row(index)}.npz", images[row], adversarial, findings, index
+                )
             if index in shown:
                 rival = int(classifier.predict(adversarial[None])[0])
                 findings.exhibits[shown[index]] = Exhibit(
@@ -147,7 +162,7 @@ def _save_counterexample(
             label=findings.predicted[index],
             eps=findings.eps,
         )
-    log.error("BROKEN CERTIFICATE: example %d, saved as %s", index, path)
+    log.error("BROKEN CERTIFICATE: example %d, saved as %s", findings.row(index), path)
 
 
 def _rows(classifier: Classifier, most: int, copies: int = 1) -> int:

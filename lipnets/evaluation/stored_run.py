@@ -10,12 +10,14 @@ from ml_collections import ConfigDict
 
 from lipnets import config as configs
 from lipnets import data
+from lipnets.batched import fair_sample
 from lipnets.classifier.class_order import UNKNOWN
-from lipnets.data import examples
-from lipnets.data.arrays import UnknownClassError, match_classes
+from lipnets.data import copies, examples
+from lipnets.data.arrays import UnknownClassError, class_positions
 from lipnets.data.dataset import describe_classes
 from lipnets.errors import UserError
 from lipnets.runs import folder
+from lipnets.tasks import scores
 from lipnets.tasks.classification import load_data
 
 log = logging.getLogger(__name__)
@@ -87,45 +89,85 @@ class Subject:
             return " Give data with all 200 classes, or import it again with --config.data.dir=PATH."
         return ""
 
-    def own_examples(self, role: str, moved_to: str | None) -> tuple[data.Split, dict[str, Any]]:
-        """A split of the data set in the model's config, and what the report says about it."""
+    def dataset(self, moved_to: str | None) -> data.Dataset:
+        """The data set in the model's config."""
         config, name = self.config(moved_to), self.settings.get("data.name", "arrays")  # as `fit` records it
         if name == "arrays" or (name == "auto" and not config.data.dir):
             raise UserError(f"{self.source} does not record where its data is. Give --data PATH.")
         if moved_to not in self._read:
-            self._read[moved_to] = _load(config)
-        dataset = self._read[moved_to]
+            self._read[moved_to] = _load(config, self.classifier if config.train.init else None)
+        return self._read[moved_to]
+
+    def own_examples(self, role: str, moved_to: str | None) -> tuple[data.Split, dict[str, Any]]:
+        """A split of that data set as it is now, and what the report says about it."""
+        dataset = self.dataset(moved_to)
         split = getattr(dataset, role)
         if not split:
             raise UserError(f"The data of {self.source} has no {role} split. Give --data PATH.")
         facts: dict[str, Any] = {"data": f"the {role} split of {dataset.name}"}
         if self.fingerprint is not None:
             facts["data_changed"] = dataset.fingerprint != self.fingerprint
-        if facts.get("data_changed"):
-            log.warning(
-                "warning: the data differs from what this run was trained with, so its %s split may hold "
-                "other examples than it did then, or ones that the model was trained on.",
-                role,
-            )
         return dataclasses.replace(split, labels=self._label_table(dataset)[split.labels]), facts
+
+    def to_score(
+        self, path: Path | None, role: str, moved_to: str | None, limit: int | None = None
+    ) -> tuple[data.Split, np.ndarray, dict[str, Any]]:
+        """The examples at `path` or else the model's own, the rows to score, and the report's facts."""
+        if path:
+            split = self.new_examples(path)
+            rows, name = scores.unseen(self.classifier, split), scores.split_name(self.classifier, "test")
+            if len(rows) < len(split) and (split.labels[rows] < 0).all():
+                rows, name = np.arange(len(split)), "train"
+            facts: dict[str, Any] = {"data": str(path), "split": name}
+        elif role == "train":
+            split, facts = self.own_examples(role, moved_to)
+            rows, facts["split"] = np.arange(len(split)), role
+        else:
+            split, rows, facts = self._held_out(role, moved_to)
+        return split, rows[fair_sample(len(rows), limit)], facts | {"left_out": len(split) - len(rows)}
+
+    def _held_out(self, role: str, moved_to: str | None) -> tuple[data.Split, np.ndarray, dict[str, Any]]:
+        model, dataset, config = self.classifier, self.dataset(moved_to), self.config(moved_to)
+        split, facts = self.own_examples(role, moved_to)
+        if model.seen == copies.UNKNOWN and facts.get("data_changed") is False and not config.train.init:
+            model = model.replace(seen=dataset.seen)  # an earlier release kept no record, but the data is one
+        rows, facts["split"] = scores.unseen(model, split), scores.split_name(model, role)
+        if facts["split"] != role:
+            facts["data"] = f"what {dataset.name} now holds out"
+        elif len(rows) < len(split) and not config.data.validation:
+            # One more file draws a holdout anew, which leaves most of the unseen examples outside it.
+            config.data.holdout = 0.0
+            pool = load_data(config, model if config.train.init else None)
+            if pool.test is None:
+                split = dataclasses.replace(pool.train, labels=self._label_table(pool)[pool.train.labels])
+                rows, facts["data"] = scores.unseen(model, split), f"the unseen examples of {dataset.name}"
+        if not len(rows):
+            raise UserError(
+                f"{self.source} was trained on every example in the {role} split of {dataset.name}. Give new "
+                "ones with --data, or score the training examples with --split train."
+            )
+        return split, rows, facts
 
     def _label_table(self, dataset: data.Dataset) -> np.ndarray:
         """The model's label for each of the data's, by name; by position if the model's are only numbered."""
         names, theirs = self.classifier.class_names, dataset.class_names
-        if set(theirs) <= set(names):
-            return match_classes(theirs, names, dataset.name)
-        if names == tuple(map(str, range(len(theirs)))) and self.fingerprint is None:
+        if ((table := class_positions(theirs, names)) >= 0).all():
+            return table
+        if (
+            names == tuple(map(str, range(len(theirs))))
+            and self.fingerprint is None
+            and not copies.is_complete(self.classifier.seen)
+        ):
             return np.arange(len(theirs), dtype=np.int32)
-        unknown = min(set(theirs) - set(names))
         raise UserError(
-            f"The data has the class {unknown!r}, which the model in {self.source} lacks."
+            f"The data has the class {theirs[table.argmin()]!r}, which the model in {self.source} lacks."
             f"{self._naming_hint()}"
         )
 
 
-def _load(config: ConfigDict) -> data.Dataset:
+def _load(config: ConfigDict, init: Any) -> data.Dataset:
     try:
-        dataset = load_data(config)
+        dataset = load_data(config, init)
     except UserError as error:
         raise UserError(
             f"{error}\nIf the data has moved, add --config.data.dir=PATH. For other data, give --data."

@@ -40,6 +40,10 @@ class Findings:
     radius: np.ndarray | None = None
     broken_by: np.ndarray | None = None  # None if nothing was attacked
     exhibits: list[Exhibit] = dataclasses.field(default_factory=list)
+    rows: np.ndarray | None = None  # where each example is in its data, if some were passed over
+
+    def row(self, index: int | np.integer) -> int:
+        return int(index if self.rows is None else self.rows[index])
 
     @property
     def correct(self) -> np.ndarray:
@@ -99,7 +103,7 @@ class Findings:
         if self.broken_by is not None:
             searches, counts = np.unique(self.broken_by[self.broken], return_counts=True)
             totals["broken_by"] = dict(zip(searches.tolist(), counts.tolist(), strict=True))
-            totals["broken_certificates"] = np.flatnonzero(self.broken & self.claimed).tolist()
+            totals["broken_certificates"] = [*map(self.row, np.flatnonzero(self.broken & self.claimed))]
         if paper_protocol:
             totals["paper_protocol"] = {
                 "attacked_accuracy": accuracy(self.correct & (self.broken_by != PAPER)),

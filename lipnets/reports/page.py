@@ -109,7 +109,7 @@ def _card(exhibit: Exhibit, status: str, findings: Findings, inputs: InputSpec |
             pictures["change"] = _picture(0.5 + (exhibit.adversarial - exhibit.x) / (2 * findings.eps))
     radius = None if findings.radius is None else tables.radius_text(findings.radius[index], findings.eps)
     return {
-        "title": f"example {index}" if findings.names is None else findings.names[index],
+        "title": f"example {findings.row(index)}" if findings.names is None else findings.names[index],
         "prediction": findings.class_names[findings.predicted[index]],
         "mistaken_for": None if exhibit.adversarial is None else findings.class_names[exhibit.mistaken_for],
         "label": findings.class_names[findings.labels[index]] if status == "wrong" else None,

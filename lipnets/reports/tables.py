@@ -14,6 +14,10 @@ from lipnets.reports.findings import Findings
 EXAMPLE_COLUMNS = ("index", "file", "label", "prediction", "radius", "status", "broken_by")
 INTERVAL_COLUMNS = ("index", "file", "target", "prediction", "lower", "upper")
 LISTED = 10  # up to this many examples are listed in the terminal
+NOT_TESTS = {
+    "train": "the model was trained on these examples",
+    "unverified": "the model has no full record of its training examples, so some of them may be among these",
+}
 # Control characters, marks that reverse the text's direction, and the stand-ins for undecodable bytes.
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # Spreadsheets in many locales also split a line at semicolons.
@@ -60,7 +64,7 @@ def example_rows(findings: Findings) -> Iterator[list[Any]]:
     classes = [*findings.class_names, ""]
     for index, status in enumerate(findings.status):
         yield [
-            index,
+            findings.row(index),
             "" if findings.names is None else findings.names[index],
             classes[findings.labels[index]],
             classes[findings.predicted[index]],
@@ -95,6 +99,14 @@ def user_layers_note(names: Sequence[str]) -> str:
     )
 
 
+def unprovable_note(count: int) -> str:
+    return (
+        f"Images that no certificate covers: {count:,}. In an image with one transparent colour, or in a "
+        "colour space such as Lab, a small change of the stored values can make a large one. Save them as "
+        "RGB or RGBA."
+    )
+
+
 def accuracy_rows(report: dict[str, Any]) -> list[tuple[str, str, str]]:
     """Name, accuracy and 95% interval of the clean, attacked and certified figures."""
     notes = {"attacked": f" ({report['attack']})", "certified": f" ({report['method']})"}
@@ -113,6 +125,10 @@ def remarks(report: dict[str, Any]) -> list[str]:
             f"Without a label: {unlabelled:,}. Such examples count in no accuracy; "
             "their predictions are what is certified."
         )
+    if report.get("left_out"):
+        lines.append(f"Left out, because the model was trained on them: {report['left_out']:,}.")
+    if report.get("unprovable"):
+        lines.append(unprovable_note(report["unprovable"]))
     if report["labelled_examples"] and len(report["certified_by_method"]) > 1:
         shares = (f"{name} {share:.2%}" for name, share in report["certified_by_method"].items())
         lines.append(f"Certified by method: {', '.join(shares)}.")
@@ -134,6 +150,8 @@ def remarks(report: dict[str, Any]) -> list[str]:
 def cautions(report: dict[str, Any]) -> list[str]:
     """What a reader must see before trusting the figures."""
     lines = [f"Warning: {report['warning']}"] if report.get("warning") else []
+    if report.get("split") in NOT_TESTS and report.get("labelled_examples"):
+        lines.append(f"These figures are not a test result: {NOT_TESTS[report['split']]}.")
     return lines + ([user_layers_note(report["user_layers"])] if report.get("user_layers") else [])
 
 

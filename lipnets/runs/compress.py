@@ -12,6 +12,7 @@ import numpy as np
 from lipnets import config as configs
 from lipnets.classifier import Classifier, validation
 from lipnets.classifier.pruning import pruned
+from lipnets.data import copies, sensitivity
 from lipnets.data.converter import Examples
 from lipnets.errors import UserError
 from lipnets.reports import tables
@@ -66,7 +67,7 @@ def compress(
         sparse = _fine_tuned(sparse, images, indices, int(epochs), eps)
     if verbose:
         step = -(-len(examples) // COMPARED)
-        x = np.concatenate([x[-part.start % step :: step] for part, x in examples])
+        x = sensitivity.joined([x[-part.start % step :: step] for part, x in examples])
         print(
             f"On {len(x):,} of the given examples:\n{comparison(classifier, sparse, x, indices[::step], eps)}"
         )
@@ -98,7 +99,7 @@ def _fine_tuned(sparse: Classifier, images: Any, labels: np.ndarray, epochs: int
         eps_warmup=0.0,
         **settings,
     )
-    return sparse.replace(variables=tuned.variables, temperature=tuned.temperature)
+    return sparse.replace(variables=tuned.variables, seen=tuned.seen)
 
 
 def comparison(before: Classifier, after: Classifier, x: Any, labels: np.ndarray, eps: float) -> str:
@@ -126,7 +127,7 @@ def comparison(before: Classifier, after: Classifier, x: Any, labels: np.ndarray
             ("", "before", "after", ""),
             *(accuracies if labelled.any() else [shares(f"predictions certified {at}", certified)]),
             (
-                "file",
+                "weights",
                 *(f"{size / 1e6:,.2f} MB" for size in sizes),
                 f"{sizes[0] / sizes[1]:.1f} times smaller",
             ),
@@ -136,6 +137,7 @@ def comparison(before: Classifier, after: Classifier, x: Any, labels: np.ndarray
 
 
 def _file_size(classifier: Classifier) -> int:
+    """Without the hashes of the training examples, which pruning does not change."""
     with tempfile.TemporaryDirectory(prefix="lipnets-") as folder:
-        classifier.save(Path(folder, "model.npz"))
+        classifier.replace(seen=copies.UNKNOWN).save(Path(folder, "model.npz"))
         return Path(folder, "model.npz").stat().st_size

@@ -81,8 +81,9 @@ def fit(
         optimizer: an Optax transformation, in place of AdamW with `lr` and `weight_decay`. It may need only
             gradients and weights. A run folder keeps a digest of it and of `loss`, and refuses another,
             except after an upgrade of JAX, which may change the digest: then it warns.
-        init: a classifier to fine-tune, or its run folder or file. It brings the model and the
-            normalisation, and is left as it is. If `y` has a class that it lacks, the class layer is new.
+        init: a classifier to fine-tune, or its run folder or file. It brings the model, its rule for
+            reading `x` and, unless `class_names` is given, its classes. It is left as it is. If `y` has a
+            class that it lacks, the class layer is new.
         balance: draw every class equally often, so that a rare one is not given up. For a few images, add
             `crop=1`, or they are memorised.
         settings: config fields by their last name, such as width, depth, fan_in, epochs, lr, theta or seed.
@@ -97,9 +98,24 @@ def fit(
     if start is not None:
         range = start.inputs.range if range is None else range
         settings = ({"resize": start.inputs.shape[0]} if start.inputs.resize else {}) | settings
-    dataset = data.from_arrays(x, y, range=range, class_names=class_names, resize=settings.get("resize", 0))
+    rules = _rules(workdir)
+    keeps = start if rules > 1 else None
+    dataset = data.from_arrays(
+        x,
+        y,
+        range=range,
+        class_names=class_names,
+        resize=settings.get("resize", 0),
+        inputs=keeps.inputs if keeps else None,
+        rules=rules,
+    )
+    if keeps and class_names is None:
+        dataset = fine_tuning.with_classes(keeps.class_names, dataset)
     _check_settings(settings, loss, optimizer)
-    chosen = _loss_fields(dataset.spec.check_eps(eps), loss, settings) | {"train.balance": balance}
+    chosen = _loss_fields(dataset.spec.check_eps(eps), loss, settings) | {
+        "train.balance": balance,
+        "data.rules": rules,
+    }
     if start is None:
         chosen |= _model_fields("sortnet" if model is None else model, dataset, settings)
     else:
@@ -114,6 +130,14 @@ def fit(
         init=start,
     )
     return trained(config, task, workdir)
+
+
+def _rules(workdir: Any) -> int:
+    """A stored run goes on with the rules for reading that it began with."""
+    place = None if workdir is None else user_path(workdir, "workdir")
+    if place and (place / folder.CONFIG).is_file():
+        return configs.completed(folder.read_config(place)["config"])["data.rules"]
+    return configs.DEFAULTS["data"]["rules"]
 
 
 def trained(config: ConfigDict, task: Task, workdir: str | os.PathLike[str] | None) -> Any:

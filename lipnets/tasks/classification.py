@@ -17,6 +17,7 @@ from lipnets import data, models, ops
 from lipnets.classifier import Classifier
 from lipnets.config import record
 from lipnets.layers import sequence
+from lipnets.seen import Seen
 from lipnets.tasks import fine_tuning, scores
 from lipnets.training import batches, hosts, loop, own_parts
 from lipnets.training.batches import augment
@@ -29,11 +30,19 @@ from lipnets.training.task import TrainState
 QUICK_CALIBRATION = 4096  # examples behind the means of a paused or monitored model
 
 
-def load_data(config: ConfigDict) -> data.Dataset:
-    source = config.data
-    return data.load(
-        source.name, source.dir, resize=source.resize, validation=source.validation, holdout=source.holdout
+def load_data(config: ConfigDict, init: Classifier | None = None) -> data.Dataset:
+    """The config's data. With `init`, it is read by that model's rules and has its classes."""
+    source, init = config.data, init if config.data.rules > 1 else None
+    dataset = data.load(
+        source.name,
+        source.dir,
+        resize=source.resize,
+        validation=source.validation,
+        holdout=source.holdout,
+        inputs=init.inputs if init else None,
+        rules=source.rules,
     )
+    return fine_tuning.with_classes(init.class_names, dataset) if init else dataset
 
 
 class ImageTask:
@@ -57,12 +66,13 @@ class ImageTask:
         self.recipe = Recipe.from_config(config, loss=config.train.loss if loss is None else loss)
         hosts.check_batch_size(config.train.batch_size)
         self.config, self.seed, self.record = config, config.seed, record(config)
-        self.data = load_data(config) if dataset is None else dataset
+        self.data = load_data(config, init) if dataset is None else dataset
         self.data.spec.check_eps(config.eps)
         classes = len(self.data.class_names)
         self.fingerprint = self.data.fingerprint
         self.given: dict[str, str] = {}  # digests of the parts that the config does not describe
         self.initial: dict[str, Any] | None = None
+        self._seen_before = Seen() if init is None else init.seen
         if init is None:
             self.model = model or models.create(num_classes=classes, inputs=self.data.spec, **config.model)
         else:
@@ -121,9 +131,9 @@ class ImageTask:
         return dict(self.model.init(key, jnp.zeros((1, *self.data.spec.shape), jnp.float32)))
 
     def batch(self, step: int) -> tuple[np.ndarray, np.ndarray]:
-        train = self.data.train
-        rows = hosts.shard(self._rows(step))
-        return train.images[rows.ravel()].reshape(*rows.shape, *self.data.spec.shape), train.labels[rows]
+        train, rows = self.data.train, hosts.shard(self._rows(step))
+        images = (train.images if self.data.rounded is None else self.data.rounded)[rows.ravel()]
+        return np.asarray(images).reshape(*rows.shape, *self.data.spec.shape), train.labels[rows]
 
     def loss(self, variables: dict[str, Any], batch: Any, key: Array, step: Array) -> tuple[Array, Any]:
         (images, labels), (augment_key, mask_key) = batch, jax.random.split(key)
@@ -142,26 +152,40 @@ class ImageTask:
                 state, examples if final else min(examples, QUICK_CALIBRATION)
             )
         model = Classifier(
-            self.model_of(variables), variables, self.data.spec, self.data.class_names, self.record
+            self.model_of(variables),
+            variables,
+            self.data.spec,
+            self.data.class_names,
+            self.record,
+            offsets=scores.class_offsets(self.data) if self.config.train.balance else (),
+            seen=self._seen_before | self.data.seen,
         )
-        return scores.with_temperature(model, self.data) if final else model
+        return scores.with_temperature(model, self._unseen(model, "validation")) if final else model
+
+    def _unseen(self, model: Classifier, role: str) -> data.Split | None:
+        split = getattr(self.data, role)
+        return split.take(scores.unseen(model, split)) if split else None
 
     def monitor(self, model: Classifier) -> dict[str, float]:
         role = "validation" if self.data.validation else "test"
-        found = scores.accuracies(model, getattr(self.data, role), self.config.eps)
+        found = scores.accuracies(model, self._unseen(model, role), self.config.eps)
         return {f"{role}_{key}": value for key, value in found.items()}
 
     def evaluate(self, model: Classifier) -> dict[str, Any]:
+        test = self._unseen(model, "test")
         return {
-            "examples": len(self.data.test or ()),
+            **({"split": scores.split_name(model, "test")} if test else {}),
+            "examples": len(test or ()),
+            "left_out": len(self.data.test or ()) - len(test or ()),
             "eps": self.config.eps,
             "method": model.prover.resolve("auto"),
             "backend": ops.default_backend(),
             **({"user_layers": list(model.prover.user_layers)} if model.prover.user_layers else {}),
-            **scores.final(model, self.data.test, self.config.eps),
+            **scores.final(model, test, self.config.eps),
             **(self.monitor(model) if self.data.validation else {}),
-            "temperature": model.temperature,
-            "temperature_split": scores.temperature_role(self.data),
+            "temperature": model.effective_temperature,
+            "temperature_split": "validation" if model.calibrated else None,
+            "calibrated": model.calibrated,
         }
 
     def save(self, model: Classifier, path: Path) -> None:

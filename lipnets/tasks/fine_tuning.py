@@ -12,8 +12,10 @@ import numpy as np
 from flax import traverse_util
 
 from lipnets import models
-from lipnets.classifier import Classifier
+from lipnets.classifier import Classifier, validation
 from lipnets.data import Dataset
+from lipnets.data.arrays import class_positions
+from lipnets.data.readers import pixels
 from lipnets.errors import UserError
 from lipnets.inputs import parse_number
 from lipnets.layers import Average, Sequential
@@ -46,7 +48,11 @@ def check_settings(init: Classifier, asked: Mapping[str, Any]) -> None:
 def with_inputs(init: Classifier, dataset: Dataset) -> Dataset:
     """The data, to be read and normalised as the trained model does."""
     ours, theirs = init.inputs, dataset.spec
-    if ours.shape != theirs.shape:
+    if ours.shape[2:] == (3,) and theirs.shape == (*ours.shape[:2], 1):
+        dataset = dataset.changed(
+            lambda split: {"images": pixels.widened(split.images[:], 3, split.images.dtype)}
+        )
+    elif ours.shape != theirs.shape:
         resizable = len(theirs.shape) == 3 and ours.shape == (ours.shape[0], ours.shape[0], theirs.shape[2])
         hint = f" Set data.resize (in fit, resize) to {ours.shape[0]}." if resizable else ""
         raise UserError(
@@ -64,10 +70,27 @@ def with_inputs(init: Classifier, dataset: Dataset) -> Dataset:
     spec = dataclasses.replace(
         ours,
         resize=ours.resize or theirs.resize,
-        white=theirs.white or ours.white,
         columns=ours.columns or theirs.columns,
     )
     return dataclasses.replace(dataset, spec=spec)
+
+
+def with_classes(known: Sequence[str], dataset: Dataset) -> Dataset:
+    """The data under a model's classes, in their order. New ones follow, and replace those that it lacks."""
+    names = dataset.class_names
+    table = class_positions(names, known)
+    if dataset.numbered:
+        splits = filter(None, (dataset.train, dataset.test, dataset.validation))
+        used = np.unique(np.concatenate([split.labels for split in splits]))
+        positions = validation.number_positions(np.array(names)[used].astype(np.int64), known)
+        if positions is not None and (positions >= 0).all():
+            table = np.zeros(len(names), np.int32)
+            table[used] = positions
+    if (table >= 0).all():
+        return dataset.with_classes(known, table)
+    # Numbered classes keep their order, or a label would no longer be its class's position.
+    order = np.argsort(np.where(table < 0, len(known), table) * (not dataset.numbered), kind="stable")
+    return dataset.with_classes([names[i] for i in order], np.argsort(order))
 
 
 def adapted(init: Classifier, class_names: Sequence[str], key: jax.Array) -> tuple[nn.Module, dict[str, Any]]:

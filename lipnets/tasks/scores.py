@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from lipnets.batched import CHUNK_BYTES, chunks
-from lipnets.classifier import Classifier
+from lipnets.classifier import Classifier, temperature
 from lipnets.classifier.validation import Indices
-from lipnets.data import Dataset, Split
+from lipnets.data import Dataset, Split, copies
 from lipnets.reports import baseline
 from lipnets.training import hosts
 
@@ -28,25 +28,45 @@ def final(model: Classifier, split: Split | None, eps: float) -> dict[str, Any]:
     return {**_accuracies(counts), "calibration_error": calibration_error(model, split), **figures}
 
 
-def temperature_role(dataset: Dataset) -> str:
-    """Without a validation split the training examples serve, since the test split must stay unseen."""
-    return "validation" if dataset.validation else "train"
+def unseen(model: Classifier, split: Split) -> np.ndarray:
+    """The rows that may be scored: all but the labelled copies of training examples."""
+    return np.flatnonzero(~model.was_trained_on(split.images) | (split.labels < 0))
 
 
-def with_temperature(model: Classifier, dataset: Dataset) -> Classifier:
-    """Fitted on examples as they are: not augmented, and with the classes at their own frequencies."""
-    split = getattr(dataset, temperature_role(dataset))
+def split_name(model: Classifier, role: str) -> str:
+    """What a report may call examples that are `unseen`."""
+    return role if copies.is_complete(model.seen) else "unverified"
+
+
+def class_offsets(dataset: Dataset) -> tuple[float, ...]:
+    """What takes logits that were trained on equal shares of the classes back to their true shares."""
+    logs = np.log(np.bincount(dataset.train.labels, minlength=len(dataset.class_names)).clip(1))
+    return tuple(logs - logs.mean()) if np.ptp(logs) else ()
+
+
+def with_temperature(model: Classifier, split: Split | None) -> Classifier:
+    """Fitted on held-out examples as they are: not augmented, and with the classes at their own shares."""
+    if not split:
+        return model
     count = min(len(split), TEMPERATURE_EXAMPLES, max(64, 4 * CHUNK_BYTES // _row_bytes(split)))
     rows = np.sort(np.random.default_rng(0).choice(len(split), count, replace=False))
     return model.fit_temperature(split.images[rows], Indices(split.labels[rows]))
 
 
+def answers(model: Classifier, images: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each prediction and its probability. With offsets, another class may be more probable."""
+    logits = model.logits(images)
+    predicted = logits.argmax(axis=1)
+    probabilities = temperature.probabilities(logits, model.effective_temperature, model.offsets or 0.0)
+    return predicted, probabilities[np.arange(len(logits)), predicted]
+
+
 def calibration_error(model: Classifier, split: Split) -> float:
-    """The mean gap between confidence and accuracy, over bins of the top probability."""
+    """The mean gap between confidence and accuracy, over bins of the prediction's probability."""
     excess = np.zeros(BINS)
     for rows in _my_chunks(split):
-        probabilities = model.probabilities(split.images[rows])
-        confidence, correct = probabilities.max(axis=1), probabilities.argmax(axis=1) == split.labels[rows]
+        predicted, confidence = answers(model, split.images[rows])
+        correct = predicted == split.labels[rows]
         bins = np.minimum(np.nan_to_num(confidence) * BINS, BINS - 1).astype(int)
         excess += np.bincount(bins, confidence - correct, BINS)
     return float(np.abs(np.sum(hosts.gather(excess.tolist()), axis=0)).sum() / len(split))

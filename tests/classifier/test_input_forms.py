@@ -15,6 +15,7 @@ from tiny_classifier import CLASSES, EPS, SPEC, classifier, examples
 import lipnets
 from lipnets import Classifier, InputSpec, UserError, batched, data, layers
 from lipnets.classifier.validation import label_indices
+from lipnets.data import streaming
 from lipnets.data.converter import Examples
 
 X, Y = (part[:12] for part in examples())
@@ -107,15 +108,38 @@ BITS = (X > 99).astype(np.int64)
 
 @pytest.mark.parametrize(
     ("trained_on", "one"),
-    [(BITS, 1 / 255), (X, 1 / 255), (X.astype(np.uint16) * 257, 1 / 65535), (X > 99, 1), (FLOATS, 1)],
+    [(BITS, 1), (X, 1 / 255), (X.astype(np.uint16) * 257, 1 / 65535), (X > 99, 1)],
 )
 def test_whole_numbers_keep_the_scale_of_training(trained_on, one, tmp_path, caplog):
     spec = through_a_file(data.from_arrays(trained_on, Y).spec, tmp_path)
+    np.savez(tmp_path / "train.npz", x=trained_on, y=Y)
+    assert data.load("auto", tmp_path / "train.npz", holdout=0).spec == spec
     np.savez(tmp_path / "new.npz", x=BITS)
     from_file = data.read_examples(tmp_path / "new.npz", spec, CLASSES).images
     for read in (Examples(BITS, spec)[:], spec.to_float(BITS), spec.to_float(from_file)):
         np.testing.assert_allclose(read, one * BITS, rtol=1e-6)
-    assert ("only 0 and 1" in caplog.text) == (trained_on is not BITS)
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(("trained_on", "given"), [(FLOATS, BITS), (BITS, BITS.astype(np.uint8))])
+def test_zeros_and_ones_that_may_be_dark_or_black_and_white_are_refused(trained_on, given):
+    with pytest.raises(UserError, match=r"only 0 and 1.*astype\(bool\)"):
+        Examples(given, data.from_arrays(trained_on, Y).spec)[:]
+    with pytest.raises(UserError, match=r"only 0 and 1.*astype\(bool\)"):
+        data.from_arrays(BITS.astype(np.uint8), Y)
+
+
+def test_whole_numbers_beside_floats_keep_their_scale():
+    read = Examples([BITS[0], FLOATS[1], X[2].astype(int)], data.from_arrays(X, Y).spec)[:]
+    np.testing.assert_array_equal(read, [BITS[0].astype(np.float32) / 255, FLOATS[1], FLOATS[2]])
+
+
+def test_a_folder_of_16_bit_files_sets_the_scale_of_whole_numbers(tmp_path):
+    for i, x in enumerate(X[..., 0]):
+        (tmp_path / CLASSES[Y[i]]).mkdir(exist_ok=True)
+        Image.fromarray(x.astype(np.uint16) * 100).save(tmp_path / CLASSES[Y[i]] / f"{i}.png")
+    opened = [Image.open(path) for path in tmp_path.glob("*/*.png")]
+    assert data.load("auto", tmp_path).spec.white == data.from_arrays(opened, Y).spec.white == 65535
 
 
 def test_a_dark_chunk_is_read_like_the_rest_of_its_array(monkeypatch):
@@ -125,7 +149,7 @@ def test_a_dark_chunk_is_read_like_the_rest_of_its_array(monkeypatch):
 
 
 def test_a_model_that_did_not_record_its_scale_shows_it_in_its_statistics():
-    spec = dataclasses.replace(data.from_arrays(BITS, Y).spec, white=0)
+    spec = dataclasses.replace(data.from_arrays(BITS, Y, rules=1).spec, white=0)
     assert spec.to_float(BITS).max() == np.float32(1) / 255
 
 
@@ -137,14 +161,16 @@ def test_resizing_is_stored_and_the_same_for_arrays_images_and_files(tmp_path):
         photo.save(tmp_path / f"{i}.png", exif=photo.getexif())
     opened = [Image.open(io.BytesIO((tmp_path / f"{i}.png").read_bytes())) for i in range(2)]
     upright = [np.rot90(np.asarray(photos[0]), -1), np.asarray(photos[1])]
-    expected = np.stack([Image.fromarray(x).resize((4, 4), Image.Resampling.BILINEAR) for x in upright])
+    rounded = np.stack([Image.fromarray(x).resize((4, 4), Image.Resampling.BILINEAR) for x in upright])
     made = data.from_arrays(opened, [0, 1], resize=4)
+    expected = made.train.images
+    np.testing.assert_allclose(255 * expected, rounded, atol=1.01)
+    np.testing.assert_array_equal(data.from_arrays(opened, [0, 1], resize=4, rules=1).rounded, rounded)
     spec = through_a_file(made.spec, tmp_path / "model")
     (tmp_path / "model" / "model.npz").unlink()
-    for read in (made.train.images, data.read_examples(tmp_path, spec, CLASSES).images):
-        np.testing.assert_array_equal(read, expected)
-    for given in (opened, upright):
-        np.testing.assert_array_equal(Examples(given, spec)[:], expected / np.float32(255))
+    np.testing.assert_array_equal(data.read_examples(tmp_path, spec, CLASSES).images, expected)
+    for given in (opened, upright, [x / np.float32(255) for x in upright]):
+        np.testing.assert_array_equal(Examples(given, spec)[:], expected)
     assert opened[0].size == (9, 5)
     for single in (upright[1], upright[1].transpose(2, 0, 1)):
         with pytest.raises(UserError, match="takes inputs of shape"):
@@ -266,15 +292,42 @@ def test_training_and_certifying_see_the_same_labels(y):
     assert label_indices(y, len(X), made.class_names).tolist() == made.train.labels.tolist() == Y.tolist()
 
 
-def test_one_hot_columns_are_matched_by_name_or_said_not_to_be(caplog):
+def test_one_hot_columns_are_matched_by_name():
     x, y = TABLE[:2], Frame(cow=[1, 0], ant=[0, 1])
     assert label_indices(y, 2, CLASSES).tolist() == [2, 0]
     assert data.from_arrays(x, y, class_names=CLASSES).train.labels.tolist() == [2, 0]
-    assert "by position" not in caplog.text
     made = data.from_arrays(x, y, test=(x, Frame(ant=[0, 1], cow=[1, 0])))
     assert made.train.labels.tolist() == made.test.labels.tolist() == [0, 1]
-    assert label_indices(y, 2, made.class_names).tolist() == [0, 1]
-    assert caplog.text.count("'cow', 'ant', which are read by position") == 2
+    assert made.class_names == ("cow", "ant")
+    assert label_indices(Frame(ant=[0, 1], cow=[1, 0]), 2, made.class_names).tolist() == [0, 1]
+    with pytest.raises(UserError, match="one-hot columns 'is_cow', 'is_ant', but the classes are cow, ant"):
+        label_indices(Frame(is_cow=[1, 0], is_ant=[0, 1]), 2, made.class_names)
+
+
+def test_blanks_around_a_label_make_no_other_class():
+    made = data.from_arrays(TABLE, ["ant", "ant ", " cow"])
+    assert [made.class_names[i] for i in made.train.labels] == ["ant", "ant", "cow"]
+    assert label_indices(["cow", " ant"], 2, ("ant  ", "cow  ")).tolist() == [1, 0]
+    assert label_indices(["ant ", "ant"], 2, ("ant", "ant ")).tolist() == [1, 0]
+
+
+def test_the_label_is_not_also_a_feature():
+    with pytest.raises(UserError, match="column 'smoker', which is also the label"):
+        data.from_arrays(Frame(age=AGE, smoker=SMOKER), Frame(smoker=SMOKER))
+
+
+def test_a_file_s_numbered_columns_are_matched_by_name(tmp_path):
+    (tmp_path / "rows.csv").write_text("0,1\n5,7\n")
+    [x] = streaming.arrays([tmp_path / "rows.csv"], InputSpec((2,), (0, 9), columns=("1", "0")))
+    assert x.tolist() == [[7, 5]]
+
+
+def test_an_accuracy_leaves_out_examples_without_a_label():
+    model, x = lipnets.testing.smallest_entry(2), [[0.1, 0.9]] * 4
+    result = model.certify(x, [0, 1, -1, -1], 0.1)
+    assert result.clean_accuracy == result.certified_accuracy == 0.5
+    assert model.attack(x, [0, 1, -1, -1], 0).attacked_accuracy == 0.5
+    assert model.certify(x, None, 0.1).certified_accuracy == 1
 
 
 def test_a_missing_label_among_names_is_no_class():

@@ -8,6 +8,7 @@ from tiny_classifier import CLASSES, EPS, SPEC, classifier, examples
 
 import lipnets
 from lipnets import Classifier, cli, files, layers
+from lipnets.batched import fair_sample
 from lipnets.certification import Prover
 from lipnets.evaluation import images
 from lipnets.reports import page
@@ -26,7 +27,7 @@ def no_page(monkeypatch):
 
 def write_data(path, images=IMAGES):
     names = np.array(CLASSES)[LABELS]
-    np.savez(path, x_train=IMAGES[:9], y_train=names[:9], x_test=images, y_test=names)
+    np.savez(path, x_train=255 - IMAGES[:9], y_train=names[:9], x_test=images, y_test=names)
 
 
 @pytest.fixture
@@ -72,7 +73,9 @@ def test_the_defaults_cover_every_test_image_in_a_new_folder(run, capsys, monkey
     assert [row["prediction"] for row in rows] == [CLASSES[i] for i in expected.predicted]
     np.testing.assert_allclose([float(row["radius"]) for row in rows], classifier().radius(IMAGES), rtol=2e-3)
     assert f"{expected.certified_accuracy:.2%}" in capsys.readouterr().out
-    assert "The weakest examples" in (run / "certify-eps0.1" / "report.html").read_text(encoding="utf-8")
+    html = (run / "certify-eps0.1" / "report.html").read_text(encoding="utf-8")
+    assert "The weakest examples" in html
+    assert ". The radius is that of the wrong answer" in html
 
     assert main("certify", "--workdir", run, "--no-radii", "--method", "margin") == 0
     cheaper, rows = results(run / "certify-eps0.1-2")
@@ -103,7 +106,8 @@ def test_chunks_and_the_limit_never_change_a_result(run, monkeypatch, capsys):
     _, rows = certify(run, "--attack", "all", *QUICK)
     for name, value in {"CHUNK": 17, "ATTACK_CHUNK": 5, "QUIET_SECONDS": -1}.items():
         monkeypatch.setattr(images, name, value)
-    assert certify(run, "--attack", "all", "--limit", 40, *QUICK)[1] == rows[:40]
+    some = certify(run, "--attack", "all", "--limit", 40, *QUICK)[1]
+    assert some == [rows[index] for index in fair_sample(90, 40)] != rows[:40]
     assert "certifying 17/40" in capsys.readouterr().err
 
 
@@ -147,15 +151,19 @@ def test_moved_or_changed_data_is_named(run, tmp_path, capsys):
     assert "--config.data.dir" in capsys.readouterr().err
     assert not certify(run, f"--config.data.dir={tmp_path / 'moved.npz'}")[0]["data_changed"]
     write_data(tmp_path / "data.npz", IMAGES[::-1])
-    assert certify(run)[0]["data_changed"]
-    assert "the data differs" in capsys.readouterr().err
+    report, _ = certify(run)
+    assert (report["data_changed"], report["split"], "test" in report["data"]) == (True, "unverified", False)
+    assert "not a test result" in capsys.readouterr().out
 
 
 def test_an_exported_file_certifies_like_its_run(run, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main("export", run) == 0
     assert main("certify", "--model", "run.npz") == 0
-    assert results(tmp_path / "run-certify-eps0.1")[1] == certify(run)[1]
+    (exported, rows), (own, own_rows) = results(tmp_path / "run-certify-eps0.1"), certify(run)
+    assert rows == own_rows
+    # This model has no record of its training, and only the run's fingerprint makes up for that.
+    assert (exported["split"], own["split"]) == ("unverified", "test")
     assert main("export", "--workdir", run, "--out", "data.npz") == 2
     assert "--force" in capsys.readouterr().err
     assert main("export", run, "--force") == 0
@@ -164,8 +172,8 @@ def test_an_exported_file_certifies_like_its_run(run, tmp_path, monkeypatch, cap
 def test_labels_follow_class_names_not_positions(run):
     model = lipnets.load(run)
     Classifier(model.model, model.variables, SPEC, CLASSES[::-1], model.config).save(run / "model.npz")
-    _, rows = certify(run, "--no-radii", "--limit", 3)
-    assert [(row["label"], row["prediction"]) for row in rows] == list(
+    _, rows = certify(run, "--no-radii")
+    assert [(row["label"], row["prediction"]) for row in rows[:3]] == list(
         zip(CLASSES, CLASSES[::-1], strict=True)
     )
 

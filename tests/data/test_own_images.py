@@ -188,8 +188,11 @@ def test_mixed_sizes_are_named_or_resized(tmp_path):
     with pytest.raises(UserError, match=r"dog/odd.png has shape \[20, 12, 3\].*\[8, 8, 3\].*data.resize"):
         whole(tmp_path)
     loaded = whole(tmp_path, resize=8)
-    expected = np.asarray(Image.fromarray(odd).resize((8, 8), Image.Resampling.BILINEAR))
-    np.testing.assert_array_equal(image_named(loaded.train, "odd.png"), expected)
+    expected, rounded = (
+        image_named(loaded.train, "odd.png"),
+        Image.fromarray(odd).resize((8, 8), Image.Resampling.BILINEAR),
+    )
+    np.testing.assert_allclose(255 * expected, rounded, atol=1.01)
     again = data.read_examples(tmp_path / "dog/odd.png", loaded.spec, loaded.class_names, resize=8)
     np.testing.assert_array_equal(again.images[0], expected)
 
@@ -295,20 +298,64 @@ def test_folders_that_may_be_splits_are_classes_only_if_the_user_says_so(tops, t
 
 
 @pytest.mark.parametrize(
-    ("tops", "inner", "warning"),
+    "folders",
     [
-        (("test_tube", "train_station"), ("",), ""),
-        (("cat", "dog"), ("images",), ""),
-        (("cat", "dog"), ("test", "train"), "Those are merged"),
-        (("bee", "cat", "dog", "fox"), ("day", "night"), "read as the classes"),
+        "test_tube train_station",
+        "cat/images dog/images",
+        "invalid valid",
+        "lab/test_tube lab/flask town/train_station",
+        "vehicle/train vehicle/bus animal/cat",
     ],
 )
-def test_classes_stay_classes(tops, inner, warning, tmp_path, caplog):
-    for top, part in itertools.product(tops, inner):
-        datasets.write_image(tmp_path / top / part / "0.png", COLOUR)
-    assert whole(tmp_path).class_names == tops
-    assert warning in caplog.text
-    assert bool(warning) == bool(caplog.text)
+def test_classes_stay_classes(folders, tmp_path, caplog):
+    for folder in folders.split():
+        datasets.write_image(tmp_path / folder / "0.png", COLOUR)
+    loaded = whole(tmp_path)
+    assert set(loaded.class_names) == {folder.partition("/")[0] for folder in folders.split()}
+    assert (len(loaded.train), loaded.test, caplog.text) == (len(folders.split()), None, "")
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("cat/train dog/train", "cat/test dog/test"),
+        ("cat/Training dog/Training", "cat/val dog/val"),
+        ("cat/cat_train dog/dog_train", "cat/cat_test dog/dog_test"),
+        ("cat/images/train dog/images/train", "cat/images/test dog/images/test"),
+        ("cat/train dog", "cat/test"),
+        ("cat dog", "cat/test dog/test"),
+        ("cat dog", "test/cat test/dog"),
+    ],
+)
+@pytest.mark.parametrize("name", ["auto", "folders"])
+def test_splits_inside_or_beside_the_classes_are_kept_apart(name, train, test, tmp_path):
+    for folder in (*train.split(), *test.split()):
+        datasets.write_image(tmp_path / folder / "0.png", COLOUR)
+    loaded = data.load(name, tmp_path)
+    assert loaded.class_names == ("cat", "dog")
+    new = data.read_examples(tmp_path, loaded.spec, loaded.class_names)
+    for split, folders in ((loaded.train, train), (loaded.test, test), (new, test)):
+        assert list(split.names) == [f"{folder}/0.png" for folder in folders.split()]
+        assert split.labels.tolist() == ["dog" in folder for folder in folders.split()]
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        "cat cat/test dog",
+        "cat_train cat_test dog_train dog_test",
+        "bus car train/electric train/steam",
+        "a/cat a/dog b/cat b/dog c/cat c/dog d/cat d/dog",
+        " ".join(map("/".join, itertools.product("ab", ("train", "test"), ("cat", "dog")))),
+    ],
+)
+def test_a_doubtful_layout_is_refused_until_the_user_decides(folders, tmp_path):
+    for folder in folders.split():
+        datasets.write_image(tmp_path / folder / "0.png", COLOUR)
+    with pytest.raises(UserError, match=r"data\.name=folders"):
+        whole(tmp_path)
+    classes = data.load("folders", tmp_path, holdout=0).class_names
+    assert set(classes) == {folder.partition("/")[0] for folder in folders.split()}
 
 
 def test_links_are_followed_but_not_in_circles(tmp_path):

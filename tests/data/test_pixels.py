@@ -62,7 +62,7 @@ def test_deep_tiffs_are_read_as_they_are_shown(bits, photometric, sample_format,
     tags = {256: 2, 257: 1, 258: bits, 259: 1, 262: photometric, 273: 8, 278: 1, 279: len(raw)}
     entries = [(tag, 3, 1, value) for tag, value in (tags | {339: sample_format}).items()]
     values = decoded(b"II*\0\x10\0\0\0" + raw.ljust(8, b"\0") + directory(*entries))
-    np.testing.assert_allclose(values / (255 if values.dtype == np.uint8 else 1), [expected], rtol=1e-6)
+    np.testing.assert_allclose(values / {1: 255, 2: 65535, 4: 1}[values.itemsize], [expected], rtol=1e-6)
 
 
 def test_a_clear_grey_of_16_bits_is_white():

@@ -41,7 +41,7 @@ def test_the_file_has_standard_operators_a_free_batch_and_metadata():
     session = onnxruntime.InferenceSession("new/m.ONNX")
     ends = [(end.name, end.type, end.shape) for end in (*session.get_inputs(), *session.get_outputs())]
     assert ends == [
-        ("x", "tensor(float)", ["batch", 4, 4, 1]),
+        ("x", "tensor(float)", ["batch", 4, 4, "channels"]),
         ("logits", "tensor(float)", ["batch", 3]),
         ("radius", "tensor(float)", ["batch"]),
     ]
@@ -54,6 +54,8 @@ def test_the_file_has_standard_operators_a_free_batch_and_metadata():
 def test_the_metadata_says_how_to_resize_and_names_columns():
     resized = for_services.metadata(classifier().replace(inputs=InputSpec((4, 4, 1), resize=True)))
     assert resized["preprocessing"]["resize"] == {"height": 4, "width": 4, "filter": "bilinear"}
+    deep = for_services.metadata(classifier().replace(inputs=InputSpec((4, 4, 1), white=65535)))
+    assert deep["preprocessing"].items() >= {"mode": "I;16", "divide_by": 65535}.items()
     table = for_services.metadata(network([layers.Bias()], InputSpec((2,), (0, np.inf), columns=("a", "b"))))
     assert (table["input_range"], table["preprocessing"]["columns"]) == ([0, None], ("a", "b"))
 
@@ -61,7 +63,7 @@ def test_the_metadata_says_how_to_resize_and_names_columns():
 def test_the_manual_s_service_needs_neither_lipnets_nor_jax(tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "deploy.md").read_text("utf-8")
     [service] = [code for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "sys.argv" in code]
-    assert len([line for line in service.splitlines() if line]) <= 10
+    assert len([line for line in service.splitlines() if line]) <= 16
     Path("service.py").write_text(service)
     classifier().export_onnx("quickstart.onnx")
     names = [f"{i}.png" for i in range(3)]
@@ -143,7 +145,7 @@ def test_a_faulty_graph_fails_its_check_and_replaces_nothing(fault, monkeypatch,
     assert Path("m.onnx").read_text() == "earlier"
 
 
-@pytest.mark.parametrize("kind", ["Tanh", "Exp", "Log", "MatMul"])
+@pytest.mark.parametrize("kind", ["Tanh", "Exp", "Log"])
 def test_a_runtime_with_coarse_arithmetic_is_refused(kind, monkeypatch):
     self_check.check_arithmetic({kind})
     evaluate = self_check.evaluate

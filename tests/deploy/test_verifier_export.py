@@ -62,6 +62,7 @@ def test_the_command_writes_a_property_for_each_example(tmp_path, monkeypatch, c
     command = ["export", "m.npz", "--verifier", "--data", "data.npz", "--eps", "1/8"]
     assert cli.main(command) == 0
     assert cli.main([*command, "--limit", "2", "--force"]) == 0
+    assert "about 'example 2'" in Path("m-properties/1.vnnlib").read_text()
     assert sorted(path.name for path in Path("m-properties").iterdir()) == [
         "0.vnnlib",
         "1.vnnlib",

@@ -12,7 +12,7 @@ import onnx
 
 from lipnets import files
 from lipnets.classifier.classifier import Classifier
-from lipnets.classifier.onnx_export import network, radius, self_check
+from lipnets.classifier.onnx_export import network, pictures, radius, self_check
 from lipnets.classifier.onnx_export.forms import ENTRIES
 from lipnets.classifier.onnx_export.graph import Graph, Tensor, integers
 from lipnets.errors import UserError
@@ -23,8 +23,11 @@ OPSET, SUFFIX = 18, ".onnx"
 MOST_EXAMPLES = 1024  # in one turn of the loop over the batch
 GUARANTEE = (
     "Under every change of up to `radius` in each entry of x, the largest of `logits` stays strictly the "
-    "largest. This assumes float32 arithmetic throughout: no float16, TF32 or quantisation. 0 proves nothing."
+    "largest. This assumes float32 arithmetic: no float16 or quantisation. TF32 cannot affect it, since the "
+    "graph has no matrix product. 0 proves nothing."
 )
+# Pillow's modes whose values the graph takes, each with the value of white.
+MODES = {"1": 1, "L": 255, "LA": 255, "RGB": 255, "RGBA": 255, "I;16": 65535}
 
 
 def export(classifier: Classifier, path: Path, extra: Mapping[str, Any] | None = None) -> None:
@@ -32,7 +35,7 @@ def export(classifier: Classifier, path: Path, extra: Mapping[str, Any] | None =
     check_path(path)
     classifier = classifier.replace()  # which nobody edits between building and checking
     model, kinds = build(classifier)
-    describe(model, metadata(classifier) | {"radius": GUARANTEE} | dict(extra or {}))
+    describe(model, metadata(classifier, prepares=True) | {"radius": GUARANTEE} | dict(extra or {}))
     content = model.SerializeToString()
     self_check.check_arithmetic(kinds)
     self_check.check_service(content, classifier)
@@ -56,36 +59,50 @@ def write(path: Path, content: bytes) -> None:
 def build(classifier: Classifier) -> tuple[onnx.ModelProto, set[str]]:
     """The graph, and the operators in it."""
     spec, classes, layers = classifier.inputs, len(classifier.class_names), classifier.prover.layers
-    inputs, (low, high) = math.prod(spec.shape), spec.range
+    low, high = spec.range
     limit, chunk = _survey(layers, spec)
     graph = Graph()
+    shape = Tensor(graph, "x").op("Shape", start=1)
 
     def some_examples(x: Tensor) -> list[Tensor]:
         # No value inside may be NaN or overflow: ReduceMax and TopK could lose that without a trace.
         usable = _within(x, -limit, limit)
-        start = network.Activation(usable.op("Where", x, 0.0), spec.shape)
+        finite = usable.op("Where", x, 0.0)
+        prepared = pictures.prepared(finite, shape, spec)
+        usable = usable if prepared.fits is None else usable.op("And", prepared.fits)
+        start = network.Activation(prepared.x, spec.shape)
         path, logits = network.trace(layers, start)
         most = min(float(np.nextafter(np.float32(min(high - low, limit)), np.float32(0))), limit / 4)
         proved = radius.radius(start, path, logits, max(min(most, spec.std) * 2.0**-32, 2.0**-96), most)
-        in_range = _within(x, max(low, -limit / 2), min(high, limit / 2))
-        return [usable.op("Where", logits.value, np.nan), in_range.op("Where", proved, 0.0)]
+        in_range = _within(x, max(low, -limit / 2), min(high, limit / 2)).op("And", usable)
+        return [
+            usable.op("Where", logits.value, np.nan),
+            in_range.op("Where", prepared.radius(finite, proved), 0.0),
+        ]
 
-    results = in_parts(graph, some_examples, inputs, chunk, [[classes], []])
+    results = in_parts(graph, some_examples, shape.reduce("Prod", 0, keep=True), chunk, [[classes], []])
     outputs: dict[str, Any] = {"logits": ["batch", classes], "radius": ["batch"]}
-    return graph.model({"x": ["batch", *spec.shape]}, outputs, results, OPSET), graph.kinds
+    return graph.model({"x": ["batch", *pictures.input_shape(spec)]}, outputs, results, OPSET), graph.kinds
 
 
 def in_parts(
-    graph: Graph, body: Callable[[Tensor], list[Tensor]], inputs: int, chunk: int, shapes: Sequence[list[int]]
+    graph: Graph,
+    body: Callable[[Tensor], list[Tensor]],
+    inputs: int | Tensor,
+    chunk: int,
+    shapes: Sequence[list[int]],
 ) -> list[Tensor]:
     """`body` of the rows of `x`, at most `chunk` at a time. `shapes` are its results' for one example."""
     # The batch is padded to `turns` equal parts, so memory does not grow with it. An empty batch gets a row.
-    x = Tensor(graph, "x").reshape(-1, inputs)
+    x = Tensor(graph, "x").op("Flatten")
     count, one, zero = x.op("Shape", end=1), integers(1), integers(0)
     turns = (count.op("Max", one) + integers(chunk - 1)).op("Div", integers(chunk))
     size = (count.op("Max", one) + turns - one).op("Div", turns)
     padded = x.op("Pad", graph.op("Concat", integers(0, 0), turns * size - count, zero, axis=0))
-    parts = padded.op("Reshape", turns.op("Concat", size, integers(inputs), axis=0))
+    parts = padded.op(
+        "Reshape",
+        turns.op("Concat", size, inputs if isinstance(inputs, Tensor) else integers(inputs), axis=0),
+    )
     results = zip(graph.scan(body, [parts]), shapes, strict=True)
     return [y.reshape(-1, *shape).op("Slice", zero, count, zero) for y, shape in results]
 
@@ -112,13 +129,22 @@ def _within(x: Tensor, low: float, high: float) -> Tensor:
     return inside.op("Cast", to=onnx.TensorProto.FLOAT).reduce("Min", 1, keep=True).op("Greater", 0.5)
 
 
-def metadata(classifier: Classifier) -> dict[str, Any]:
+def metadata(classifier: Classifier, prepares: bool = False) -> dict[str, Any]:
+    """`prepares`: whether the graph lays images on white and stretches them."""
     spec = classifier.inputs
-    preprocessing: dict[str, Any] = {"steps": _preprocessing(spec), "normalized_in_graph": True}
+    preprocessing: dict[str, Any] = {"steps": _preprocessing(spec, prepares), "normalized_in_graph": True}
     if spec.pixels:
-        preprocessing |= {"layout": "NHWC", "mode": {1: "L", 3: "RGB"}.get(spec.shape[2]), "divide_by": 255}
+        deep = spec.white == 65535
+        preprocessing |= {
+            "layout": "NHWC",
+            "mode": {1: "I;16" if deep else "L", 3: "RGB"}.get(spec.shape[2]),
+            "divide_by": 65535 if deep else 255,
+        }
+    if prepares and pictures.takes_any_channels(spec):
+        preprocessing["divide_by_mode"] = MODES
     if spec.resize:
-        preprocessing["resize"] = {"height": spec.shape[0], "width": spec.shape[1], "filter": "bilinear"}
+        side = spec.shape[0]
+        preprocessing["resize"] = {"height": side, "width": side, "filter": "bilinear"}
     if spec.columns:
         preprocessing["columns"] = spec.columns
     return {
@@ -128,18 +154,25 @@ def metadata(classifier: Classifier) -> dict[str, Any]:
         "input_range": [end if math.isfinite(end) else None for end in spec.range],
         "preprocessing": preprocessing,
         "temperature": classifier.effective_temperature,
+        "offsets": classifier.offsets or [0.0] * len(classifier.class_names),
+        "calibrated": classifier.calibrated,
     } | ({"eps": float(eps)} if isinstance(eps := classifier.config.get("eps"), Real) else {})
 
 
-def _preprocessing(spec: InputSpec) -> list[str]:
+def _preprocessing(spec: InputSpec, prepares: bool) -> list[str]:
     steps = []
-    if spec.pixels and spec.shape[2] in (1, 3):
-        colours = "greyscale" if spec.shape[2] == 1 else "RGB"
-        steps.append(f"Turn the image upright by its EXIF tag, lay it on white, and read it as {colours}.")
-    if spec.resize:
-        steps.append(f"Stretch it to {spec.shape[0]} x {spec.shape[1]} with Pillow's bilinear filter.")
     if spec.pixels:
-        steps.append("Divide 8-bit values by 255, and put the channels last.")
+        steps.append("Turn the image upright by its EXIF tag, and put the channels last.")
+        steps.append("Divide 8-bit values by 255, and 16-bit values by 65535.")
+    if pictures.takes_any_channels(spec):
+        steps.append(
+            "Pass grey or RGB, with its alpha channel if it has one: the graph lays the image on white."
+            if prepares
+            else "Lay a transparent image on white."
+        )
+    if spec.resize:
+        how = "Keep its size: the graph stretches it" if prepares else "Without rounding, stretch it"
+        steps.append(f"{how} to {spec.shape[0]} x {spec.shape[1]}, as Pillow's bilinear filter does.")
     if spec.columns:
         steps.append("Put the columns in the order of `columns`.")
     return [*steps, "Pass float32. Do not normalise: the graph does."]

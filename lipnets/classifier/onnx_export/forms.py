@@ -1,7 +1,6 @@
 """Each layer in ONNX operators, with a bound on their rounding. Examples are flat: [examples, entries]."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -46,34 +45,33 @@ class Form:
 
 
 class Matrix:
-    """`x @ w.T + b` in blocks of inputs, so that a term meets no more roundings than in `Dense`."""
+    """`x @ w.T + b` in blocks of inputs, so that a term meets no more roundings than in `Dense`.
 
-    def __init__(self, graph: Graph, w: np.ndarray, b: np.ndarray) -> None:
+    It multiplies and sums, since GPUs run a MatMul in TF32 by default, with 10 bits in place of 23.
+    """
+
+    def __init__(self, w: np.ndarray, b: np.ndarray) -> None:
         self.w, self.b, self.blocks = w, b, math.ceil(w.shape[1] / dense.BLOCK)
         self._padding = -w.shape[1] % dense.BLOCK if self.blocks > 1 else 0
-        columns = np.pad(w, ((0, 0), (0, self._padding))).T
-        self._stored = graph.constant(
-            columns.reshape(self.blocks, -1, len(w)) if self.blocks > 1 else columns
-        )
+        self._rows = np.pad(w, ((0, 0), (0, self._padding))).reshape(len(w), self.blocks, -1)
+        self._neurons = _block(len(w), self._rows[0].size)
+        self.entries = self._neurons * self._rows[0].size
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self._times(x, self._stored) + self.b
+        return self._times(x, absolute=False) + self.b
 
     def magnitude(self, x: Tensor) -> Tensor:
         """`x @ abs(w).T`."""
-        return self._times(x, self._absolute)
+        return self._times(x, absolute=True)
 
-    @functools.cached_property
-    def _absolute(self) -> Tensor:
-        return self._stored.op("Abs")
+    def _times(self, x: Tensor, absolute: bool) -> Tensor:
+        def neurons(x: Tensor, rows: Any) -> Tensor:
+            parts = (x * (x.graph.op("Abs", rows) if absolute else rows)).reduce("Sum")
+            # The clip changes no value. It keeps an optimiser from merging the two sums into one long one.
+            return parts.op("Clip", -FAR, FAR).reduce("Sum")
 
-    def _times(self, x: Tensor, stored: Tensor) -> Tensor:
-        if self.blocks == 1:
-            return x.op("MatMul", stored)
         x = x.op("Pad", integers(0, 0, 0, self._padding)) if self._padding else x
-        parts = x.reshape(-1, self.blocks, dense.BLOCK).op("Transpose", perm=[1, 0, 2]).op("MatMul", stored)
-        # The clip changes no value. It keeps an optimiser from merging the two sums into one long one.
-        return parts.op("Clip", -FAR, FAR).reduce("Sum", 0)
+        return _by_neurons(x.reshape(-1, 1, *self._rows.shape[1:]), neurons, [self._rows], self._neurons)
 
 
 def stored(layer: layers.Layer, name: str, collection: str = "params") -> np.ndarray:
@@ -111,8 +109,8 @@ def _average_pool(graph: Graph, layer: layers.AveragePool, shape: Shape) -> list
 
 
 def _dense(graph: Graph, layer: layers.Dense, shape: Shape) -> list[Form]:
-    matrix = Matrix(graph, *(np.asarray(array, float) for array in layer.affine()))
-    steps, entries = layer.steps(math.prod(shape)), matrix.blocks * layer.features
+    matrix = Matrix(*(np.asarray(array, float) for array in layer.affine()))
+    steps, entries = layer.steps(math.prod(shape)), matrix.entries
     return [
         Form(
             matrix, (layer.features,), steps, _top(matrix.b), float(layer.lipschitz()), entries, matrix=matrix
@@ -155,7 +153,6 @@ def _sort(layer: Any, shape: Shape, inputs: int, rows: Callable[[Tensor], Tensor
         distances = (read - w).op("Abs")
         if len(weights) == 1:
             return distances.reduce("Max")
-        # Not a MatMul, which a GPU may run in TF32.
         return (distances.largest(len(weights)) * weights).reduce("Sum")
 
     def apply(x: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Writes an ONNX graph from expressions such as `graph.op("Abs", x - weights)`."""
 
 import dataclasses
+import hashlib
 import importlib.metadata
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -62,8 +63,9 @@ class Graph:
     def __init__(self) -> None:
         self.kinds: set[str] = set()
         self._scopes: list[list[onnx.NodeProto]] = [[]]
+        self._reads: list[set[int]] = [set()]  # for each open loop, the depths of the values that it reads
         self._constants: list[onnx.TensorProto] = []
-        self._small: dict[Any, Tensor] = {}
+        self._known: dict[Any, Tensor] = {}
         self._numbers, self._bytes = itertools.count(), 0
 
     def typed(self, value: Any) -> np.ndarray:
@@ -71,9 +73,9 @@ class Graph:
 
     def constant(self, value: Any) -> Tensor:
         array = self.typed(value)
-        key = (array.dtype, array.shape, array.tobytes()) if array.size <= 8 else None
-        if key in self._small:
-            return self._small[key]
+        key = (array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest())
+        if key in self._known:
+            return self._known[key]
         self._bytes += array.nbytes
         if self._bytes > MAX_BYTES:
             raise UserError(
@@ -81,7 +83,7 @@ class Graph:
             )
         tensor = self._fresh("constant", 0)
         self._constants.append(numpy_helper.from_array(array, tensor.name))
-        return self._small.setdefault(key, tensor) if key else tensor
+        return self._known.setdefault(key, tensor)
 
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> Tensor:
         return self.node(kind, inputs, 1, **attributes)[0]
@@ -94,6 +96,7 @@ class Graph:
         depth = max(least, *(tensor.depth for tensor in tensors))
         outputs = [self._fresh(kind, depth) for _ in range(count)]
         self.kinds.add(kind)
+        self._reads[depth].update(tensor.depth for tensor in tensors)
         self._scopes[depth].append(helper.make_node(kind, _names(tensors), _names(outputs), **attributes))
         return outputs
 
@@ -107,6 +110,7 @@ class Graph:
         depth = len(self._scopes)
         arguments = [self._fresh("argument", depth) for _ in (*states, *rows)]
         self._scopes.append([])
+        self._reads.append({0})
         results = [self.node("Flatten", [result], 1, depth)[0] for result in body(*arguments)]
         kinds = [_kind(value) for value in (*states, *rows)]
         inputs = [
@@ -115,9 +119,12 @@ class Graph:
         # ONNX Runtime before 1.24 needs their rank.
         outputs = _described({name: [None, None] for name in _names(results)})
         inner = helper.make_graph(self._scopes.pop(), f"loop_{next(self._numbers)}", inputs, outputs)
-        return self.node(
-            "Scan", [*states, *rows], len(results), depth - 1, body=inner, num_scan_inputs=len(rows)
+        outer = self._reads.pop() - {depth}
+        found = self.node(
+            "Scan", [*states, *rows], len(results), max(outer), body=inner, num_scan_inputs=len(rows)
         )
+        self._reads[found[0].depth] |= outer
+        return found
 
     def model(
         self, inputs: Shapes, outputs: Shapes, results: Sequence[Tensor], opset: int

@@ -108,7 +108,7 @@ class Regions:
                 if isinstance(region, Ball):
                     swings = slopes.reduce("Sum") * half
                 else:
-                    swings = slopes.op("MatMul", half.reshape(0, -1, 1)).reshape(0, -1)
+                    swings = (slopes * half.reshape(0, 1, -1)).reduce("Sum").reshape(0, -1)
                 loss = swings * _up(1 + _error(matrix.w.shape[1])) + (of_label(error) + error)
                 return of_label(center) - center - loss, _size(center.op("Abs") + swing + error) * _up(1)
             path = path[-1:]

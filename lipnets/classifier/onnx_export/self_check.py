@@ -10,10 +10,9 @@ import onnxruntime
 
 from lipnets.batched import BLOCK_BYTES, rows_within
 from lipnets.classifier.classifier import Classifier
-from lipnets.classifier.onnx_export.forms import FUNCTION_STEPS, Matrix
+from lipnets.classifier.onnx_export.forms import FUNCTION_STEPS
 from lipnets.classifier.onnx_export.graph import Graph, Tensor
 from lipnets.errors import UserError
-from lipnets.layers import dense
 from lipnets.ops.interval import TINY, UNIT
 
 EXAMPLES, CORNERS = 8, 2
@@ -46,17 +45,9 @@ def check_arithmetic(kinds: Collection[str]) -> None:
         exact, magnitude, grid = FUNCTIONS[kind]
         x = grid.astype(np.float32)[:, None]
         y = exact(x.astype(float))
-        # After a product with a bias too, with which an optimiser fuses a tanh.
-        for before in (lambda x: x, lambda x: x.op("Gemm", [[1.0]], [0.0])):
-            found = evaluate(lambda x: before(x).op(kind), x)  # noqa: B023
-            if not (np.abs(found - y) <= FUNCTION_STEPS * UNIT * magnitude(y) + TINY).all():
-                raise failed(f"its {kind} is too inexact for a proved radius")
-    if "MatMul" in kinds:
-        x, w = np.random.default_rng(0).normal(size=(2, 64, 128)).astype(np.float32)
-        found = evaluate(lambda x: Matrix(x.graph, w, np.zeros(len(w)))(x), x)
-        allowed = dense.depth(x.shape[1]) * UNIT * (np.abs(x) @ np.abs(w).T)
-        if not (np.abs(found - x.astype(float) @ w.T) <= allowed).all():
-            raise failed("its MatMul is coarser than float32")
+        found = evaluate(lambda x: x.op(kind), x)  # noqa: B023
+        if not (np.abs(found - y) <= FUNCTION_STEPS * UNIT * magnitude(y) + TINY).all():
+            raise failed(f"its {kind} is too inexact for a proved radius")
 
 
 def check_service(content: bytes, classifier: Classifier) -> None:

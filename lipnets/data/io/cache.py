@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 # Raise these when a reader's output changes, so that older entries are decoded again. The published sets
 # have their own, since they take long to decode and their readers rarely change.
-DECODER_VERSION, PUBLISHED_VERSION = 2, 1
+DECODER_VERSION, PUBLISHED_VERSION = 3, 1
 
 
 def _key(*values: object) -> str:

@@ -10,11 +10,13 @@ import numpy as np
 from tqdm import tqdm
 
 from lipnets import files
+from lipnets.data import sensitivity
 from lipnets.data.dataset import Decoded, Split, digest_of
 from lipnets.data.io import limits
 from lipnets.data.readers.pixels import pieces, resized, widened
 from lipnets.data.readers.source import Chunk, Part, Source, blocks
 from lipnets.errors import UserError
+from lipnets.inputs import as_values, is_uint16
 
 
 @dataclasses.dataclass
@@ -29,16 +31,21 @@ class _Run:
 class _Writer:
     """Writes chunks as they come. Only the last one settles whether the set is colour, or float."""
 
-    def __init__(self, folder: Path, resize: int, bounds: tuple[float, float]) -> None:
-        self.folder, self.resize, self.bounds = folder, resize, bounds
+    def __init__(self, folder: Path, resize: int, source: Source, rounded: bool) -> None:
+        self.folder, self.resize, self.rounded = folder, resize, rounded
+        self.bounds, self.white = source.range, source.white
         self.runs: dict[str, list[_Run]] = {}
+        self.converted: list[str] = []
         self.shape: tuple[int, ...] = ()
         self.dtype: np.dtype = np.dtype(np.uint8)
         self.first = ""
         self.count = 0
 
     def _admit(self, chunk: Chunk) -> np.ndarray:
-        images = resized(chunk, self.resize, self.bounds)
+        if is_uint16(chunk.images):
+            self.white = self.white or 65535
+            chunk = chunk._replace(images=as_values(chunk.images, self.bounds, chunk.origin))
+        images = resized(chunk, self.resize, self.bounds, self.rounded)
         shape = images.shape[1:]
         limits.check_example(shape, chunk.origin)
         if not self.first:
@@ -60,7 +67,7 @@ class _Writer:
 
     def write(self, role: str, part: Part) -> None:
         runs = self.runs[role] = []
-        labels = bytearray()
+        labels, reaches = bytearray(), []
         total = None if part.names is None else len(part.names)
         progress = tqdm(desc=f"Decoding {role}", total=total, unit=" examples", delay=2, disable=None)
         with (self.folder / f"{role}.images").open("wb") as file, progress:
@@ -70,9 +77,17 @@ class _Writer:
                     runs.append(_Run(0, images.shape[1:], images.dtype))
                 runs[-1].count += len(images)
                 file.write(np.ascontiguousarray(images).data)
+                if isinstance(images, sensitivity.Converted):
+                    reaches.append((len(labels) // 4, sensitivity.of(images)))
                 labels += chunk.labels.astype("<i4").tobytes()
                 progress.update(len(images))
         (self.folder / f"{role}.labels").write_bytes(labels)
+        if reaches:
+            table = np.tile(sensitivity.EXACT, (len(labels) // 4, 1))
+            for start, reach in reaches:
+                table[start : start + len(reach)] = reach
+            (self.folder / f"{role}.sensitivity").write_bytes(table.astype("<f8").data)
+            self.converted.append(role)
 
     def unify(self, role: str) -> None:
         runs, path = self.runs[role], self.folder / f"{role}.images"
@@ -87,10 +102,15 @@ class _Writer:
 
 
 def write(
-    source: Source, folder: Path, resize: int, origin: str, warnings: Callable[[], list[str]] = list
+    source: Source,
+    folder: Path,
+    resize: int,
+    origin: str,
+    warnings: Callable[[], list[str]] = list,
+    rounded: bool = False,
 ) -> None:
     """Decodes every part of `source` into `folder`, which must exist. `warnings()` is asked afterwards."""
-    writer = _Writer(folder, resize, source.range)
+    writer = _Writer(folder, resize, source, rounded)
     for role, part in source.parts.items():
         writer.write(role, part)
         if not writer.runs[role]:
@@ -106,6 +126,9 @@ def write(
         "counts": {role: sum(run.count for run in runs) for role, runs in writer.runs.items()},
         "names": {role: part.names for role, part in source.parts.items()},
         "warnings": warnings(),
+        "white": writer.white,
+        "numbered": source.numbered,
+        "converted": writer.converted,
     }
     for path in folder.iterdir():
         with path.open("rb+") as file:
@@ -116,7 +139,12 @@ def write(
 def _splits(folder: Path, record: dict) -> dict[str, Split]:
     splits = {}
     for role, count in record["counts"].items():
-        images = np.memmap(folder / f"{role}.images", record["dtype"], "r", shape=(count, *record["shape"]))
+        images: np.ndarray = np.memmap(
+            folder / f"{role}.images", record["dtype"], "r", shape=(count, *record["shape"])
+        )
+        if role in record.get("converted", ()):
+            reach = np.fromfile(folder / f"{role}.sensitivity", "<f8").reshape(count, 2)
+            images = sensitivity.marked(images, reach)
         labels = np.fromfile(folder / f"{role}.labels", "<i4").reshape(count)
         splits[role] = Split(images, labels, record["names"][role])
     return splits
@@ -126,4 +154,6 @@ def read(folder: Path) -> Decoded:
     record = files.read_json(folder / "index.json")
     low, high = map(float, record["range"])
     names, warnings = tuple(record["class_names"]), tuple(record.get("warnings", ()))
-    return Decoded(record["name"], _splits(folder, record), names, (low, high), record["digest"], warnings)
+    later = {key: record[key] for key in ("white", "numbered") if key in record}
+    splits = _splits(folder, record)
+    return Decoded(record["name"], splits, names, (low, high), record["digest"], warnings, **later)

@@ -9,12 +9,12 @@ from lipnets.data.arrays import in_class_order, match_classes, some
 from lipnets.data.io import limits
 from lipnets.data.io.file_tree import Tree
 from lipnets.data.readers import pixels
-from lipnets.data.readers.source import ROLES, UNLABELLED, Chunk, Part, Source
+from lipnets.data.readers.source import ROLES, RULES, UNLABELLED, Chunk, Part, Source
 from lipnets.errors import UserError
 
 # A lone folder with such a name holds unlabelled images; it is not a misspelt class.
 _NOT_CLASSES = ("images", "imgs", "photos", "pictures", "unknown", "unlabeled", "unlabelled")
-_MOST_SPLITS = len(set(ROLES.values()))
+_IF_CLASSES = "If the outer folders are the classes, set data.name=folders."
 
 # Each file's name in the tree, and the folders that lead to it from the level being looked at.
 Files = dict[str, list[str]]
@@ -78,15 +78,21 @@ def _alike(below: dict[str, set[str]]) -> tuple[list[str], list[str]]:
     return (tops, sorted(fullest)) if len(tops) > 1 else ([], [])
 
 
+def _spelt_role(name: str) -> tuple[str, tuple[str, ...]]:
+    """The split in a name such as `training_set` or `seg_test`, if there is one, and the other words."""
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)]
+    words = [re.sub(r"(?<=.)(set|data)$", "", word) for word in words]
+    found = {ROLES[word] for word in words if word in ROLES}
+    return found.pop() if len(found) == 1 else "", tuple(word for word in words if word not in ROLES)
+
+
 def _spelt_roles(files: Files, classes: Collection[str]) -> dict[str, list[str]]:
-    """The splits among folders such as `training_set` and `seg_test`, whose names hold a split's name."""
     roles, rests = dict[str, list[str]](), set()
     for top in sorted(_tops(files).difference(classes)):
-        words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", top)]
-        words = [re.sub(r"(?<=.)(set|data)$", "", word) for word in words]
-        if len(found := {ROLES[word] for word in words if word in ROLES}) == 1:
-            roles.setdefault(found.pop(), []).append(top)
-            rests.add(tuple(word for word in words if word not in ROLES))
+        role, rest = _spelt_role(top)
+        if role:
+            roles.setdefault(role, []).append(top)
+            rests.add(rest)
     if len(roles) < 2 or "train" not in roles:
         return {}
     # "train_station" and "test_tube" are classes: they differ in more than that word, and hold no classes.
@@ -115,21 +121,70 @@ def _splits(tree: Tree, files: Files, classes: Collection[str]) -> dict[str, Fil
     return splits
 
 
-def _check_not_splits(tree: Tree, files: Files) -> None:
-    """Folders that hold the same folders may be splits of classes, or classes with parts."""
-    below = _below(files)
-    tops, inner = _alike(below)
-    found = f"In {tree.path}, {some(tops, 4)} hold folders of the same names: {some(inner, 4)}."
-    if all(name.lower() in ROLES for name in inner):
-        if tops:
-            tree.warn(f"{found} Those are merged. To keep them apart, put the classes inside the splits.")
-    elif len(below) <= _MOST_SPLITS or len({re.sub(r"\d+", "", top) for top in tops}) == 1:
+def _inner_splits(files: Files) -> dict[str, Files]:
+    """The splits of `cat/train` beside `cat/test`, or of `test/cat` beside `cat`. The rest is trained on."""
+    named = {name: _spelt_role(name)[0] for name in {name for folders in files.values() for name in folders}}
+    inner = {
+        top: _subfolders(files, top) for top in _tops(files) if ROLES.get(top.lower(), "train") != "train"
+    }
+    outer = {top for top, below in inner.items() if below and below <= _tops(files) - {top}}
+    found: dict[str, set[str]] = {top: set() for top in _tops(files) - outer}
+    for folders in files.values():
+        if folders and folders[0] in found:
+            found[folders[0]].update(name for name in folders[1:] if named[name])
+    # A lone "lab/test_tube" is no split. One has a training folder beside it, or is in every class.
+    paired = any({"train"} < {named[name] for name in names} for names in found.values())
+    nested = paired or any(named[name] != "train" for name in set.intersection(*found.values() or [set()]))
+    splits: dict[str, Files] = {}
+    for name, folders in files.items():
+        marks = [i for i, part in enumerate(folders) if (nested and named[part] if i else part in outer)]
+        role = named[folders[marks[0]]] if marks else "train"
+        splits.setdefault(role, {})[name] = [part for i, part in enumerate(folders) if i not in marks[:1]]
+    return splits if len(splits) > 1 else {"train": files}
+
+
+def _check_classes(tree: Tree, files: Files) -> None:
+    """Refuses top folders that may be something other than classes."""
+    tops, inner = _alike(_below(files))
+    if tops:
         raise UserError(
-            f"{found} If {some(tops, 4)} are splits, name them train, val and test, or set data.dir to one "
-            "of them. If they are the classes, set data.name=folders."
+            f"In {tree.path}, {some(tops, 4)} hold folders of the same names: {some(inner, 4)}. If they are "
+            f"splits, name them train, val and test, or set data.dir to one of them. {_IF_CLASSES}"
         )
-    else:
-        tree.warn(f"{found} The outer folders are read as the classes; data.name=folders confirms that.")
+    spelt = {_spelt_role(top): top for top in sorted(_tops(files))}
+    odd = [
+        top for (role, rest), top in spelt.items() if role not in ("", "train") and ("train", rest) in spelt
+    ]
+    odd += sorted(
+        {
+            f"{folders[0]}/{part}"
+            for folders in files.values()
+            for part in folders[1:]
+            if ROLES.get(part.lower(), "train") != "train"
+        }
+    )
+    if odd:
+        raise UserError(
+            f"In {tree.path}, {some(odd, 4)} may hold images to test on, and would be trained on. Arrange "
+            f"the folders as train/CLASS and test/CLASS. {_IF_CLASSES}"
+        )
+
+
+def _training_splits(tree: Tree, files: Files, confirmed: bool) -> dict[str, Files]:
+    """Like `_splits`, but it finds splits inside the classes too, and leaves no class out on a guess."""
+    roles = [ROLES.get(top.lower()) for top in _tops(files)]
+    beside_train = set(roles) == {"train", None} and roles.count(None) > 1
+    splits = {"train": files} if beside_train and confirmed else _splits(tree, files, ())
+    if splits.get("train") is files:
+        splits = _inner_splits(files)
+        if not confirmed:
+            _check_classes(tree, splits.get("train", {}))
+    elif beside_train and len(splits) == 1:
+        raise UserError(
+            f"In {tree.path}, train may be the training split, or a class like the folders beside it. If it "
+            f"is the split, set data.dir to it. {_IF_CLASSES}"
+        )
+    return splits
 
 
 def _classes(files: Files, known: Collection[str]) -> dict[str, str | None]:
@@ -153,15 +208,13 @@ def _skip_other_files(tree: Tree) -> None:
     )
 
 
-def read(tree: Tree, confirmed: bool = False) -> Source | None:
+def read(tree: Tree, confirmed: bool = False, rules: int = RULES) -> Source | None:
     """Labelled images to train on. The classes are the training split's folders, if `confirmed` for sure."""
     files = _unwrapped(_images(tree), ())
-    splits = _splits(tree, files, ())
+    splits = _training_splits(tree, files, confirmed) if rules > 1 else _splits(tree, files, ())
     names = in_class_order(filter(None, _classes(splits.get("train", {}), ()).values()))
     if not names:
         return None
-    if splits["train"] is files and not confirmed:
-        _check_not_splits(tree, files)
     _skip_other_files(tree)
     limits.check(len(names), limits.CLASSES, "classes", str(tree.path))
     parts = {}
@@ -182,7 +235,9 @@ def read_for_model(tree: Tree, known: Sequence[str]) -> Source | None:
     _skip_other_files(tree)
     if not tree.is_folder and len(tops := _tops(files)) == 1 and tops.isdisjoint(known):
         files = {name: folders[1:] for name, folders in files.items()}  # the folder that was packed
-    splits = {role: _classes(inner, known) for role, inner in _splits(tree, files, known).items()}
+    found = _splits(tree, files, known)
+    found = _inner_splits(files) if found.get("train") is files else found
+    splits = {role: _classes(inner, known) for role, inner in found.items()}
     choices = [splits[role] for role in ("test", "validation") if role in splits] or [splits["train"]]
     classes = next((choice for choice in choices if any(choice.values())), choices[0])
     names = in_class_order(filter(None, classes.values()))

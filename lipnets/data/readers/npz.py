@@ -9,10 +9,10 @@ from typing import IO
 
 import numpy as np
 
-from lipnets.data.arrays import as_examples, check_examples, encode_labels, input_range, some
+from lipnets.data.arrays import as_examples, check_examples, encode_labels, input_range, some, white_of
 from lipnets.data.io import limits
 from lipnets.data.io.file_tree import Tree
-from lipnets.data.readers.source import ROLES, UNLABELLED, Chunk, Part, Source, blocks, read_rows
+from lipnets.data.readers.source import ROLES, RULES, UNLABELLED, Chunk, Part, Source, blocks, read_rows
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
 
@@ -110,19 +110,30 @@ def _chunks(
     shape: tuple[int, ...],
     labels: np.ndarray,
     bounds: tuple[float, float] | None,
+    white: int,
 ) -> Iterator[Chunk]:
     """Without `bounds` the values stay as they are stored, for a model's own rule to convert."""
     with open_arrays(tree, name) as arrays:
         single = shape != arrays.shape(key)
         for rows, block in [(slice(1), arrays.whole(key)[None])] if single else arrays.rows(key):
-            values = as_examples(block, bounds, arrays.name(key)) if bounds else block
+            values = as_examples(block, bounds, arrays.name(key), white) if bounds else block
             yield Chunk(values, labels[rows], arrays.name(key))
 
 
-def read(tree: Tree, spec: InputSpec | None = None) -> Source | None:
-    """With the `spec` of a model, its range applies, labels are optional, and one bare example will do."""
-    examples, labels = {}, {}
-    class_names, bounds = None, spec.range if spec else None
+def _white(tree: Tree, name: str, key: str, bounds: tuple[float, float]) -> int:
+    with open_arrays(tree, name) as arrays:
+        return white_of((block for _, block in arrays.rows(key)), bounds)
+
+
+def read(
+    tree: Tree, spec: InputSpec | None = None, *, inputs: InputSpec | None = None, rules: int = RULES
+) -> Source | None:
+    """With the `spec` of a model, its range applies, labels are optional, and one bare example will do.
+
+    inputs: those of a model to train further, which give the scale of whole numbers and the default range.
+    """
+    examples, labels, model = {}, {}, spec or inputs
+    class_names, bounds = None, model.range if model else None
     for name, unmarked in _files(tree).items():
         with open_arrays(tree, name) as arrays:
             x_keys, y_keys = _keys(arrays, _EXAMPLE_KEYS, unmarked), _keys(arrays, _LABEL_KEYS, unmarked)
@@ -155,7 +166,11 @@ def read(tree: Tree, spec: InputSpec | None = None) -> Source | None:
         return None
     tree.skip(tree.sizes, "that are not read as part of the data set")
     encoded, names = encode_labels(dict(labels.values()), class_names) if labels else ({}, ())
-    parts = {}
+    parts, white = {}, model.known_white if model else 255
+    if "train" in examples and not model and rules > 1:
+        name, key, shape, origin = examples["train"]
+        check_examples(shape, None, origin)
+        white = _white(tree, name, key, input_range(bounds, len(shape)))
     for role, (name, key, shape, origin) in examples.items():
         if spec and spec.shape in (shape, (*shape, 1)):
             shape = (1, *shape)
@@ -164,7 +179,7 @@ def read(tree: Tree, spec: InputSpec | None = None) -> Source | None:
         limits.check(shape[0], limits.EXAMPLES, "examples", origin)
         bounds = input_range(bounds, len(shape))
         given = np.full(shape[0], UNLABELLED, np.int32) if given is None else given
-        parts[role] = Part(_chunks(tree, name, key, shape, given, None if spec else bounds))
+        parts[role] = Part(_chunks(tree, name, key, shape, given, None if spec else bounds, white))
     assert bounds is not None
     numbered = class_names is None and all(y.dtype.kind not in "SU" for _, y in labels.values())
-    return Source(parts, names, range=bounds, numbered=numbered)
+    return Source(parts, names, range=bounds, numbered=numbered, white=white if rules > 1 else 0)

@@ -9,12 +9,15 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
+from lipnets.config.data import DEFAULTS
 from lipnets.data.io import limits
 from lipnets.errors import UserError
 from lipnets.inputs import UNIT_RANGE
 
 READ_BYTES = 2**22
 UNLABELLED = -1
+# The version of the rules for reading and splitting. Earlier ones serve the runs that began under them.
+RULES: int = DEFAULTS["data"]["rules"]
 # The split that a folder, file or array of this name holds.
 ROLES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -24,7 +27,7 @@ ROLES = {
 
 
 class Chunk(NamedTuple):
-    """Consecutive examples, uint8 or float32, and the file to blame for them."""
+    """Consecutive examples, uint8, uint16 or float32, and the file to blame for them."""
 
     images: np.ndarray
     labels: np.ndarray
@@ -46,6 +49,7 @@ class Source:
     range: tuple[float, float] = UNIT_RANGE
     numbered: bool = False  # the files hold bare label numbers, which stand in as class names
     spare: str = ""  # a pattern that finds the format's own files that hold nothing to read
+    white: int = 0  # as in `InputSpec`, where the files hold arrays of whole numbers
 
 
 @contextlib.contextmanager
