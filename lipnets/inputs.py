@@ -118,6 +118,8 @@ class InputSpec:
         names = tuple(map(str, getattr(batch, "column_names", getattr(batch, "columns", ()))))
         if names != self.columns and set(names) & set(self.columns):
             raise UserError("This table's columns are not in the model's order. Give it to the classifier.")
+        if np.ma.is_masked(batch):
+            raise UserError("The input has masked values. Remove or fill those examples.")
         x = np.asarray(batch)
         self.check_shape(x.shape)
         x = as_values(x.reshape(len(x), *self.shape), self.range, "The input", self.known_white)

@@ -13,6 +13,7 @@ from PIL import Image
 
 from lipnets.data.arrays import class_name, is_one_hot, match_classes, numerals, some
 from lipnets.data.readers import pixels
+from lipnets.data.readers.source import reading
 from lipnets.data.sensitivity import Converted
 from lipnets.errors import UserError
 
@@ -111,16 +112,18 @@ def column_names(x: Any) -> tuple[str, ...]:
 
 
 def _record(row: Any) -> dict[str, Any]:
-    """The values of a row that names them with text: a dict, a named tuple or a row of a table."""
-    if isinstance(row, np.void):
+    """The values of a row that names them: a dict, a named tuple or a row of a table."""
+    if isinstance(row, np.void | np.ma.mvoid):
         return {name: row[name] for name in row.dtype.names or ()}
     values = row._asdict() if hasattr(row, "_asdict") else dict(row.items()) if hasattr(row, "items") else {}
-    return values if all(isinstance(name, str) for name in values) else {}
+    named = all(isinstance(name, str | numbers.Integral) for name in values)
+    return {str(name): value for name, value in values.items()} if named else {}
 
 
 def _image(item: Any, origin: str, decode: bool) -> np.ndarray:
     read = pixels.from_image if decode and isinstance(item, Image.Image) else to_numpy
-    return read(item, origin)
+    with reading(origin):  # Pillow reads an opened file only now
+        return read(item, origin)
 
 
 def _is_number(value: Any) -> bool:

@@ -197,6 +197,13 @@ def check_fractions(**fractions: float) -> None:
             raise UserError(f"{name} is a fraction of the training data, from 0 to below 1; got {value!r}.")
 
 
+def check_reading(inputs: Any, rules: Any) -> None:
+    if not isinstance(inputs, InputSpec | None):
+        raise UserError(f"inputs must be an InputSpec, such as classifier.inputs; got {inputs!r:.80}.")
+    if rules not in range(1, RULES + 1):
+        raise UserError(f"rules must be a whole number from 1 to {RULES}; got {rules!r:.80}.")
+
+
 def hold_out(split: Split, fraction: float) -> tuple[Split, Split]:
     """Returns the rest and a stratified sample. Every class keeps an example in the rest.
 
@@ -285,8 +292,8 @@ def assemble(
     images = _splits(rounded, validation, holdout, part)[0].images if rounded else train.images
     if known is None or len(known[0]) != images.shape[-1]:
         known = statistics(images)
-        if rules > 1 and max(known[0]) <= 1 / 255:
-            _check_not_binary(decoded.splits["train"].images)
+        if rules > 1:
+            _check_scale(decoded.splits["train"].images, known[0])
     spec = InputSpec(images.shape[1:], decoded.range, mean=known[0], std=known[1], white=decoded.white)
     sizes = [len(split or ()) for split in (train, test, held)]
     content = json.dumps([(rounded or decoded).digest, decoded.class_names, spec.range, sizes])
@@ -324,9 +331,17 @@ def _without_padded_twins(decoded: Decoded) -> Decoded:
     return dataclasses.replace(decoded, splits=splits, class_names=tuple(number))
 
 
-def _check_not_binary(images: np.ndarray | Rows) -> None:
-    parts = blocks(len(images), math.prod(images.shape[1:]))
-    if images.dtype == np.uint8 and max(images[rows].max() for rows in parts) == 1:
+def _check_scale(images: np.ndarray | Rows, mean: Sequence[float]) -> None:
+    """Refuses values whose differences a model would hardly see."""
+    parts = list(blocks(len(images), math.prod(images.shape[1:])))
+    for column in np.flatnonzero(np.abs(mean) > 2**24) if images.ndim == 2 else ():
+        values = np.concatenate([images[rows][:, column] for rows in parts])
+        if np.ptp(values.astype(float)) < 64 * (step := abs(np.spacing(values[0]))):
+            raise UserError(
+                f"Feature {column} lies near {values[0]:.4g}, where float32 counts in steps of {step:g} and "
+                "loses its differences. Subtract a number near its mean, or use lipnets.estimators."
+            )
+    if images.dtype == np.uint8 and max(mean) <= 1 / 255 and max(images[rows].max() for rows in parts) == 1:
         raise UserError(
             "The 8-bit images hold only 0 and 1, so they may be black and white or nearly black. For the "
             "first, store 0 and 255, or pass x.astype(bool). For the second, pass x / 255."

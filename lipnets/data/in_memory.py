@@ -27,6 +27,7 @@ from lipnets.data.dataset import (
     Split,
     assemble,
     check_fractions,
+    check_reading,
     digest_of,
     warn_of_shifted_labels,
 )
@@ -73,6 +74,7 @@ def from_arrays(
         (('no', 'yes'), Split(float32[2, 4]), Split(float32[2, 4]))
     """
     check_fractions(validation=validation, holdout=holdout)
+    check_reading(inputs, rules)
     pixels.check_resize(resize)
     given = {"train": ("x", x, "y", y)}
     if test is not None:
@@ -86,8 +88,10 @@ def from_arrays(
     classes = {"y": class_names or (), "the test y": class_names or containers.column_names(y)}
     plain = {key: containers.labels(y, key, classes[key]) for _, _, key, y in given.values()}
     labels, names = encode_labels(plain, class_names)
-    columns = (inputs.columns if inputs else ()) or containers.column_names(x)
-    _check_label_is_no_column(x, y)
+    columns = containers.column_names(x)
+    columns = (inputs.columns if inputs and columns else ()) or columns
+    if rules > 1:
+        _check_label_is_no_column(x, y)
     white = inputs.known_white if inputs else 0
     splits: dict[str, Split] = {}
     rounded: dict[str, Split] = {}
@@ -132,10 +136,12 @@ def _one_hot_names(y: Any) -> tuple[str, ...] | None:
 def _check_label_is_no_column(x: Any, y: Any) -> None:
     features, name = containers.column_names(x), getattr(y, "name", None)
     for label in containers.column_names(y) or (name,):
+        if label is None or str(label) not in features:
+            continue
         # Columns that are only numbered may come from different tables.
-        if isinstance(label, str) and not label.isdigit() and label in features:
+        if not str(label).isdigit() or (hasattr(x, "iloc") and label in x and x[label].equals(y)):
             raise UserError(
-                f"x has the column {label!r}, which is also the label, so the model would only copy it. "
+                f"x has the column {str(label)!r}, which is also the label, so the model would only copy it. "
                 "Drop it from x."
             )
 

@@ -9,7 +9,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from lipnets.data.catalog import PUBLISHED
-from lipnets.data.dataset import Dataset, Decoded, assemble, check_fractions, warn_of_shifted_labels
+from lipnets.data.dataset import (
+    Dataset,
+    Decoded,
+    assemble,
+    check_fractions,
+    check_reading,
+    warn_of_shifted_labels,
+)
 from lipnets.data.io import cache, decoded, download
 from lipnets.data.io.file_tree import ARCHIVE, Tree, existing, list_files
 from lipnets.data.readers import cifar, folders, idx, imagenet, npz, tfds
@@ -64,6 +71,7 @@ def load(
         (28, 28, 1)
     """
     check_fractions(validation=validation, holdout=holdout)
+    check_reading(inputs, rules)
     check_resize(resize)
     given = existing(dir, "data.dir") if dir else None
     if name == "mnist_sample" and given:

@@ -6,6 +6,7 @@ import io
 
 import jax.numpy as jnp
 import numpy as np
+import pandas
 import pyarrow
 import pytest
 from PIL import Image
@@ -270,6 +271,8 @@ def test_a_sparse_matrix_is_read_and_a_masked_value_is_not():
     np.testing.assert_array_equal(data.from_arrays(sparse.csr_array(TABLE), [0, 1, 0]).train.images, TABLE)
     with pytest.raises(UserError, match="masked"):
         Examples(np.ma.masked_equal(TABLE, 50), InputSpec((2,), (0, 99)))[:]
+    with pytest.raises(UserError, match="masked"):
+        InputSpec((2,), (0, 99)).to_float(np.ma.masked_equal(TABLE, 50))
 
 
 HOT = np.eye(3, dtype=bool)[Y]
@@ -314,9 +317,28 @@ def test_blanks_around_a_label_make_no_other_class():
 def test_the_label_is_not_also_a_feature():
     with pytest.raises(UserError, match="column 'smoker', which is also the label"):
         data.from_arrays(Frame(age=AGE, smoker=SMOKER), Frame(smoker=SMOKER))
+    numbered = pandas.DataFrame(TABLE)
+    with pytest.raises(UserError, match="column '1', which is also the label"):
+        data.from_arrays(numbered, numbered[1])
+    assert len(data.from_arrays(numbered, pandas.Series([0, 0, 1], name=1)).train) == 3
 
 
-def test_a_file_s_numbered_columns_are_matched_by_name(tmp_path):
+def test_a_feature_whose_differences_float32_loses_is_refused():
+    seconds = 1.7e9 + np.arange(6.0)[:, None]
+    with pytest.raises(UserError, match=r"Feature 0 lies near 1.7e\+09.*steps of 128"):
+        data.from_arrays(seconds, [0, 1] * 3)
+    assert len(data.from_arrays(1.7e9 + 86400 * np.arange(6.0)[:, None], [0, 1] * 3).train) == 6
+
+
+def test_an_image_that_was_opened_but_cannot_be_read_is_named():
+    Image.fromarray(X[0, ..., 0]).save(file := io.BytesIO(), "PNG")
+    with pytest.raises(UserError, match=r"input\[0\] is damaged"):
+        classifier().predict([Image.open(io.BytesIO(file.getvalue()[:50]))])
+
+
+def test_numbered_columns_are_matched_by_name(tmp_path):
+    rows = [{1: 7, 0: 5}, pandas.Series({0: 5, 1: 7})]
+    assert Examples(rows, InputSpec((2,), (0, 9), columns=("1", "0")))[:].tolist() == [[7, 5]] * 2
     (tmp_path / "rows.csv").write_text("0,1\n5,7\n")
     [x] = streaming.arrays([tmp_path / "rows.csv"], InputSpec((2,), (0, 9), columns=("1", "0")))
     assert x.tolist() == [[7, 5]]
