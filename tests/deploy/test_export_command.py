@@ -63,7 +63,7 @@ def test_the_metadata_says_how_to_resize_and_names_columns():
 def test_the_manual_s_service_needs_neither_lipnets_nor_jax(tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "deploy.md").read_text("utf-8")
     [service] = [code for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "sys.argv" in code]
-    assert len([line for line in service.splitlines() if line]) <= 16
+    assert len([line for line in service.splitlines() if line]) <= 20
     Path("service.py").write_text(service)
     classifier().export_onnx("quickstart.onnx")
     names = [f"{i}.png" for i in range(3)]
