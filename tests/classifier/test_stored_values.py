@@ -134,7 +134,8 @@ def test_laying_on_white_and_resizing_are_exact_to_float32():
 def test_values_that_cancel_in_resizing_pay_for_their_rounding():
     model = first_pixel(1, range=(-1e9, 1e9), resize=True)
     x = np.ones((2, 2, 4, 1))
-    x[1, :, :2, 0] += 1e8 * np.array([1, -1])  # float32 loses the 1s here
+    # These cancel, so the exact mean is still 1, of class "light". In float32 the 1s beside them are lost.
+    x[1, :, :, 0] += 2.0**26 * np.array([-3, 3, 0, -1])
     small, large = model.radius(x)
     assert (small > 0.38, large) == (True, 0)
 
