@@ -9,6 +9,7 @@ DEFAULTS: dict[str, Any] = {
         "eps": "",
         "range": "",
         "monotonic": "",
+        "positive_class": "",
         "categorical": "",
         "missing": "exact",
         "family": "auto",

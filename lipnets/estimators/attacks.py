@@ -8,7 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from lipnets.attacks.suite import Plan
-from lipnets.estimators.columns import OTHER, Columns
+from lipnets.estimators.categories import OTHER
+from lipnets.estimators.columns import Columns
 from lipnets.estimators.networks import LIMIT
 
 STEPS = (1, 1, 0.5, 0.25, 0.125)  # of PGD, as shares of a box's width
@@ -20,7 +21,7 @@ Objective = Callable[[np.ndarray, np.ndarray], np.ndarray]
 class _Search:
     def __init__(self, table: Columns, values: np.ndarray, eps: np.ndarray, objective: Objective) -> None:
         self.objective, self.given, self.numeric = objective, values, table.numeric
-        self.free = (np.isnan(values) & table.missing_is_any) | ((eps >= 1) & ~table.numeric)
+        self.free = table.free(values, eps)
         far = np.where(self.free, LIMIT * table.scale, eps)
         middle = np.where(self.free, table.centre, values)
         self.low, self.high = np.maximum(middle - far, table.low), np.minimum(middle + far, table.high)

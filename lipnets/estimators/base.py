@@ -1,7 +1,10 @@
 """What the classifier and the regressor share: settings, reading tables, fitting and files."""
 
+import dataclasses
 import importlib
+import logging
 import os
+import warnings
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
@@ -10,12 +13,16 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils import check_array, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lipnets import files
 from lipnets.errors import UserError
-from lipnets.estimators import columns, frames, networks, per_column, problem, selection
+from lipnets.estimators import columns, frames, networks, outliers, per_column, problem, repeats, selection
+from lipnets.estimators.table_file import listed
+from lipnets.seen import Seen
+
+log = logging.getLogger(__name__)
 
 
 class TableModel(BaseEstimator):
@@ -30,6 +37,10 @@ class TableModel(BaseEstimator):
     effort: float
     random_state: Any
     config_: dict[str, Any]
+    named_: bool  # whether it was fitted on a frame
+    seen_: Seen | None  # the training rows; None if they cannot be recognised
+    held_: Seen | None  # the test rows of the run that trained it
+    target_: tuple[float, ...]  # the centre and the scale of a regression's target
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -81,11 +92,12 @@ class TableModel(BaseEstimator):
         self._check_settings()
         frame = frames.as_frame(X)
         validate_data(self, frame, y, skip_check_array=True)
-        y = y.to_numpy() if isinstance(y, pd.Series) else y  # or nullable integers would become floats
-        y, weights = column_or_1d(y, warn=True), check_weights(sample_weight, len(frame))
+        self.named_ = frames.is_frame(X)
+        target = getattr(y, "name", None)
+        y, weights = frames.targets(y, warn=True), check_weights(sample_weight, len(frame))
         check_consistent_length(frame, y)
-        if pd.isna(y).any():
-            raise UserError(f"y holds NaN or another missing value, first in row {pd.isna(y).argmax()}.")
+        if self.named_:
+            _refuse_target_among(frame, y, target)
         return (
             (frame, y, weights)
             if weights.all()
@@ -104,43 +116,81 @@ class TableModel(BaseEstimator):
         frame: pd.DataFrame,
         targets: np.ndarray,
         weights: np.ndarray,
-        classes: int,
+        emphasis: np.ndarray,
+        sign: int = 1,
         width_penalty: float = 0.0,
-        scaled: Callable[[np.ndarray, np.ndarray], np.ndarray] = lambda targets, weights: targets,
     ) -> selection.Choice:
+        """emphasis: a factor for each class's weights; empty for a regression. sign: turns `monotonic`."""
         names = [str(name) for name in frame.columns]
         if len(set(names)) < len(names):
             raise UserError(f"Two columns have the name {max(names, key=names.count)!r}. Rename one.")
         categories = frames.find_categories(frame, per_column.marked(self.categorical, names, "categorical"))
         numeric = np.array([kinds is None for kinds in categories])
-        eps = per_column.tolerances(self.eps, names, numeric)
+        eps = per_column.tolerances(self.eps, names, numeric, np.zeros(len(names)))
         ranges = per_column.ranges(self.range, names, numeric)
         directions = per_column.directions(self.monotonic, names, numeric)
-        if directions.any() and classes > 2:
-            raise UserError(f"monotonic needs two classes, or a regression; y has {classes} classes.")
-        given = frames.to_values(frame, names, categories)
-        values, targets, weights = problem.distinct(given, targets, weights)
-        table = columns.fitted(names, categories, values, weights, ranges, self.missing == "any")
+        if directions.any():
+            self._check_monotonic()
+        given = frames.to_values(frame, categories)
+        sample = problem.distinct(given, targets, weights)
+        wild = outliers.wild_cells(np.where(numeric, sample.values, np.nan), sample.counts)
+        table = columns.fitted(
+            names, categories, sample.values, sample.weights, wild, ranges, self.missing == "any"
+        )
         table.check_range(given)
+        digests = repeats.digests(sample.values)
+        separate = repeats.unavoidable(sample.values, numeric, digests, sample.counts.sum())
+        seen = None if separate else Seen.of(digests)
+        if not len(emphasis):
+            tame = _tame_rows(sample, wild, names)
+            sample, digests = sample.take(tame), digests[tame]
+            self.target_ = centre, scale = columns.location(sample.targets, sample.weights, "y")
+            sample = dataclasses.replace(sample, targets=(sample.targets - centre) / scale)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        posed = problem.build(table, values, scaled(targets, weights), weights, classes, eps, directions, rng)
+        posed = problem.build(
+            table, sample, None if separate else digests, emphasis, eps, sign * directions, rng
+        )
         choice = selection.choose(posed, self.family, self.effort, width_penalty, rng)
         networks.check_monotone(choice.network, posed.directions)
-        self.columns_, self.eps_, self.monotonic_ = table, eps, directions
+        self.columns_, self.eps_, self.monotonic_ = table, eps, sign * directions
+        self.seen_, self.held_ = seen, None
         self.family_, self.validation_, self.network_ = choice.family, choice.validation, choice.network
         return choice
 
+    def _check_monotonic(self) -> None:
+        """Refuses `monotonic` if it is unclear what rises."""
+
+    def _warn_if_constant(self, answer: str, mend: str) -> None:
+        if self.family_ == "constant" and self.family == "auto":
+            warnings.warn(
+                "At these tolerances no model clearly beat the constant answer, so this one always answers "
+                f"{answer}. Try a smaller eps, {mend}, or another family.",
+                stacklevel=3,
+            )
+
     def _values(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        frame = frames.as_frame(X)
+        table, frame = self.columns_, frames.as_frame(X)
+        if frames.is_frame(X):
+            frame = frames.in_order(frame, table.names, self.named_)
+            if hasattr(self, "feature_names_in_") and not frames.numbered([*map(str, frame.columns)]):
+                frame = frame.set_axis(self.feature_names_in_, axis=1)
         validate_data(self, frame, reset=False, skip_check_array=True)
-        return frames.to_values(frame, self.columns_.names, self.columns_.categories)
+        return frames.to_values(frame, table.categories, self._gaps())
+
+    def _gaps(self) -> list[str]:
+        """The words that meant a missing value in the file that it was trained from."""
+        return listed(self.config.get("table", {}).get("missing_values", ""))
+
+    def _tolerances(self, eps: Any) -> np.ndarray:
+        table = self.columns_
+        return self.eps_ if eps is None else per_column.tolerances(eps, table.names, table.numeric, self.eps_)
 
     def _question(self, X: Any, eps: Any) -> tuple[np.ndarray, np.ndarray]:
         """The values and the tolerances that a proof is about."""
-        values, table = self._values(X), self.columns_
-        table.check_range(values)
-        return values, self.eps_ if eps is None else per_column.tolerances(eps, table.names, table.numeric)
+        values = self._values(X)
+        self.columns_.check_range(values)
+        return values, self._tolerances(eps)
 
     def _by_chunks(self, function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
         parts = networks.chunks(len(arrays[0]), self.network_.entries)
@@ -150,10 +200,32 @@ class TableModel(BaseEstimator):
         return self._by_chunks(lambda part: self.network_(self.columns_.features(part)), values)
 
 
+def _refuse_target_among(frame: pd.DataFrame, y: np.ndarray, name: Any) -> None:
+    """Other columns of numbers or booleans may equal the target by right, as a flag does."""
+    for label, column in frame.items():
+        suspect = (name is not None and str(label) == str(name)) or isinstance(y[0], str)
+        if suspect and column.notna().all() and all(map(np.array_equal, column, y)):
+            raise UserError(f"The column {label!r} is the target itself. Drop it from X.")
+
+
+def _tame_rows(sample: problem.Sample, wild: np.ndarray, names: list[str]) -> np.ndarray:
+    """The rows that a regression is fitted to: one wild row's squared error would decide everything."""
+    wild = np.c_[wild, outliers.wild_cells(sample.targets[:, None], sample.counts)]
+    cells = np.c_[sample.values, sample.targets]
+    if wild.any(axis=1).mean() > 0.2:  # then far cells are the table's nature
+        return np.ones(len(wild), bool)
+    for row, j in np.argwhere(wild):
+        where = f"the column {names[j]!r}" if j < len(names) else "the target"
+        log.info("The row with %g in %s lies far from all others, and is not fitted.", cells[row, j], where)
+    return np.asarray(~wild.any(axis=1))
+
+
 def check_weights(sample_weight: Any, count: int) -> np.ndarray:
     if sample_weight is None:
         return np.ones(count)
-    weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+    weights = check_array(
+        frames.unmasked(sample_weight), ensure_2d=False, dtype=float, input_name="sample_weight"
+    )
     if weights.shape != (count,):
         raise UserError(f"sample_weight has the shape {weights.shape}, but there are {count} rows.")
     if weights.min() < 0 or not weights.any():

@@ -6,16 +6,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from lipnets import config as configs
 from lipnets import files
 from lipnets.attacks.suite import Plan
-from lipnets.data.arrays import some
 from lipnets.errors import UserError
-from lipnets.estimators import examination, file_rows, frames, table_task
-from lipnets.estimators.table_file import TableFile
+from lipnets.estimators import examination, file_rows, scored_rows, table_task
 from lipnets.evaluation import images, out_folder
 from lipnets.evaluation.stored_run import Subject
 from lipnets.reports import page, tables
@@ -50,7 +45,7 @@ def run(
                     None,
                     examination.column_rows(report),
                 )
-    print(examination.columns_text(report), end="\n\n")
+    print(examination.columns_text(report), tables.visible(scored_rows.sentence(report)), sep="\n\n")
     if result.findings:
         print(tables.terminal(in_multiples, result.findings))
     else:
@@ -80,48 +75,18 @@ def _rows(
         raise UserError(
             f"{path} is gone. If it has moved, add --config.data.dir=FILE. For other rows, give --data."
         )
-    file = TableFile.of(path, settings)
+    file = file_rows.opened(model, path, settings)
     frame, target = file.whole(), settings["table.target"].strip()
     if target not in frame and (not args.data or target != file_rows.target_name(model)):
         raise file.lacks([target], list(frame.columns), "the target column")
     if target not in frame:
         log.info("%s has no target column. To name one, add --config.table.target=COLUMN.", path)
-    targets = _targets(model, file, frame[target] if target in frame else pd.Series(np.nan, frame.index))
-    facts: dict[str, Any] = {"data": str(path) if args.data else f"the {role} rows of {path}"}
-    chosen = np.arange(len(frame))
-    if not args.data:
-        facts["data_changed"] = table_task.fingerprint(frame) != model.config.get("fingerprint")
-        if facts["data_changed"]:
-            log.warning(
-                "warning: %s has changed since training, so its test rows may have been trained on.", path
-            )
-        held = table_task.held_out(targets, not hasattr(model, "classes_"), settings)
-        if not len(chosen := np.flatnonzero(held == (role == "test"))):
-            raise UserError(f"{subject.source} has no {role} rows. Give --data FILE, or --split train.")
-    chosen = chosen[: args.limit]
-    values, faults = file_rows.values(model, file, frame.iloc[chosen].drop(columns=target, errors="ignore"))
-    for line, fault in faults.items():
-        raise UserError(f"{file.place(line)} {fault}")
-    file_rows.warn_of_unseen(file_rows.unseen(model, values))
-    places = [f"{path.name}:{line}" for line in frame.index[chosen]]
-    return examination.Rows(values, targets[chosen], places), facts
-
-
-def _targets(model: Any, file: TableFile, column: pd.Series) -> np.ndarray:
-    numbers, stray = file.numbers(column)
-    if not hasattr(model, "classes_"):
-        for line, cell in column[stray].items():
-            raise UserError(f"{file.place(line)} {file.number_fault(cell, str(column.name))}")
-        return numbers
-    classes = model.classes_.tolist()
-    if model.classes_.dtype.kind in "iuf":
-        column = column.astype(object).where(stray, numbers)
-    places = {frames.key(label): i for i, label in enumerate(classes)}
-    codes, found = pd.factorize(column)
-    for code, label in enumerate(found):
-        if frames.key(label) not in places:
+    source = scored_rows.Source(model, file, frame, settings)
+    found = source.new() if args.data else source.own(role, subject.fingerprint is not None)
+    if not found.chosen.any():
+        if found.facts["data_changed"]:
             raise UserError(
-                f"{file.place(column.index[(codes == code).argmax()])} has the class {label!r:.40}, which "
-                f"the model lacks. Its classes are {some([repr(name) for name in classes])}."
+                f"{path} has changed since training, and none of its {role} rows is left. Give --data FILE."
             )
-    return np.array([*(places[frames.key(label)] for label in found), -1])[codes]
+        raise UserError(f"{subject.source} has no {role} rows. Give --data FILE, or --split train.")
+    return source.rows(found.chosen, args.limit), found.facts

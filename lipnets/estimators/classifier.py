@@ -1,19 +1,17 @@
 """A scikit-learn classifier whose answers are proved to survive a tolerance in each column."""
 
 import dataclasses
-import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 from sklearn.base import ClassifierMixin
-from sklearn.utils import check_consistent_length, column_or_1d
+from sklearn.utils import check_consistent_length
 from sklearn.utils.multiclass import check_classification_targets
 
 from lipnets.data.arrays import some
 from lipnets.errors import UserError
-from lipnets.estimators import base, networks
+from lipnets.estimators import base, categories, frames, networks
 
 MOST_CLASSES = 256
 # The search for a radius halves the ratio of these two ends on a log scale, and so tries 1 first.
@@ -58,10 +56,14 @@ class CertifiedClassifier(ClassifierMixin, base.TableModel):
         eps: the tolerances, in the columns' own units: a number for all numeric columns, a vector, or a dict
             by column in which the others are exact. 1 lets a categorical column become any category.
         range: what a column can never leave: a pair for all numeric columns, or a vector or dict of pairs.
-        monotonic: a dict or vector of +1 or -1. With two classes, the score of the second then never falls,
-            or never rises, as that column rises.
+        monotonic: a dict or vector of +1 or -1. With two classes, the probability of `positive_class`
+            then never falls, or never rises, as that column rises.
+        positive_class: the class that `monotonic` is about. Labels that are text need it; otherwise it is
+            True, or the larger number.
         categorical: columns of numbers to treat as categories. Text and booleans always are.
-        missing: "exact" if a missing value stays missing; "any" to certify every value that it could hide.
+        missing: "exact" if a missing value stays missing, in the columns that had some in training; "any" to
+            certify every value that it could hide, as in the other columns.
+        balance: trains as if all classes were equally common. Probabilities stay those of the real mix.
         family: "auto" chooses by validation among "constant", "linear", "boxes" and "relu".
         effort: multiplies the training steps, and the number of boxes.
         random_state: fixes the folds and the training.
@@ -71,6 +73,8 @@ class CertifiedClassifier(ClassifierMixin, base.TableModel):
         eps_: the tolerance of each column.
         family_: the family that was chosen.
         validation_: each family's certified accuracy on held-out training rows.
+        calibrated_: whether held-out rows have calibrated the probabilities. With fewer than ten different
+            rows none are held out, and `validation_` is empty.
 
     Example:
         >>> import pandas as pd
@@ -94,14 +98,17 @@ class CertifiedClassifier(ClassifierMixin, base.TableModel):
         *,
         range: Any = None,
         monotonic: Any = None,
+        positive_class: Any = None,
         categorical: Any = None,
         missing: str = "exact",
+        balance: bool = False,
         family: str = "auto",
         effort: float = 1.0,
         random_state: Any = None,
     ) -> None:
         self.eps, self.range, self.monotonic, self.categorical = eps, range, monotonic, categorical
         self.missing, self.family, self.effort, self.random_state = missing, family, effort, random_state
+        self.positive_class, self.balance = positive_class, balance
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "CertifiedClassifier":
         """Trains for certified accuracy, and warns if the best that it found is a constant answer.
@@ -112,6 +119,8 @@ class CertifiedClassifier(ClassifierMixin, base.TableModel):
             sample_weight: how many rows each row counts as.
         """
         frame, y, weights = self._training_rows(X, y, sample_weight)
+        if y.dtype == object and pd.api.types.infer_dtype(y) in ("integer", "boolean", "floating"):
+            y = np.array(y.tolist())
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
         if not 2 <= len(classes) <= MOST_CLASSES:
@@ -119,18 +128,18 @@ class CertifiedClassifier(ClassifierMixin, base.TableModel):
                 f"A classifier needs 2 to {MOST_CLASSES} classes, but the labels have {len(classes):,} "
                 f"class{'es' * (len(classes) > 1)}."
             )
-        self.classes_, self.temperature_ = (
-            classes,
-            self._learn(frame, labels, weights, len(classes)).temperature,
-        )
-        if self.family_ == "constant" and self.family == "auto":
-            answer = classes.tolist()[self.network_(np.zeros((1, len(self.columns_.sources)))).argmax()]
-            warnings.warn(
-                "At these tolerances no model clearly beat the constant answer on held-out rows, so this one "
-                f"always answers {answer!r}. Try a "
-                "smaller eps, balanced classes (sample_weight, or train.balance), or another family.",
-                stacklevel=2,
-            )
+        spellings = pd.Series([*map(categories.key, classes)])
+        if len(alike := classes[spellings.duplicated(keep=False)].tolist()):
+            raise UserError(f"y has the labels {some([*map(repr, alike)])}. Spell each class in one way.")
+        if not isinstance(self.balance, bool | np.bool_):
+            raise UserError(f"balance must be True or False; got {self.balance!r}.")
+        self.classes_, totals = classes, np.bincount(labels, weights)
+        self.positive_ = self._positive()
+        emphasis = totals.mean() / totals if self.balance else np.ones(len(classes))
+        choice = self._learn(frame, labels, weights, emphasis, -1 if self.positive_ == 0 else 1)
+        self.calibration_, self.calibrated_ = choice.calibration, bool(choice.validation)
+        answer = classes.tolist()[self._outputs(self.columns_.centre[None]).argmax()]
+        self._warn_if_constant(repr(answer), "balanced classes (balance=True, or train.balance)")
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -149,15 +158,27 @@ class CertifiedClassifier(ClassifierMixin, base.TableModel):
             X: rows with the columns of training.
         """
         outputs = self._outputs(self._values(X))
-        return (outputs[:, 1] - outputs[:, 0] if outputs.shape[1] == 2 else outputs) / self.temperature_
+        logits = self.calibration_.logits(outputs)
+        return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each class, calibrated on held-out training rows.
+        """The probability of each class. See `calibrated_`.
 
         Args:
             X: rows with the columns of training.
         """
-        return self._probabilities(self._values(X))
+        outputs = self._outputs(self._values(X))
+        return self.calibration_.probabilities(outputs)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy without any change to the rows.
+
+        Args:
+            X, y, sample_weight: the rows, their labels and their weights.
+        """
+        values = self._values(X)
+        correct = self._indices(y, values) == self._outputs(values).argmax(axis=1)
+        return float(np.average(correct, weights=base.check_weights(sample_weight, len(correct))))
 
     def certify(self, X: Any, y: Any = None, eps: Any = None) -> RowCertificates:
         """Proves which rows keep their label under every change within the tolerances.
@@ -165,7 +186,7 @@ class CertifiedClassifier(ClassifierMixin, base.TableModel):
         Args:
             X: rows with the columns of training.
             y: their labels. Without them, the predictions are certified.
-            eps: other tolerances than training's, in the same forms.
+            eps: other tolerances, in the same forms. Columns that it does not name keep training's.
         """
         values, tolerances = self._question(X, eps)
         predicted = self._outputs(values).argmax(axis=1)
@@ -179,7 +200,7 @@ class CertifiedClassifier(ClassifierMixin, base.TableModel):
 
         Args:
             X, y, sample_weight: the rows, their labels and their weights.
-            eps: other tolerances than training's.
+            eps: as for `certify`.
         """
         model, X, y, sample_weight = base.scored(self, X, y, sample_weight)
         certified = model.certify(X, y, eps).certified
@@ -190,28 +211,44 @@ class CertifiedClassifier(ClassifierMixin, base.TableModel):
 
         Args:
             X: rows with the columns of training.
-            eps: other tolerances than training's.
+            eps: as for `certify`.
         """
         values, tolerances = self._question(X, eps)
         return self._radius(values, self._outputs(values).argmax(axis=1), tolerances)
 
-    def _probabilities(self, values: np.ndarray) -> np.ndarray:
-        return special.softmax(self._outputs(values) / self.temperature_, axis=1)
+    def _positive(self) -> int | None:
+        """The position of the class that `monotonic` is about, if that is clear."""
+        classes = self.classes_.tolist()
+        if self.positive_class is None:
+            numbers = np.array([*map(categories.number, classes)], float)
+            return None if np.isnan(numbers).any() else int(numbers.argmax())
+        code = categories.codes(pd.Series([str(self.positive_class)]), classes).item()
+        if not code >= 0:
+            raise UserError(
+                f"positive_class is {self.positive_class!r}, but y has only {some([*map(repr, classes)])}."
+            )
+        return int(code)
+
+    def _check_monotonic(self) -> None:
+        if len(self.classes_) > 2:
+            raise UserError(
+                f"monotonic needs two classes, or a regression; y has {len(self.classes_)} classes."
+            )
+        if self.positive_ is None:
+            raise UserError(
+                "monotonic must know whether it is about {!r} or {!r}. Name that class in positive_class, or "
+                "in table.positive_class.".format(*self.classes_.tolist())
+            )
 
     def _indices(self, y: Any, values: np.ndarray) -> np.ndarray:
         """-1 for a label that training did not see, as a rare class's may be in a fold."""
-        y = column_or_1d(y)
+        y, classes = frames.targets(y), self.classes_.tolist()
         check_consistent_length(values, y)
-        places = {label: i for i, label in enumerate(self.classes_.tolist())}
-        found, distinct = pd.factorize(y)
-        if (found < 0).any():
-            raise UserError(
-                f"The label of row {found.argmin()} is missing. Without y, predictions are certified."
-            )
-        labels = distinct.tolist()
-        if isinstance(labels[0], str) != isinstance(next(iter(places)), str):
-            raise UserError(f"The label {labels[0]!r} is not like the classes: {some([*map(repr, places)])}.")
-        return np.array([places.get(label, -1) for label in labels])[found]
+        codes = np.nan_to_num(categories.codes(pd.Series(y, name="y"), classes), nan=-1).astype(int)
+        first = y[:1].tolist()[0]
+        if (codes < 0).all() and isinstance(first, str) != isinstance(classes[0], str):
+            raise UserError(f"The label {first!r} is not like the classes: {some([*map(repr, classes)])}.")
+        return codes
 
     def _proved(self, values: np.ndarray, labels: np.ndarray, eps: np.ndarray) -> np.ndarray:
         def some_rows(values: np.ndarray, labels: np.ndarray, eps: np.ndarray) -> np.ndarray:

@@ -14,9 +14,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from lipnets.errors import UserError
+from lipnets.estimators.categories import OTHER
 from lipnets.estimators.networks import snap
 
-OTHER = -1.0
 FEW_CATEGORIES, MOST_CATEGORIES, RARE_ROWS = 32, 128, 5
 LARGEST = 1e150  # whose square float64 still holds
 # A box is this much wider than asked. That covers the rounding of the tolerance times its multiple, and of a
@@ -28,19 +28,23 @@ Categories = tuple[str, ...] | None  # None for a column of numbers
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
-    """Each array has an entry for each column. `flagged` columns get a feature that says "missing"."""
+    """Each array has an entry for each column.
+
+    `flagged` columns get a feature that says "missing". In `pooled` ones, training saw OTHER.
+    """
 
     names: tuple[str, ...]
     categories: tuple[Categories, ...]
     centre: np.ndarray
     scale: np.ndarray
     flagged: np.ndarray
+    pooled: np.ndarray
     low: np.ndarray
     high: np.ndarray
     missing_is_any: bool
 
     def __post_init__(self) -> None:
-        each = (self.categories, self.centre, self.scale, self.flagged, self.low, self.high)
+        each = (self.categories, self.centre, self.scale, self.flagged, self.pooled, self.low, self.high)
         if {len(part) for part in each} != {len(self.names)}:
             raise ValueError("its columns are malformed")
         if not (
@@ -73,12 +77,17 @@ class Columns:
     def features(self, values: np.ndarray) -> np.ndarray:
         return np.c_[self._scaled(values), self._switched(values)]
 
+    def free(self, values: np.ndarray, eps: np.ndarray) -> np.ndarray:
+        """The cells that may be anything. A stand-in for a value that was never learned proves nothing."""
+        gap = np.isnan(values) & (self.missing_is_any | ~self.flagged)
+        return gap | (~self.numeric & ((eps >= 1) | ((values == OTHER) & ~self.pooled)))
+
     def reach(self, values: np.ndarray, eps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each value's lowest and highest, and whether it may be anything. `eps` may differ by row."""
         with np.errstate(over="ignore"):
             step = np.where(eps > 0, eps * WIDER + (np.abs(values) * RELATIVE + ABSOLUTE), 0)
             low, high = np.maximum(values - step, self.low), np.minimum(values + step, self.high)
-        free = (np.isnan(values) & self.missing_is_any) | ((eps >= 1) & ~self.numeric)
+        free = self.free(values, eps)
         return np.where(free, self.low, low), np.where(free, self.high, high), free
 
     def box(self, values: np.ndarray, eps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -92,7 +101,8 @@ class Columns:
         return (values < self.low) | (values > self.high)
 
     def check_range(self, values: np.ndarray) -> None:
-        for row, j in np.argwhere(self.outside(values))[:1]:
+        if (outside := self.outside(values)).any():
+            row, j = np.argwhere(outside)[0]
             raise UserError(f"Row {row} {self.range_fault(values[row, j], j)}")
 
     def range_fault(self, value: float, j: int) -> str:
@@ -117,22 +127,20 @@ def fitted(
     categories: Sequence[Categories],
     values: np.ndarray,
     weights: np.ndarray,
+    wild: np.ndarray,
     ranges: np.ndarray,
     missing_is_any: bool,
 ) -> Columns:
-    """Measures the columns. Rare categories are merged into OTHER, in `values` too."""
-    kept, centre, scale = list(categories), np.zeros(len(names)), np.ones(len(names))
-    missing = np.isnan(values)
-    for j, kinds in enumerate(categories):
-        there = ~missing[:, j]
-        if kinds is not None:
-            kept[j], values[there, j] = _common(kinds, values[there, j].astype(int), weights[there])
-        elif there.any():
+    """Measures the columns without their `wild` cells. Rare categories become OTHER, in `values` too."""
+    kept, centre, scale = pool_rare(categories, values, weights), np.zeros(len(names)), np.ones(len(names))
+    missing, numeric = np.isnan(values), np.array([kinds is None for kinds in kept])
+    for j in np.flatnonzero(numeric).tolist():
+        if (there := ~missing[:, j] & ~wild[:, j]).any():
             centre[j], scale[j] = location(values[there, j], weights[there], f"The column {names[j]!r}")
     low, high = ranges.T
-    flagged = missing.any(axis=0) & (not missing_is_any)
+    flagged, pooled = missing.any(axis=0) & (not missing_is_any), (values == OTHER).any(axis=0) & ~numeric
     columns = Columns(
-        tuple(names), tuple(kept), centre.clip(low, high), scale, flagged, low, high, missing_is_any
+        tuple(names), kept, centre.clip(low, high), scale, flagged, pooled, low, high, missing_is_any
     )
     if not len(columns.sources):
         raise UserError("No column can be learned from: each holds a different text in nearly every row.")
@@ -151,6 +159,18 @@ def location(x: np.ndarray, weights: np.ndarray, what: str) -> tuple[float, floa
         np.sqrt(np.average((v - np.average(v, weights=weights)) ** 2, weights=weights)) for v in (x, core)
     )
     return float(np.average(core, weights=weights)), float(min(whole, 4 * inner) or np.ptp(x))
+
+
+def pool_rare(
+    categories: Sequence[Categories], values: np.ndarray, weights: np.ndarray
+) -> tuple[Categories, ...]:
+    """The categories that are common enough to learn. `values` is recoded in place."""
+    kept = list(categories)
+    for j, kinds in enumerate(categories):
+        if kinds:
+            there = ~np.isnan(values[:, j])
+            kept[j], values[there, j] = _common(kinds, values[there, j].astype(int), weights[there])
+    return tuple(kept)
 
 
 def _common(kinds: tuple[str, ...], codes: np.ndarray, weights: np.ndarray) -> tuple[Categories, np.ndarray]:

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from lipnets.attacks.suite import Plan
 from lipnets.estimators import attacks, networks, storage
+from lipnets.estimators.categories import OTHER
 from lipnets.estimators.classifier import CertifiedClassifier
-from lipnets.estimators.columns import OTHER, Columns
+from lipnets.estimators.columns import Columns
 from lipnets.estimators.regressor import CertifiedRegressor, furthest
 from lipnets.reports import tables
 from lipnets.reports.findings import Exhibit, Findings
@@ -30,13 +30,6 @@ class Rows:
     targets: np.ndarray
     places: Sequence[str]
 
-    @classmethod
-    def of(cls, model: Any, inputs: pd.DataFrame, targets: np.ndarray) -> "Rows":
-        values, _ = model._question(inputs, None)
-        if isinstance(model, CertifiedClassifier):
-            targets = model._indices(targets, values)
-        return cls(values, targets, list(map(str, inputs.index)))
-
 
 @dataclasses.dataclass(frozen=True)
 class Result:
@@ -50,11 +43,14 @@ class Result:
 
 
 def description(model: Any, eps: np.ndarray) -> dict[str, Any]:
-    table = model.columns_
-    each = zip(
-        table.names, table.numeric, eps.tolist(), storage.ends(table), model.monotonic_.tolist(), strict=True
-    )
-    return {
+    table, signs, about = model.columns_, model.monotonic_, {}
+    if isinstance(model, CertifiedClassifier):
+        about["calibrated"] = model.calibrated_
+        if signs.any():  # which are about the second class
+            signs = signs if model.positive_ else -signs
+            about["positive_class"] = model.classes_.tolist()[model.positive_]
+    each = zip(table.names, table.numeric, eps.tolist(), storage.ends(table), signs.tolist(), strict=True)
+    return about | {
         "task": "table",
         "kind": "classification" if isinstance(model, CertifiedClassifier) else "regression",
         "family": model.family_,
@@ -84,6 +80,8 @@ def column_rows(report: dict[str, Any]) -> list[list[str]]:
         tolerance = f"{column['eps']:g}" if column["kind"] == "number" else "any"
         span = f"{low} to {high}" if low and high else f"from {low}" if low else high and f"up to {high}"
         sign = ("", "rising", "falling")[column["monotonic"]]
+        if sign and "positive_class" in report:
+            sign = f"{report['positive_class']} {sign}"
         rows.append([column["name"], column["kind"], tolerance if column["eps"] else "exact", span, sign])
         if "changed_by_attacks" in column:
             rows[-1].append(f"{column['changed_by_attacks']:,}")

@@ -1,19 +1,25 @@
 """The rows of a file as a trained model takes them: by column name, with what is wrong with each."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from lipnets.data.arrays import some
-from lipnets.estimators import frames
+from lipnets.estimators import categories, frames
 from lipnets.estimators.base import TableModel
-from lipnets.estimators.columns import OTHER
 from lipnets.estimators.table_file import TableFile
-from lipnets.reports.tables import visible
 
-log = logging.getLogger(__name__)
+
+def opened(model: TableModel, path: Path, settings: Mapping[str, Any]) -> TableFile:
+    """A word such as NA is no gap where the model knows it as a category or a class."""
+    table = model.columns_
+    known = {name.strip(): kinds or () for name, kinds in zip(table.names, table.categories, strict=True)}
+    known[settings["table.target"].strip()] = tuple(map(str, getattr(model, "classes_", ())))
+    return TableFile.of(
+        path, settings, {name: {*map(categories.key, kinds)} - {""} for name, kinds in known.items()}
+    )
 
 
 def target_name(model: TableModel) -> str:
@@ -22,11 +28,11 @@ def target_name(model: TableModel) -> str:
 
 def input_names(model: TableModel, file: TableFile, header: Sequence[str]) -> list[str]:
     """The file's columns that the model takes. One that was fitted on an array takes them in order."""
-    names = [name.strip() for name in model.columns_.names]
-    if hasattr(model, "feature_names_in_") or set(names) <= set(header):
-        if absent := [name for name in names if name not in header]:
+    names, spelled = [name.strip() for name in model.columns_.names], {name.strip(): name for name in header}
+    if not frames.numbered(names) or set(names) <= set(spelled):
+        if absent := [name for name in names if name not in spelled]:
             raise file.lacks(absent, header, "the columns")
-        return names
+        return [name if name in header else spelled[name.strip()] for name in model.columns_.names]
     given = [name for name in header if not name.startswith("Unnamed: ")]
     if len(given) != len(names) or not file.numbers(pd.Series(given))[1].all():
         raise file.lacks(names, header, "a header that names as many columns as the model's")
@@ -35,32 +41,20 @@ def input_names(model: TableModel, file: TableFile, header: Sequence[str]) -> li
 
 def values(model: TableModel, file: TableFile, frame: pd.DataFrame) -> tuple[np.ndarray, dict[int, str]]:
     """The model's `values`, and the first fault of each row that has one, by its line."""
-    table, typed, faults = model.columns_, {}, dict[int, str]()
-    for name, kinds in zip(input_names(model, file, list(frame.columns)), table.categories, strict=True):
-        typed[name] = column = frame[name]
-        if kinds is None:
-            numbers, stray = file.numbers(column)
-            typed[name] = pd.Series(numbers, frame.index)
-            faults = {line: file.number_fault(cell, name) for line, cell in column[stray].items()} | faults
-    found = frames.to_values(pd.DataFrame(typed), table.names, table.categories)
+    table, found, faults = model.columns_, np.empty((len(frame), model.n_features_in_)), dict[int, str]()
+    gaps = model._gaps() if file.is_parquet else []  # text files have their own setting
+    for j, name in enumerate(input_names(model, file, list(frame.columns))):
+        column, kinds = frame[name], table.categories[j]
+        if kinds is not None:
+            found[:, j] = categories.codes(column, kinds, gaps)
+            continue
+        found[:, j], stray = file.numbers(column)
+        words = frames.WORDS | dict.fromkeys(gaps, np.nan)
+        for row, cell in zip(np.flatnonzero(stray), column[stray], strict=True):
+            if (word := categories.key(cell)) in words:
+                found[row, j] = words[word]
+            else:
+                faults.setdefault(frame.index[row], file.number_fault(cell, name))
     for row, j in np.argwhere(table.outside(found)):
         faults.setdefault(frame.index[row], table.range_fault(found[row, j], j))
     return found, dict(sorted(faults.items()))
-
-
-def unseen(model: TableModel, found: np.ndarray) -> set[str]:
-    """The columns with a category, or a gap, that the model has no feature for."""
-    table = model.columns_
-    odd = ((found == OTHER) & ~table.numeric) | (
-        np.isnan(found) & ~table.flagged & (not table.missing_is_any)
-    )
-    return {table.names[j] for j in np.flatnonzero(odd.any(axis=0))}
-
-
-def warn_of_unseen(names: set[str]) -> None:
-    if names:
-        log.warning(
-            "warning: These columns have categories or gaps that were rare or absent in training: %s. Such a "
-            "category counts as none of the known ones, and a missing number as the column's mean.",
-            visible(some([repr(name) for name in sorted(names)])),
-        )

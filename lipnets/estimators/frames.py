@@ -1,54 +1,100 @@
 """Turns a pandas frame or an array into the matrix of `values` that columns.py describes."""
 
-import re
-import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow
 from pandas.api import types
-from sklearn.utils import check_array
+from sklearn.utils import check_array, column_or_1d
 
+from lipnets.data.arrays import some
 from lipnets.errors import UserError
-from lipnets.estimators.columns import OTHER, Categories
+from lipnets.estimators import categories
+from lipnets.estimators.columns import Categories
+
+WORDS = {"": np.nan, **categories.BOOLEANS}  # what a column of numbers may hold as text
+
+
+def is_frame(table: Any) -> bool:
+    return isinstance(table, pd.DataFrame) or hasattr(table, "to_pandas")  # Polars and Arrow
 
 
 def as_frame(table: Any) -> pd.DataFrame:
-    if isinstance(table, pd.DataFrame):
-        if 0 in table.shape:
-            raise UserError(f"The table has {table.shape[0]} rows and {table.shape[1]} columns.")
-        return table
-    if hasattr(table, "to_pandas"):  # Polars and Arrow
-        return as_frame(table.to_pandas())
-    # NumPy would turn the numbers of a list that also holds text into text.
-    dtype = object if isinstance(table, list | tuple) else None
-    return pd.DataFrame(check_array(table, dtype=dtype, ensure_all_finite=False), copy=False)
+    if not is_frame(table):
+        if isinstance(table, list | tuple):  # NumPy would turn numbers that stand beside text into text
+            table = np.ma.array(table, object)
+        return pd.DataFrame(check_array(unmasked(table), dtype=None, ensure_all_finite=False), copy=False)
+    # One gap must not turn a column's integers into floats.
+    frame = table if isinstance(table, pd.DataFrame) else table.to_pandas(integer_object_nulls=True)
+    frame = pd.DataFrame(frame)
+    if 0 in frame.shape:
+        raise UserError(f"The table has {frame.shape[0]} rows and {frame.shape[1]} columns.")
+    return frame
 
 
-def key(category: Any) -> str:
-    """A category as text, the same whether a file or a frame held it: 1.0 is "1", and TRUE is "true"."""
-    text = unicodedata.normalize("NFC", str(category))
-    if text.lower() in ("true", "false"):
-        return text.lower()
-    return whole[1] if (whole := re.fullmatch(r"(-?\d+)\.0+", text)) else text
+def unmasked(array: Any) -> Any:
+    """With NaN in the cells that a masked array hides."""
+    if not np.ma.is_masked(array):
+        return array
+    return array.astype(array.dtype if array.dtype.kind == "f" else object).filled(np.nan)
+
+
+def targets(y: Any, warn: bool = False) -> np.ndarray:
+    # column_or_1d would turn nullable integers into floats.
+    y = column_or_1d(_plain(y).to_numpy() if isinstance(y, pd.Series) else unmasked(y), warn=warn)
+    if pd.isna(y).any():
+        raise UserError(f"y holds NaN or another missing value, first in row {pd.isna(y).argmax()}.")
+    return y
+
+
+def numbered(names: Sequence[str]) -> bool:
+    """Whether these are the names that an array's columns get."""
+    return list(names) == [*map(str, range(len(names)))]
+
+
+def in_order(frame: pd.DataFrame, names: Sequence[str], named: bool) -> pd.DataFrame:
+    """The frame's columns as the model takes them. `named` says whether it was fitted on a frame."""
+    given, wanted = ([str(name).strip() for name in each] for each in (frame.columns, names))
+    if given == wanted:
+        return frame
+    if sorted(given) == sorted(wanted):
+        if named and len(set(given)) == len(given):
+            return frame.iloc[:, [given.index(name) for name in wanted]]
+    elif not named or ((numbered(given) or numbered(wanted)) and set(given).isdisjoint(wanted)):
+        return frame
+    raise UserError(
+        f"The table has the columns {some([*map(repr, given)])}, but the model takes "
+        f"{some([*map(repr, wanted)])}. Select those, or pass an array to go by position."
+    )
 
 
 def find_categories(frame: pd.DataFrame, declared: np.ndarray) -> list[Categories]:
     """`declared` marks the columns that are categorical whatever their type."""
     return [
-        tuple(sorted({key(kind) for kind in column.dropna().unique()}))
-        if said or _is_categorical(column)
-        else None
-        for (_, column), said in zip(frame.items(), declared, strict=True)
+        categories.found_in(column) if said or _is_categorical(column) else None
+        for column, said in zip(_columns(frame), declared, strict=True)
     ]
 
 
-def to_values(frame: pd.DataFrame, names: Sequence[str], categories: Sequence[Categories]) -> np.ndarray:
+def to_values(frame: pd.DataFrame, known: Sequence[Categories], gaps: Collection[str] = ()) -> np.ndarray:
+    """gaps: words that mean a missing value."""
     values = np.empty(frame.shape)
-    for j, ((_, column), kinds) in enumerate(zip(frame.items(), categories, strict=True)):
-        values[:, j] = _numbers(column, names[j]) if kinds is None else _codes(column, kinds)
+    for j, (column, kinds) in enumerate(zip(_columns(frame), known, strict=True)):
+        values[:, j] = _numbers(column, gaps) if kinds is None else categories.codes(column, kinds, gaps)
     return values
+
+
+def _columns(frame: pd.DataFrame) -> list[pd.Series]:
+    return [_plain(column) for _, column in frame.items()]
+
+
+def _plain(column: pd.Series) -> pd.Series:
+    """Arrow's types as pandas' own, so that a dictionary is a Categorical."""
+    if not isinstance(column.dtype, pd.ArrowDtype):
+        return column
+    return pyarrow.array(column).to_pandas(integer_object_nulls=True).rename(column.name)
 
 
 def _is_categorical(column: pd.Series) -> bool:
@@ -72,9 +118,14 @@ def _is_categorical(column: pd.Series) -> bool:
     return True
 
 
-def _numbers(column: pd.Series, name: str) -> np.ndarray:
+def _numbers(column: pd.Series, gaps: Collection[str]) -> np.ndarray:
+    name = str(column.name)
     if column.dtype.kind in "mMc" or isinstance(column.dtype, pd.PeriodDtype | pd.IntervalDtype):
         raise UserError(f"The column {name!r} has the type {column.dtype}. Convert it to real numbers.")
+    if column.dtype.kind not in "biuf":
+        words = WORDS | dict.fromkeys(gaps, np.nan)
+        cells = [words.get(categories.key(cell), cell) if isinstance(cell, str) else cell for cell in column]
+        column = pd.Series(cells, dtype=object)
     try:
         numbers = column.to_numpy(float, na_value=np.nan)
     except (ValueError, OverflowError) as error:
@@ -84,9 +135,3 @@ def _numbers(column: pd.Series, name: str) -> np.ndarray:
     if np.isinf(numbers).any():
         raise UserError(f"The column {name!r} holds infinity. Replace it with a number, or NaN if unknown.")
     return numbers
-
-
-def _codes(column: pd.Series, kinds: tuple[str, ...]) -> np.ndarray:
-    found, distinct = pd.factorize(column)
-    places = {kind: float(code) for code, kind in enumerate(kinds)}
-    return np.array([*(places.get(key(kind), OTHER) for kind in distinct), np.nan])[found]

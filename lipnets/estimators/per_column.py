@@ -1,7 +1,7 @@
 """Reads the settings that have a value for each column: eps, range, monotonic and categorical."""
 
 import difflib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -14,10 +14,14 @@ from lipnets.inputs import parse_number
 
 
 def place(column: Any, names: Sequence[str], setting: str) -> int:
-    """A column is given by its name, or else by its position."""
-    if str(column) in names:
-        return names.index(str(column))
-    if isinstance(column, Integral) and not isinstance(column, bool) and 0 <= int(column) < len(names):
+    """A column is given by its name, or else by its position, unless numbers are names in this table."""
+    for known in (list(names), [name.strip() for name in names]):
+        if str(column) in known:
+            return known.index(str(column))
+    is_position = (
+        isinstance(column, Integral) and not isinstance(column, bool) and 0 <= int(column) < len(names)
+    )
+    if is_position and not any(name.isdigit() and int(name) <= len(names) for name in names):
         return int(column)
     close = difflib.get_close_matches(str(column), names, 1)
     hint = (
@@ -28,8 +32,10 @@ def place(column: Any, names: Sequence[str], setting: str) -> int:
 
 def _entries(given: Any, names: Sequence[str], setting: str) -> Iterator[tuple[int, Any]]:
     if isinstance(given, Mapping | pd.Series):
-        for column, value in given.items():
-            yield place(column, names, setting), value
+        places = [place(column, names, setting) for column, _ in given.items()]
+        if len(set(places)) < len(places):
+            raise UserError(f"{setting} names the column {names[max(places, key=places.count)]!r} twice.")
+        yield from zip(places, (value for _, value in given.items()), strict=True)
     elif _is_vector(given) and len(given) == len(names):
         yield from enumerate(given)
     else:
@@ -43,11 +49,11 @@ def _is_vector(given: Any) -> bool:
     return isinstance(given, list | tuple) or getattr(given, "ndim", 0) > 0
 
 
-def tolerances(eps: Any, names: Sequence[str], numeric: np.ndarray) -> np.ndarray:
-    """One number is for every numeric column. Two different categories lie 1 apart."""
+def tolerances(eps: Any, names: Sequence[str], numeric: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """One number is for every numeric column. Columns that `eps` does not reach keep theirs in `others`."""
     if not (isinstance(eps, Mapping) or _is_vector(eps)):
-        return np.where(numeric, _tolerance(eps, "eps"), 0.0)
-    found = np.zeros(len(names))
+        return np.where(numeric, _tolerance(eps, "eps"), others)
+    found = others.copy()
     for j, value in _entries(eps, names, "eps"):
         found[j] = _tolerance(value, f"eps of {names[j]!r}")
         if not numeric[j] and found[j] not in (0, 1):
@@ -67,7 +73,12 @@ def _tolerance(value: Any, name: str) -> float:
 def ranges(given: Any, names: Sequence[str], numeric: np.ndarray) -> np.ndarray:
     """[columns, 2]. One pair is for every numeric column. None is an open end."""
     found = np.tile([-np.inf, np.inf], (len(names), 1))
-    if isinstance(given, list | tuple | np.ndarray) and len(given) == 2 and not any(map(_is_vector, given)):
+    if (
+        isinstance(given, list | tuple | np.ndarray)
+        and _is_vector(given)
+        and len(given) == 2
+        and not any(map(_is_vector, given))
+    ):
         found[numeric] = _pair(given, "range")
     elif given is not None:
         for j, pair in _entries(given, names, "range"):
@@ -104,8 +115,17 @@ def directions(given: Any, names: Sequence[str], numeric: np.ndarray) -> np.ndar
 
 
 def marked(given: Any, names: Sequence[str], setting: str) -> np.ndarray:
-    """From a list of columns, or a mask."""
-    listed = [] if given is None else list(given) if _is_vector(given) or isinstance(given, set) else [given]
-    if len(listed) == len(names) and all(isinstance(entry, bool | np.bool_) for entry in listed):
-        return np.array(listed)
+    """From a list of columns, or a mask. A mask that is a dict or a Series goes by its names."""
+    by_name = isinstance(given, Mapping | pd.Series)
+    if by_name:
+        listed = [entry for _, entry in given.items()]
+    elif isinstance(given, Iterable) and not isinstance(given, str):
+        listed = list(given)
+    else:
+        listed = [] if given is None else [given]
+    if all(isinstance(entry, bool | np.bool_) for entry in listed):
+        if by_name:
+            listed = [column for column, chosen in given.items() if chosen]
+        elif len(listed) == len(names):
+            return np.array(listed)
     return np.isin(np.arange(len(names)), [place(column, names, setting) for column in listed])

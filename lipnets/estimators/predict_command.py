@@ -11,7 +11,6 @@ import numpy as np
 from lipnets.errors import UserError
 from lipnets.estimators import file_rows
 from lipnets.estimators.classifier import CertifiedClassifier
-from lipnets.estimators.table_file import TableFile
 from lipnets.evaluation import predictions
 from lipnets.reports import tables
 
@@ -28,11 +27,11 @@ def write(
     out: IO[str], model: Any, paths: Sequence[Path], eps: np.ndarray, settings: Mapping[str, Any]
 ) -> collections.Counter[str]:
     """Counts the rows that were "classified", "certified" and "unread"."""
-    counts, unseen = collections.Counter[str](), set[str]()
+    counts = collections.Counter[str]()
     tables.write_rows(out, [header(model)])
     blank = ("",) * (len(header(model)) - 3)
     for path in paths:
-        for row, answer in _rows(model, path, eps, settings, unseen):
+        for row, answer in _rows(model, path, eps, settings):
             if isinstance(answer, str):
                 counts["unread"] += 1
                 if counts["unread"] <= predictions.SHOWN_ERRORS:
@@ -42,22 +41,20 @@ def write(
                 counts["classified"] += 1
                 counts["certified"] += answer[-1] == "true"
                 tables.write_rows(out, [(str(path), row, *answer, "")])
-    file_rows.warn_of_unseen(unseen)
     return counts
 
 
 def _rows(
-    model: Any, path: Path, eps: np.ndarray, settings: Mapping[str, Any], unseen: set[str]
+    model: Any, path: Path, eps: np.ndarray, settings: Mapping[str, Any]
 ) -> Iterator[tuple[int | str, tuple[Any, ...] | str]]:
     """Each row's number from 0, with its answer or its fault. A fault of the file ends it."""
     start = 0
     try:
-        file = TableFile.of(path, settings)
+        file = file_rows.opened(model, path, settings)
         for chunk in file.chunks():
             values, faults = file_rows.values(model, file, chunk.frame)
             faults |= chunk.faults
             good = values[~chunk.frame.index.isin(list(faults))]
-            unseen |= file_rows.unseen(model, good)
             answers = _answers(model, good, eps)
             for row, line in enumerate(chunk.frame.index, start):
                 yield row, f"{file.place(line)} {faults[line]}" if line in faults else next(answers)
@@ -69,8 +66,10 @@ def _rows(
 def _answers(model: Any, values: np.ndarray, eps: np.ndarray) -> Iterator[tuple[Any, ...]]:
     """Bounds and radii keep all their digits: rounding could move them the wrong way."""
     if isinstance(model, CertifiedClassifier):
-        predicted = model._outputs(values).argmax(axis=1)
-        radius, probability = model._radius(values, predicted, eps), model._probabilities(values).max(axis=1)
+        outputs = model._outputs(values)
+        predicted = outputs.argmax(axis=1)
+        radius = model._radius(values, predicted, eps)
+        probability = model.calibration_.probabilities(outputs)[np.arange(len(values)), predicted]
         parts = (
             model.classes_[predicted],
             probability.round(6),

@@ -5,10 +5,24 @@ import functools
 
 import numpy as np
 
+from lipnets.estimators import repeats
 from lipnets.estimators.columns import Columns
 from lipnets.estimators.networks import chunks
 
 MOST_COPIES = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """Distinct rows. `counts` says how many of the user's rows each stands for."""
+
+    values: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray
+    counts: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Sample":
+        return Sample(*(part[rows] for part in vars(self).values()))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,8 +34,13 @@ class Problem:
     upper: np.ndarray
     targets: np.ndarray
     weights: np.ndarray
-    classes: int  # 0 for a regression
+    groups: np.ndarray  # numbered from 0; a group's rows stay in one fold
+    emphasis: np.ndarray  # of each class: the factor in `weights` that balances it. Empty for a regression
     directions: np.ndarray  # of each feature: +1 or -1 if the score must be monotone in it
+
+    @property
+    def classes(self) -> int:
+        return len(self.emphasis)
 
     @functools.cached_property
     def useful(self) -> np.ndarray:
@@ -31,7 +50,7 @@ class Problem:
         return np.ptp(self.point, axis=0) > 0
 
 
-def distinct(values: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
+def distinct(values: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Sample:
     """Sorts the rows and merges equal ones, so that neither their order nor a weight's spelling matters."""
     order = np.argsort(values[:, 0])
     if not (np.diff(values[order, 0]) > 0).all():
@@ -39,30 +58,36 @@ def distinct(values: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> tu
     values, targets = values[order], targets[order]
     same = (values[1:] == values[:-1]) | (np.isnan(values[1:]) & np.isnan(values[:-1]))
     starts = np.flatnonzero(np.r_[True, ~same.all(axis=1) | (targets[1:] != targets[:-1])])
-    return values[starts], targets[starts], np.add.reduceat(weights[order], starts)
+    counts = weights if (weights % 1 == 0).all() else np.ones(len(weights))  # whole weights count rows
+    sums = (np.add.reduceat(part[order], starts) for part in (weights, counts))
+    return Sample(values[starts], targets[starts], *sums)
 
 
 def build(
     columns: Columns,
-    values: np.ndarray,
-    targets: np.ndarray,
-    weights: np.ndarray,
-    classes: int,
+    sample: Sample,
+    digests: np.ndarray | None,
+    emphasis: np.ndarray,
     eps: np.ndarray,
     directions: np.ndarray,
     rng: np.random.Generator,
 ) -> Problem:
-    """Rows are shuffled within their class, so that every fifth one makes a fair fold."""
-    # Whole weights count rows. Copies go to different folds, as the next such row would be new to the model.
-    counted = (weights % 1 == 0).all() and (len(weights) < 100 or np.ptp(weights) > 0)
-    copies = np.minimum(weights, MOST_COPIES).astype(int) if counted else np.ones(len(weights), int)
-    order = rng.permutation(len(values))
-    order = order[np.argsort(targets[order], kind="stable")]
-    order = np.repeat(order, copies[order])
+    """Rows are shuffled within their class, so that every fifth group makes a fair fold.
+
+    Rows with one digest form a group. Without `digests`, repeats are separate observations.
+    """
+    order = rng.permutation(len(sample.targets))
+    order = order[np.argsort(sample.targets[order], kind="stable")]
+    shares = sample.weights * (emphasis[sample.targets] if len(emphasis) else 1)
+    if digests is None:
+        copies = np.minimum(sample.counts, MOST_COPIES).astype(int)
+        order, shares = np.repeat(order, copies[order]), shares / copies
+        groups = np.arange(len(order))
+    else:
+        groups = np.unique(repeats.leaders(digests[order]), return_inverse=True)[1]
     point, lower, upper = np.empty((3, len(order), len(columns.sources)), np.float32)
     for rows in chunks(len(order), point.shape[1]):
-        part = values[order[rows]]
+        part = sample.values[order[rows]]
         point[rows], (lower[rows], upper[rows]) = columns.features(part), columns.box(part, eps)
-    signs = columns.for_features(directions)
-    shares = (weights / copies)[order]
-    return Problem(point, lower, upper, targets[order], shares / shares.mean(), classes, signs)
+    weights, signs = shares[order] / shares[order].mean(), columns.for_features(directions)
+    return Problem(point, lower, upper, sample.targets[order], weights, groups, emphasis, signs)

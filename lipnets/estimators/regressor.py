@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils import check_array, check_consistent_length, column_or_1d
+from sklearn.utils import check_array, check_consistent_length
 
 from lipnets.errors import UserError
-from lipnets.estimators import base, columns
+from lipnets.estimators import base, frames
 
 
 class CertifiedRegressor(RegressorMixin, base.TableModel):
@@ -26,7 +26,7 @@ class CertifiedRegressor(RegressorMixin, base.TableModel):
     Attributes:
         eps_: the tolerance of each column.
         family_: the family that was chosen.
-        validation_: each family's R^2 on held-out training rows.
+        validation_: each family's R^2 on held-out training rows; empty with fewer than ten different rows.
 
     Example:
         >>> x = np.arange(100.0)[:, None]
@@ -39,8 +39,6 @@ class CertifiedRegressor(RegressorMixin, base.TableModel):
         >>> model.certified_score(x, 2 * x[:, 0]) > 0.99
         True
     """
-
-    target_: tuple[float, ...]  # the centre and the scale of the target
 
     def __init__(
         self,
@@ -60,7 +58,7 @@ class CertifiedRegressor(RegressorMixin, base.TableModel):
         self.width_penalty = width_penalty
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "CertifiedRegressor":
-        """Trains for a small error and narrow intervals.
+        """Trains for a small error and narrow intervals, and warns if a constant answer is the best.
 
         Args:
             X: a frame or an array, with a row for each example.
@@ -72,12 +70,9 @@ class CertifiedRegressor(RegressorMixin, base.TableModel):
             raise UserError(f"width_penalty must lie between 0 and 1e6; got {self.width_penalty!r}.")
         if self.family == "boxes":
             raise UserError("The family boxes only classifies. Choose auto, constant, linear or relu.")
-
-        def scaled(targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-            self.target_ = centre, scale = columns.location(targets, weights, "y")
-            return (targets - centre) / scale
-
-        self._learn(frame, _targets(y), weights, 0, self.width_penalty, scaled)
+        self._learn(frame, _targets(y), weights, np.zeros(0), width_penalty=self.width_penalty)
+        answer = self._predicted(self.columns_.centre[None]).item()
+        self._warn_if_constant(f"{answer:.6g}", "a smaller width_penalty")
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -95,7 +90,7 @@ class CertifiedRegressor(RegressorMixin, base.TableModel):
 
         Args:
             X: rows with the columns of training.
-            eps: other tolerances than training's, in the same forms.
+            eps: other tolerances, in the same forms. Columns that it does not name keep training's.
         """
         return self._interval(*self._question(X, eps))
 
@@ -104,12 +99,14 @@ class CertifiedRegressor(RegressorMixin, base.TableModel):
 
         Args:
             X, y, sample_weight: the rows, their targets and their weights.
-            eps: other tolerances than training's.
+            eps: as for `predict_interval`.
         """
         model, X, y, sample_weight = base.scored(self, X, y, sample_weight)
         (lower, upper), y = model.predict_interval(X, eps), _targets(y)
         check_consistent_length(lower, y)
-        return float(r2_score(y, furthest(lower, upper, y), sample_weight=sample_weight))
+        return float(
+            r2_score(y, furthest(lower, upper, y), sample_weight=base.check_weights(sample_weight, len(y)))
+        )
 
     def _predicted(self, values: np.ndarray) -> np.ndarray:
         return self._unscaled(self._outputs(values)[:, 0])
@@ -131,4 +128,4 @@ def furthest(lower: np.ndarray, upper: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _targets(y: Any) -> np.ndarray:
-    return check_array(column_or_1d(y), ensure_2d=False, dtype=float, input_name="y")
+    return check_array(frames.targets(y), ensure_2d=False, dtype=float, input_name="y")

@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from lipnets.classifier import temperature
-from lipnets.estimators import box_search, networks, relu_training
+from lipnets.estimators import box_search, calibration, networks, relu_training
+from lipnets.estimators.calibration import Calibration
 from lipnets.estimators.networks import Network, ReluNetwork
 from lipnets.estimators.problem import Problem
 from lipnets.estimators.relu_training import Recipe
 
 FAMILIES = ("constant", "linear", "boxes", "relu")
-FOLDS = 5
+FOLDS, FEWEST_GROUPS = 5, 10
 MANY_ROWS, MOST_HELD_OUT = 10_000, 20_000  # with many rows, one fold is enough to choose
 VAST = 100_000  # with more rows, a mean of several networks is hardly better than one; a vote still is
 MOST_BOX_CLASSES = 4  # for "auto": each further class is one more search
@@ -29,12 +29,15 @@ Trainer = Callable[[np.ndarray], Network]
 
 @dataclasses.dataclass(frozen=True)
 class Choice:
-    """validation: each family's certified accuracy, or R^2, on rows that it was not trained on."""
+    """validation: each family's certified accuracy, or R^2, on rows that it was not trained on.
+
+    It is empty if there were too few rows to hold any out. Then nothing is calibrated either.
+    """
 
     family: str
     network: Network
     validation: dict[str, float]
-    temperature: float
+    calibration: Calibration
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +54,7 @@ def choose(
     problem: Problem, family: str, effort: float, width_penalty: float, rng: np.random.Generator
 ) -> Choice:
     count = len(problem.targets)
-    splits = list(_splits(count))
+    splits = list(_splits(problem.groups))
     splits, spare = (splits[:1], splits[1:]) if count > MANY_ROWS else (splits, [])
     held = np.concatenate([rows for _, rows in splits])
     weights = problem.weights[held]
@@ -60,33 +63,35 @@ def choose(
         for name, trainer in _candidates(problem, family, effort, width_penalty, rng)
     ]
     best = max(trials, key=lambda trial: trial.merits @ weights)
-    if family == "auto" and problem.classes:
+    if family == "auto":
         gains = (best.merits - trials[0].merits) * weights
         if gains.sum() <= DOUBT * np.sqrt(np.square(gains - gains.mean()).sum()):
             best = trials[0]
     validation = {t.family: max(u.figure for u in trials if u.family == t.family) for t in trials}
+    validation = validation if problem.groups.max() + 1 >= FEWEST_GROUPS else {}
+    scales = Calibration(np.ones(problem.classes), -np.log(problem.emphasis))
     if best.family == "constant":
-        return Choice("constant", _constant(problem, np.arange(len(problem.targets))), validation, 1.0)
-    members, heat = best.members, 1.0
+        return Choice("constant", _constant(problem, np.arange(count)), validation, scales)
+    members = best.members
     if best.family == "boxes" or count <= VAST:
         members = members + [best.trainer(rows) for rows, _ in spare]
-    if problem.classes:
-        draws = rng.choice(len(held), min(20 * len(held), MOST_HELD_OUT), p=weights / weights.sum())
-        rows = draws if np.ptp(weights) else slice(None)
-        heat = temperature.fit(best.outputs[rows], problem.targets[held][rows])
-        heat *= len(members) if best.family == "boxes" else 1
-    return Choice(best.family, networks.mean(members), validation, heat)
+    if problem.classes and validation:
+        labels, votes = problem.targets[held], len(members) if best.family == "boxes" else 1
+        scales = calibration.fit(
+            best.outputs * votes, labels, weights / problem.emphasis[labels], scales.offsets
+        )
+    return Choice(best.family, networks.mean(members), validation, scales)
 
 
-def _splits(count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _splits(groups: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Rows to train on, and rows to validate on."""
-    everyone = np.arange(count)
-    if count < 2 * FOLDS:
+    everyone, count = np.arange(len(groups)), groups.max() + 1
+    if count < FEWEST_GROUPS:
         yield everyone, everyone
         return
     parts = max(FOLDS, min(count // 4000, 10), count // MOST_HELD_OUT)
     for fold in range(FOLDS):
-        yield everyone[everyone % parts != fold], everyone[fold::parts]
+        yield everyone[groups % parts != fold], everyone[groups % parts == fold]
 
 
 def _candidates(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,13 @@ import pandas as pd
 
 from lipnets.classifier import model_file
 from lipnets.errors import UserError
-from lipnets.estimators import networks, selection
+from lipnets.estimators import frames, networks, selection
+from lipnets.estimators.calibration import Calibration
 from lipnets.estimators.classifier import CertifiedClassifier
 from lipnets.estimators.columns import Columns
 from lipnets.estimators.networks import Affine, BoxNetwork, ReluNetwork
 from lipnets.estimators.regressor import CertifiedRegressor
+from lipnets.seen import Seen
 
 KEY, VERSION = "table", 2
 VECTORS = ("centre", "scale", "eps", "monotonic")
@@ -31,20 +33,26 @@ def write(model: Any, path: Path) -> None:
         "params": {name: _plain(value) for name, value in model.get_params().items()},
         "names": table.names,
         "named": hasattr(model, "feature_names_in_"),
+        "frame": model.named_,
         "categories": table.categories,
+        "pooled": table.pooled,
         "flagged": table.flagged,
         "range": ends(table),
         "missing_is_any": table.missing_is_any,
         "family": model.family_,
         "validation": model.validation_,
     }
+    known = {"seen": model.seen_, "held": model.held_}
+    entry |= {name: rows.to_text() for name, rows in known.items() if rows is not None}
     if not isinstance(model.random_state, Integral):
         entry["params"]["random_state"] = None
     if isinstance(model, CertifiedClassifier):
         if model.classes_.dtype.kind not in "biufUO":
             raise UserError(f"Labels of the type {model.classes_.dtype} cannot be stored. Make them text.")
         kind = "U" if model.classes_.dtype.kind == "U" else model.classes_.dtype.name
-        entry |= {"classes": model.classes_, "label_type": kind, "temperature": model.temperature_}
+        entry |= {"classes": model.classes_, "label_type": kind, "positive": model.positive_}
+        entry |= {"temperature": model.calibration_.temperatures, "offsets": model.calibration_.offsets}
+        entry["calibrated"] = model.calibrated_
     else:
         entry["target"] = model.target_
     if isinstance(network, BoxNetwork):
@@ -73,8 +81,10 @@ def ends(table: Columns) -> list[list[float | None]]:
 def _plain(setting: Any) -> Any:
     """JSON's keys are text, and a column may be a number. So a dict is stored as its pairs."""
     if isinstance(setting, Mapping | pd.Series):
-        return {"pairs": list(setting.items())}
-    return sorted(setting, key=str) if isinstance(setting, set) else setting
+        return {"pairs": [(k if isinstance(k, Integral) else str(k), v) for k, v in setting.items()]}
+    if isinstance(setting, Iterable) and not isinstance(setting, str | np.ndarray):
+        return sorted(setting, key=str) if isinstance(setting, set | frozenset) else list(setting)
+    return setting
 
 
 def read(path: Path) -> CertifiedClassifier | CertifiedRegressor:
@@ -98,6 +108,7 @@ def read(path: Path) -> CertifiedClassifier | CertifiedRegressor:
             arrays["centre"],
             arrays["scale"],
             flagged,
+            np.array(entry.get("pooled", [True] * len(names)), bool),
             low,
             high,
             bool(entry["missing_is_any"]),
@@ -106,12 +117,14 @@ def read(path: Path) -> CertifiedClassifier | CertifiedRegressor:
         model.network_, model.family_ = _network(entry, arrays, features), entry["family"]
         model.validation_, model.config_ = dict(entry["validation"]), stored.header["config"]
         model.n_features_in_ = len(names)
+        model.named_ = bool(entry.get("frame", not frames.numbered(names)))
+        model.seen_, model.held_ = (
+            Seen.from_text(entry[k]) if k in entry else None for k in ("seen", "held")
+        )
         if entry["named"]:
             model.feature_names_in_ = np.array(names, object)
         if "classes" in entry:
-            model.classes_ = np.array(entry["classes"], entry["label_type"])
-            model.temperature_ = scale = float(entry["temperature"])
-            whole = model.classes_.shape == (outputs,) and outputs > 1
+            whole, scale = _read_classes(model, entry), model.calibration_.temperatures.min()
         else:
             model.target_ = centre, scale = tuple(map(float, entry["target"]))
             whole = math.isfinite(centre)
@@ -121,6 +134,20 @@ def read(path: Path) -> CertifiedClassifier | CertifiedRegressor:
             raise ValueError("its settings are malformed")
         networks.check_monotone(model.network_, table.for_features(model.monotonic_))
     return model
+
+
+def _read_classes(model: Any, entry: dict[str, Any]) -> bool:
+    """Returns whether they are well formed."""
+    model.classes_ = classes = np.array(entry["classes"], entry["label_type"])
+    parts = np.array(
+        [np.broadcast_to(entry.get(k, 0), len(classes)) for k in ("temperature", "offsets")], float
+    )
+    model.calibration_, model.calibrated_ = Calibration(*parts), bool(entry.get("calibrated"))
+    model.positive_ = entry.get("positive", 1)
+    if "positive" not in entry and model.monotonic_.any():  # those files meant the second class
+        model.positive_class = classes.tolist()[1]
+    shaped = classes.ndim == 1 and len(classes) > 1 and model.positive_ in (None, *range(len(classes)))
+    return shaped and bool(np.isfinite(parts).all())
 
 
 def _shapes(entry: dict[str, Any], features: int, outputs: int) -> dict[str, Any]:

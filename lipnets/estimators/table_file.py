@@ -5,7 +5,7 @@ import csv
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,9 +36,10 @@ class TableFile:
     encoding: str
     skip_rows: int
     missing_values: str
+    known: Mapping[str, Collection[str]]  # by column: a model's categories, which are never taken for missing
 
     @classmethod
-    def of(cls, path: Path, settings: Mapping[str, Any]) -> "TableFile":
+    def of(cls, path: Path, settings: Mapping[str, Any], known: Mapping[str, Collection[str]]) -> "TableFile":
         """`settings` has dotted fields."""
         given = {name: settings[f"table.{name}"] for name in HOW_TO_READ}
         usual = "\t" if path.suffix.lower() in (".tsv", ".tab") else ","
@@ -55,7 +56,7 @@ class TableFile:
             raise UserError(f"{path} {found}. Name a CSV, TSV or Parquet file.")
         if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".npz", ".npy", ".gz", ".zip", ".png", ".jpg"):
             raise UserError(f"{path} is not a CSV, TSV or Parquet file. Save the table as one of those.")
-        return cls(path, **given)
+        return cls(path, **given, known=known)
 
     @property
     def is_parquet(self) -> bool:
@@ -71,8 +72,8 @@ class TableFile:
     def whole(self) -> pd.DataFrame:
         frames = []
         for chunk in self.chunks():
-            for line, fault in chunk.faults.items():
-                raise UserError(f"{self.place(line)} {fault}")
+            if chunk.faults:
+                raise UserError(f"{self.place(min(chunk.faults))} {chunk.faults[min(chunk.faults)]}")
             frames.append(chunk.frame)
         if not (frame := pd.concat(frames)).shape[0]:
             raise UserError(f"{self.path} has no rows below its header.")
@@ -83,7 +84,8 @@ class TableFile:
         if column.dtype.kind in "iuf":
             numbers = column.to_numpy(float, na_value=np.nan)
         else:
-            text, mark = column.astype(TEXT), "." if self.is_parquet else self.decimal
+            text, mark = as_text(column).str.strip(), "." if self.is_parquet else self.decimal
+            column = text.mask(text.isin([""]))
             pattern = rf"[-+]?([0-9]+[{mark}]?[0-9]*|[{mark}][0-9]+)([eE][-+]?[0-9]+)?"
             good = text.where(text.str.fullmatch(pattern).fillna(False)).str.replace(",", ".")
             numbers = good.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
@@ -115,7 +117,7 @@ class TableFile:
         )
 
     def _text(self) -> Iterator[Chunk]:
-        missing = ["", *listed(self.missing_values)]
+        missing = {"", *listed(self.missing_values)}
         rows = self._rows()
         _, header = next(rows, (0, None))
         if header is None:
@@ -135,7 +137,10 @@ class TableFile:
                     part[line] = [""] * len(header) if line in faults else cells[: len(header)]
             frame = pd.DataFrame(list(part.values()), list(part), header, TEXT)
             stripped = {name: column.str.strip() for name, column in frame.items()}
-            yield Chunk(pd.DataFrame({k: v.mask(v.isin(missing)) for k, v in stripped.items()}), faults)
+            gaps = {
+                name: column.isin(missing - {*self.known.get(name, ())}) for name, column in stripped.items()
+            }
+            yield Chunk(pd.DataFrame({k: v.mask(gaps[k]) for k, v in stripped.items()}), faults)
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
         """Each row that is not blank, with its line."""
@@ -171,6 +176,14 @@ class TableFile:
                 header, start = self._checked(file.schema_arrow.names), 1
                 for batch in file.iter_batches(CHUNK_ROWS) if file.metadata.num_rows else [file.read()]:
                     frame = batch.to_pandas(ignore_metadata=True).set_axis(header, axis=1)
+                    for name, cells in zip(header, batch.columns, strict=True):
+                        # A gap turns integers into floats, which do not hold the largest ones.
+                        if (
+                            pyarrow.types.is_integer(cells.type)
+                            and cells.null_count
+                            and (frame[name].abs() >= 2**53).any()
+                        ):
+                            frame[name] = pd.Series(cells.to_pylist(), dtype=object)
                     yield Chunk(frame.set_axis(range(start, start + len(frame))), {})
                     start += len(frame)
         except pyarrow.ArrowException as error:
@@ -183,12 +196,20 @@ class TableFile:
                 f"{self.path} is not {self.encoding} text. Set table.encoding, perhaps to utf-16-le."
             )
         names = pd.Index([name or f"Unnamed: {i}" for i, name in enumerate(header)])
-        for name in names[names.duplicated()]:
+        if names.has_duplicates:
+            name = names[names.duplicated()][0]
             raise UserError(
                 f"The header of {self.path} names {name!r} twice. Its first line must name each column once; "
                 "if that is further down, set table.skip_rows."
             )
         return list(names)
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    try:
+        return column.astype(TEXT)
+    except (ValueError, TypeError):  # Parquet's lists, records and bytes
+        return column.astype(object).map(repr, na_action="ignore").astype(TEXT)
 
 
 def listed(text: str) -> list[str]:

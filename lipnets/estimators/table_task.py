@@ -1,9 +1,7 @@
-"""From a config to an estimator and its data: which columns are inputs, their types, and the test rows."""
+"""From a config to an estimator and its data: the inputs with their types, and the targets."""
 
 import dataclasses
 import hashlib
-import logging
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,19 +10,13 @@ import numpy as np
 import pandas as pd
 
 from lipnets.errors import UserError
-from lipnets.estimators import frames, per_column
+from lipnets.estimators import categories, input_columns, per_column
 from lipnets.estimators.classifier import CertifiedClassifier
 from lipnets.estimators.regressor import CertifiedRegressor
-from lipnets.estimators.table_file import TableFile, listed
+from lipnets.estimators.table_file import TableFile, as_text, listed
 from lipnets.inputs import parse_number
-from lipnets.reports.tables import visible
-
-log = logging.getLogger(__name__)
 
 MOST_WHOLE_CLASSES = 20  # a target of whole numbers with more values is a quantity
-ID_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|index|idx|row|key|no\.?|nr\.?|#))|.*[a-z](Id|ID)|__index_level_\d+__"
-)
 # Also numbers as spreadsheets dress them: 1,234.5 and $12 and 5 % and (3).
 LOOKS_NUMERIC = "[^0-9A-Za-z]{0,3}[0-9][0-9.,'\u2019 \xa0\u202f]*([eE][-+]?[0-9]+)?[^0-9A-Za-z]{0,2}"
 
@@ -67,14 +59,15 @@ def estimator(settings: Mapping[str, Any], inputs: pd.DataFrame, regression: boo
         random_state=settings["seed"],
         **{name: settings[f"table.{name}"] for name in ("missing", "family", "effort")},
     )
-    return model.set_params(width_penalty=settings["table.width_penalty"]) if regression else model
+    if regression:
+        return model.set_params(width_penalty=settings["table.width_penalty"])
+    positive = settings["table.positive_class"].strip() or None
+    return model.set_params(positive_class=positive, balance=settings["train.balance"])
 
 
 def asked_tolerances(model: Any, text: str | None) -> np.ndarray:
-    """From `--eps`, or else training's."""
-    if text is None:
-        return model.eps_
-    return per_column.tolerances(by_column(text, "--eps"), model.columns_.names, model.columns_.numeric)
+    """Training's, with the changes that `--eps` makes."""
+    return model._tolerances(None if text is None else by_column(text, "--eps"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,11 +75,12 @@ class Data:
     inputs: pd.DataFrame
     targets: np.ndarray
     regression: bool
-    fingerprint: str
 
 
-def load(path: Path, settings: Mapping[str, Any]) -> Data:
-    file, target = TableFile.of(path, settings), settings["table.target"].strip()
+def read(path: Path, settings: Mapping[str, Any]) -> tuple[TableFile, pd.DataFrame]:
+    file, target = TableFile.of(path, settings, {}), settings["table.target"].strip()
+    if not path.is_file():
+        raise UserError(f"{path} is a pipe or a device, which a run cannot read again. Save it as a file.")
     header = list(next(file.chunks()).frame.columns)
     if not target:
         raise UserError(
@@ -94,39 +88,32 @@ def load(path: Path, settings: Mapping[str, Any]) -> Data:
         )
     if target not in header:
         raise file.lacks([target], header, "the target column")
-    frame = file.whole()
+    return file, file.whole()
+
+
+def typed(file: TableFile, frame: pd.DataFrame, settings: Mapping[str, Any]) -> Data:
+    header, target = list(frame.columns), settings["table.target"].strip()
     named = {
         field: {header[per_column.place(name, header, f"table.{field}")] for name in _named(settings, field)}
         for field in ("drop", "keep", "categorical", "eps", "range", "monotonic")
     }
     wanted, inputs = set().union(*(named[field] for field in named if field != "drop")), {}
     for name in [name for name in header if name != target and name not in named["drop"]]:
-        if name not in wanted and (reason := _useless(file, frame[name])):
-            log.warning(
-                "%s", visible(f"warning: The column {name!r} is left out: {reason}. table.keep keeps it.")
-            )
-        else:
-            inputs[name] = _typed(file, frame[name], name in named["categorical"])
+        column = _scalars(frame[name])
+        if name in wanted or not _is_useless(file, column):
+            inputs[name] = _typed(file, column, name in named["categorical"])
     if not inputs:
-        raise UserError(f"{path} has no column to learn from, beside the target {target!r}.")
-    targets, regression = _targets(file, frame[target], settings["table.kind"])
-    return Data(pd.DataFrame(inputs, frame.index), targets, regression, fingerprint(frame))
+        raise UserError(f"{file.path} has no column to learn from, beside the target {target!r}.")
+    targets, regression = _targets(file, _scalars(frame[target]), settings["table.kind"])
+    data = Data(pd.DataFrame(inputs, frame.index), targets, regression)
+    input_columns.refuse_copies(data.inputs, targets, regression, wanted)
+    return data
 
 
 def fingerprint(frame: pd.DataFrame) -> str:
     digest = hashlib.sha256(repr(list(frame.columns)).encode())
-    digest.update(pd.util.hash_pandas_object(frame.astype("string"), index=False).to_numpy().tobytes())
+    digest.update(pd.util.hash_pandas_object(frame.apply(as_text), index=False).to_numpy().tobytes())
     return digest.hexdigest()
-
-
-def held_out(targets: np.ndarray, regression: bool, settings: Mapping[str, Any]) -> np.ndarray:
-    """A mask of `data.holdout` of the rows, drawn evenly from each class. Each keeps a row to train on."""
-    order = np.random.default_rng(settings["seed"]).permutation(len(targets))
-    kinds = np.zeros(len(targets), int) if regression else pd.factorize(targets[order])[0]
-    rank, share = pd.Series(kinds).groupby(kinds).cumcount().to_numpy(), settings["data.holdout"]
-    sizes, held = np.bincount(kinds)[kinds], np.zeros(len(targets), bool)
-    held[order] = rank < np.minimum(np.rint(share * sizes), sizes - 1)
-    return held
 
 
 def _named(settings: Mapping[str, Any], field: str) -> list[str]:
@@ -136,26 +123,26 @@ def _named(settings: Mapping[str, Any], field: str) -> list[str]:
     return list(found) if isinstance(found := by_column(text, f"table.{field}"), dict) else []
 
 
-def _useless(file: TableFile, column: pd.Series) -> str:
-    """Why a column would teach nothing about new rows. A row number can even give away a sorted target."""
-    count, different = column.count(), column.nunique()
-    if not count:
-        return "it is empty"
-    if str(column.name).startswith("Unnamed: "):
-        return "it has no name, like a row number"
+def _scalars(column: pd.Series) -> pd.Series:
+    if column.dtype == object and column.map(pd.api.types.is_list_like).any():
+        raise UserError(
+            f"The column {column.name!r} holds lists or records. Give each entry a column of its own, or "
+            "name it in table.drop."
+        )
+    return column
+
+
+def _is_useless(file: TableFile, column: pd.Series) -> bool:
     numbers, stray = file.numbers(column)
-    if stray.all() and not _mostly_numbers(column) and different > max(count / 2, 10):
-        return "most of its texts occur only once, like names, dates or ids"
-    if count >= 10 and different > 0.9 * count and (stray.any() or (numbers % 1 == 0).all()):
-        if ID_NAME.fullmatch(str(column.name)):
-            return "it looks like an id"
-        if different == len(column) and (np.ptp(numbers) == count - 1 or (np.diff(numbers) > 0).all()):
-            return "it looks like a row number"
-    return ""
+    if not stray.any():
+        return input_columns.is_useless(column, numbers)
+    # Numbers with a few stray cells are refused later, so that the user can mend them.
+    is_text = not _mostly_numbers(column) or input_columns.ID_NAME.fullmatch(str(column.name))
+    return bool(is_text) and input_columns.is_useless(column, None)
 
 
 def _mostly_numbers(column: pd.Series) -> bool:
-    return 2 * column.astype("string").str.fullmatch(LOOKS_NUMERIC).sum() > column.count()
+    return 2 * as_text(column).str.fullmatch(LOOKS_NUMERIC).sum() > column.count()
 
 
 def _typed(file: TableFile, column: pd.Series, categorical: bool) -> pd.Series:
@@ -179,9 +166,9 @@ def _typed(file: TableFile, column: pd.Series, categorical: bool) -> pd.Series:
 def _targets(file: TableFile, column: pd.Series, kind: str) -> tuple[np.ndarray, bool]:
     if kind not in ("auto", "classification", "regression"):
         raise UserError(f"table.kind must be auto, classification or regression; got {kind!r}.")
-    if column.isna().any():
+    if (missing := as_text(column).str.strip().fillna("") == "").any():
         raise UserError(
-            f"{file.place(column.isna().idxmax())} has no value in the target column {column.name!r}. "
+            f"{file.place(missing.idxmax())} has no value in the target column {column.name!r}. "
             "Fill or remove the row or, if that is a class, take it out of table.missing_values."
         )
     numbers, stray = file.numbers(column)
@@ -199,7 +186,9 @@ def _targets(file: TableFile, column: pd.Series, kind: str) -> tuple[np.ndarray,
         return numbers.astype(np.int64), False
     codes, classes = pd.factorize(column)
     alike: dict[str, str] = {}  # True and TRUE are one class, under its first spelling
-    labels = np.array([alike.setdefault(frames.key(label), str(label)) for label in classes], object)
+    labels = np.array(
+        [alike.setdefault(categories.key(label), str(label).strip()) for label in classes], object
+    )
     spellings: dict[str, str] = {}
     for label in labels:
         if len(label) > 1 and (first := spellings.setdefault(label.casefold(), label)) != label:

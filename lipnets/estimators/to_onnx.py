@@ -1,12 +1,13 @@
 """An estimator as an ONNX graph that repeats its float64 arithmetic, and so its proofs.
 
-`x` is float32: the `values` of columns.py. Sums are exact in any order, as networks.py explains.
+`x` holds the `values` of columns.py. Sums are exact in any order, as networks.py explains.
 """
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 
 from lipnets import files
 from lipnets.classifier.onnx_export import for_services, self_check
@@ -15,14 +16,13 @@ from lipnets.estimators import columns, networks, storage
 from lipnets.estimators.classifier import RADIUS_ENDS, RADIUS_STEPS, CertifiedClassifier
 from lipnets.estimators.networks import BoxNetwork, ReluNetwork
 
-FLOAT, DOUBLE = 1, 11  # onnx.TensorProto's
+DOUBLE = onnx.TensorProto.DOUBLE
 PROBES, ENTRIES = 64, 2**19
-# Boxes and ranges are this much wider than the estimator's, to cover the rounding of raw numbers to float32.
-ROUNDING, TINY = 2.0**-22, 2.0**-126
 STEPS = [
-    "Put the columns in the order of `columns`, in their own units, as float32. The graph scales them.",
-    "Write a category as its position in `categories`, from 0, or as -1 if it is not there.",
-    "Write a missing value as NaN.",
+    "Put the columns in the order of `columns`, in their own units, as float64. The graph scales them.",
+    "Write a category as its position in `categories`, from 0, or as -1 if it is not there. Ignore spaces "
+    "around it. A boolean is `true` or `false`.",
+    "Write a missing or blank value as NaN.",
 ]
 GUARANTEES = {
     "radius": "Under every change of each column of x by up to `radius` times its `eps`, within "
@@ -34,10 +34,18 @@ GUARANTEES = {
 
 
 class _Graph(Graph):
-    """Its constants are float64, unless they are NumPy's integers, booleans or float32."""
+    """Its constants are float64, unless they are NumPy's integers or booleans."""
 
     def typed(self, value: Any) -> np.ndarray:
         return np.asarray(value, None if isinstance(value, np.ndarray | np.generic) else float)
+
+
+def _declare_float64(graph: onnx.GraphProto) -> None:
+    """`Graph` declares float32 for what enters and leaves the model and its loops."""
+    for value in (*graph.input, *graph.output):
+        value.type.tensor_type.elem_type = DOUBLE
+    for body in (entry.g for node in graph.node for entry in node.attribute if entry.HasField("g")):
+        _declare_float64(body)
 
 
 def export(model: Any, path: Path) -> None:
@@ -50,12 +58,13 @@ def export(model: Any, path: Path) -> None:
     entries += network.entries * (1 + len(model.classes_) if classifies else 1)
     results = for_services.in_parts(
         graph,
-        lambda x: (_classify if classifies else _regress)(model, x.op("Cast", to=DOUBLE)),
+        lambda x: (_classify if classifies else _regress)(model, x),
         len(table.names),
         min(max(1, ENTRIES // entries), for_services.MOST_EXAMPLES),
         [shape[1:] for shape in shapes.values()],
     )
     built = graph.model({"x": ["batch", len(table.names)]}, shapes, results, for_services.OPSET)
+    _declare_float64(built.graph)
     kinds = {
         name: kinds for name, kinds in zip(table.names, table.categories, strict=True) if kinds is not None
     }
@@ -73,7 +82,9 @@ def export(model: Any, path: Path) -> None:
         },
     }
     if classifies:
-        about |= {"class_names": [*map(str, model.classes_.tolist())], "temperature": model.temperature_}
+        about |= {"class_names": [*map(str, model.classes_.tolist())], "calibrated": model.calibrated_}
+        # The probabilities are softmax(logits / temperature + offsets).
+        about |= {"temperature": 1.0, "offsets": model.calibration_.offsets.tolist()}
     promise = "radius" if classifies else "interval"
     for_services.describe(built, about | {promise: GUARANTEES[promise]})
     content = built.SerializeToString()
@@ -84,46 +95,43 @@ def export(model: Any, path: Path) -> None:
 def _classify(model: Any, x: Tensor) -> list[Tensor]:
     network, classes = model.network_, np.arange(len(model.classes_))
     z = _features(model.columns_, x)
-    logits = _bounds(network, z, z)[0]
-    label = logits.op("ArgMax", axis=1, keepdims=0)
+    outputs = _bounds(network, z, z)[0]
+    label = outputs.op("ArgMax", axis=1, keepdims=0)
     own = label.reshape(-1, 1).op("Equal", classes)
 
     def halve(low: Tensor, high: Tensor, _: Tensor) -> list[Tensor]:
         middle = (low * high).op("Sqrt")
-        box = _box(model.columns_, x, middle.op("Cast", to=DOUBLE) * model.eps_)
+        box = _box(model.columns_, x, middle * model.eps_)
         lower, upper = _bounds(network, *box)
         gaps = _gaps(network, *box, label) if isinstance(network, ReluNetwork) else None
         gaps = gaps or own.op("Where", lower, 0.0).reduce("Sum", 1, keep=True) - upper
-        # Rounding the logits to float32 must not make a tie.
-        gaps -= lower.op("Abs").op("Max", upper.op("Abs")).reduce("Max", 1, keep=True) * 2.0**-22
         proved = own.op("Where", 1.0, gaps).reduce("Min", 1, keep=True).op("Greater", 0.0)
         return [proved.op("Where", middle, low), proved.op("Where", high, middle)]
 
     rows = label.reshape(-1, 1).op("Shape")
-    ends = [x.graph.op("Expand", np.float32(end), rows) for end in RADIUS_ENDS]
-    radius, _ = x.graph.scan(halve, [np.zeros(RADIUS_STEPS, np.float32)], ends)
-    found = radius.op("Greater", np.float32(RADIUS_ENDS[0])).op("And", _usable(model.columns_, x))
-    return [logits.op("Cast", to=FLOAT), found.op("Where", radius, np.float32(0))]
+    ends = [x.graph.op("Expand", end, rows) for end in RADIUS_ENDS]
+    radius, _ = x.graph.scan(halve, [np.zeros(RADIUS_STEPS)], ends)
+    found = radius.op("Greater", RADIUS_ENDS[0]).op("And", _usable(model.columns_, x))
+    # Two outputs differ by at least 2**-51 of the larger, so dividing them makes no tie.
+    temperature = x.graph.op("Gather", model.calibration_.temperatures[:, None], label, axis=0)
+    return [outputs.op("Div", temperature), found.op("Where", radius, 0.0)]
 
 
 def _regress(model: Any, x: Tensor) -> list[Tensor]:
-    """Rounding to float32 is monotone too, so the rounded bounds hold for the rounded prediction."""
     z, (centre, scale), usable = _features(model.columns_, x), model.target_, _usable(model.columns_, x)
     ends = _bounds(model.network_, *_box(model.columns_, x, x.graph.constant(model.eps_[None])))
     outputs = [_bounds(model.network_, z, z)[0], *(usable.op("Where", end, np.nan) for end in ends)]
-    return [(output * scale + centre).op("Cast", to=FLOAT) for output in outputs]
-
-
-def _range(table: columns.Columns) -> tuple[np.ndarray, np.ndarray]:
-    below, above = (np.abs(end) * ROUNDING + TINY for end in (table.low, table.high))
-    return table.low - below, table.high + above
+    return [output * scale + centre for output in outputs]
 
 
 def _usable(table: columns.Columns, x: Tensor) -> Tensor:
-    """[rows, 1]: whether no entry is infinite or outside its range."""
-    (least, most), largest = _range(table), float(np.finfo(np.float32).max)
-    outside = x.op("Less", least.clip(-largest)).op("Or", x.op("Greater", most.clip(None, largest)))
-    return outside.op("Cast", to=DOUBLE).reduce("Max", 1, keep=True).op("Less", 0.5)
+    """[rows, 1]: whether no entry is infinite or outside its range, and the runtime computes in float64."""
+    outside = x.op("Less", table.low).op("Or", x.op("Greater", table.high))
+    outside = outside.op("Or", x.op("Abs").op("Equal", np.inf))
+    one = outside.op("Not").op("Cast", to=DOUBLE).reduce("Min", 1, keep=True)
+    # Some runtimes, such as TensorRT, fall back to float32 or TF32. This product then loses its last bits.
+    product = (one + 2.0**-50).op("MatMul", [[1 + 2.0**-50]])
+    return (product - 1.0).op("Greater", 1.5 * 2.0**-50)
 
 
 def _snap(z: Tensor, least: float = -networks.LIMIT) -> Tensor:
@@ -155,13 +163,15 @@ def _box(table: columns.Columns, x: Tensor, eps: Tensor) -> tuple[Tensor, Tensor
     """As `Columns.box`. Max and Min never see NaN, which runtimes treat differently."""
     gap = _is_nan(x)
     known = gap.op("Where", table.centre, x)
-    step = eps + ((known.op("Abs") + eps) * ROUNDING + TINY)
+    step = eps * columns.WIDER + (known.op("Abs") * columns.RELATIVE + columns.ABSOLUTE)
     step = eps.op("Greater", 0.0).op("And", gap.op("Not")).op("Where", step, 0.0)
-    free = eps.op("GreaterOrEqual", 1.0).op("And", ~table.numeric)
-    free = free.op("Or", gap.op("And", np.bool_(table.missing_is_any)))
-    least, most = _range(table)
-    low = free.op("Where", least, (known - step).op("Max", least))
-    high = free.op("Where", most, (known + step).op("Min", most))
+    last = np.array([len(kinds or ()) - 1.0 for kinds in table.categories])
+    listed = known.op("Round").op("Min", last).op("Max", 0.0).op("Equal", known)
+    unlearned = listed.op("Or", gap).op("Or", table.pooled).op("Not")
+    free = eps.op("GreaterOrEqual", 1.0).op("Or", unlearned).op("And", ~table.numeric)
+    free = free.op("Or", gap.op("And", table.missing_is_any | ~table.flagged))
+    low = free.op("Where", table.low, (known - step).op("Max", table.low))
+    high = free.op("Where", table.high, (known + step).op("Min", table.high))
     if not len(table.switches[0]):
         return _features(table, low), _features(table, high)
     switched, free = _switched(table, x), free.op("Gather", table.switches[0], axis=1)
@@ -205,23 +215,17 @@ def _votes(network: BoxNetwork, rising: Tensor, falling: Tensor) -> Tensor:
 
 
 def _check(content: bytes, model: Any) -> None:
-    """The graph must give the estimator's own answers, and no radius that the estimator cannot prove."""
+    """The graph must give the estimator's own answers and proofs, bit for bit."""
     table, rng = model.columns_, np.random.default_rng(0)
     shape = (PROBES, len(table.names))
     numbers = np.clip(table.centre + table.scale * rng.normal(size=shape), table.low, table.high)
     codes = rng.integers(-1, [len(kinds or ()) for kinds in table.categories], shape)
     x = np.where(rng.random(shape) < 0.05, np.nan, np.where(table.numeric, numbers, codes))
-    x = x.clip(-1e38, 1e38).astype(np.float32)
-    values = x.astype(float)
-    inside = ~table.outside(values).any(axis=1)
+    if isinstance(model, CertifiedClassifier):
+        outputs = model._outputs(x)
+        wanted = [model.calibration_.logits(outputs), model._radius(x, outputs.argmax(axis=1), model.eps_)]
+    else:
+        wanted = [model._predicted(x), *model._interval(x, model.eps_)]
     for optimised in (True, False):
-        first, *rest = self_check.session(content, optimised).run(None, {"x": x})
-        if isinstance(model, CertifiedClassifier):
-            wanted, radius = model._outputs(values), rest[0].astype(float)
-            proved = model._proved(values, wanted.argmax(axis=1), radius[:, None] * model.eps_)
-            good = (radius == 0) | proved
-        else:
-            wanted, ends = model._predicted(values), model._interval(values, model.eps_)
-            good = (rest[0] <= ends[0].astype(np.float32)) & (rest[1] >= ends[1].astype(np.float32))
-        if not (good[inside].all() and np.array_equal(first, wanted.astype(np.float32))):
+        if not all(map(np.array_equal, self_check.session(content, optimised).run(None, {"x": x}), wanted)):
             raise self_check.failed("its answers or its proofs differ from the estimator's")

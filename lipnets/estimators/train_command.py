@@ -4,21 +4,23 @@ import logging
 import shlex
 import time
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from ml_collections import ConfigDict
-from sklearn.utils.class_weight import compute_sample_weight
 
 from lipnets import config as configs
 from lipnets import files
 from lipnets.data.dataset import describe_classes
 from lipnets.errors import UserError
-from lipnets.estimators import examination, table_task
+from lipnets.estimators import examination, holdout, repeats, scored_rows, table_task
+from lipnets.estimators.table_file import TableFile
 from lipnets.reports import baseline, tables
 from lipnets.runs import folder
+from lipnets.seen import Seen
 
 log = logging.getLogger(__name__)
 
@@ -32,42 +34,61 @@ def run(config: ConfigDict, workdir: Path, overridden: Collection[str]) -> None:
             log.warning("warning: %s has no effect on the task table.", field)
     if not config.data.dir:
         raise UserError("Name the CSV, TSV or Parquet file with --config.data.dir=FILE.")
-    data = table_task.load(files.user_path(config.data.dir, "data.dir"), settings)
-    held = table_task.held_out(data.targets, data.regression, settings)
-    model = table_task.estimator(settings, data.inputs, data.regression)
-    log.info(
-        "%s of %r: %s rows to train on and %s to test on, with %d columns.",
-        *("Regression" if data.regression else "Classification", config.table.target),
-        *(f"{(~held).sum():,}", f"{held.sum():,}", data.inputs.shape[1]),
-    )
-    if not data.regression:
-        classes, counts = np.unique(data.targets, return_counts=True)
-        log.info("%s", tables.visible(describe_classes([*map(str, classes)], counts, "rows")))
-    began, caught = time.monotonic(), []
+    file, frame = table_task.read(files.user_path(config.data.dir, "data.dir"), settings)
+    fingerprint, began, caught = table_task.fingerprint(frame), time.monotonic(), []
+    model = report = None
     # A new folder is claimed after the fit, so that a refused setting does not leave a run that holds it.
-    if not (workdir / folder.REPORT).exists():
+    if not (workdir / folder.MODEL).exists():
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
-            balance = config.train.balance and not data.regression
-            weights = compute_sample_weight("balanced", data.targets[~held]) if balance else None
-            model.fit(data.inputs[~held], data.targets[~held], weights)
-    with folder.claimed(workdir, config, data.fingerprint):
-        if not (workdir / folder.REPORT).exists():
-            model.config_ = configs.record(config) | {"fingerprint": data.fingerprint}
+            model = _fitted(file, frame, settings)
+        model.config_ = configs.record(config) | {"fingerprint": fingerprint}
+        report = _tested(model, file, frame, settings)
+    with folder.claimed(workdir, config, fingerprint):
+        if model is not None:
             model.save(workdir / folder.MODEL)
-            report = examination.description(model, model.eps_)
-            if held.any():
-                rows = examination.Rows.of(model, data.inputs[held], data.targets[held])
-                report |= examination.examine(model, rows, model.eps_, radii=False).report
+        elif not (workdir / folder.REPORT).exists():  # a stored model keeps its own columns and test rows
+            report = _tested(folder.load(workdir), file, frame, settings)
+        if report is not None:
             files.write_json(
                 workdir / folder.REPORT, report | {"seconds": round(time.monotonic() - began, 3)}
             )
     _show(files.read_json(workdir / folder.REPORT), workdir, [str(warning.message) for warning in caught])
 
 
+def _fitted(file: TableFile, frame: pd.DataFrame, settings: Mapping[str, Any]) -> Any:
+    data = table_task.typed(file, frame, settings)
+    held, apart = holdout.of_new_run(data.inputs, data.targets, data.regression, settings)
+    model = table_task.estimator(settings, data.inputs, data.regression)
+    log.info(
+        "%s of %r: %s rows to train on and %s to test on, with %d columns.",
+        *("Regression" if data.regression else "Classification", settings["table.target"]),
+        *(f"{(~held).sum():,}", f"{held.sum():,}", data.inputs.shape[1]),
+    )
+    if not data.regression:
+        classes, counts = np.unique(data.targets, return_counts=True)
+        log.info("%s", tables.visible(describe_classes([*map(str, classes)], counts, "rows")))
+    model.fit(data.inputs[~held], data.targets[~held])
+    model.seen_ = None
+    if apart:
+        found = repeats.digests(model._values(data.inputs))
+        model.seen_, model.held_ = Seen.of(found[~held]), Seen.of(found[held])
+    return model
+
+
+def _tested(model: Any, file: TableFile, frame: pd.DataFrame, settings: Mapping[str, Any]) -> dict[str, Any]:
+    source = scored_rows.Source(model, file, frame, settings)
+    found = source.own("test", is_run=True)
+    if not found.chosen.any():
+        return examination.description(model, model.eps_)
+    return found.facts | examination.examine(model, source.rows(found.chosen), model.eps_, radii=False).report
+
+
 def _show(report: dict[str, Any], workdir: Path, cautions: list[str]) -> None:
     print(examination.columns_text(report))
     print(f"\nFinished in {workdir}.")
+    if "split" in report:
+        print(tables.visible(scored_rows.sentence(report)))
     figures = {name: report[name] for name in ("family", "examples", *examination.FIGURES) if name in report}
     for name, value in figures.items():
         print(f"  {name.replace('_', ' '):<31}{tables.figure_text(name, value)}")

@@ -1,0 +1,112 @@
+"""The rows of a file that a report is about, and what it may call them: "test", "train" or "unverified"."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lipnets.batched import fair_sample
+from lipnets.data.arrays import some
+from lipnets.errors import UserError
+from lipnets.estimators import categories, examination, file_rows, holdout, repeats, table_task
+from lipnets.estimators.table_file import TableFile
+
+WORDING = {
+    "test": "the test rows of {}",
+    "train": "the training rows of {}",
+    "unverified": "rows of {} that the model may have been trained on",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    """`chosen` is a mask of the frame's rows. `facts` go into the report."""
+
+    chosen: np.ndarray
+    facts: dict[str, Any]
+
+
+class Source:
+    """A file's rows as a model reads them."""
+
+    def __init__(self, model: Any, file: TableFile, frame: pd.DataFrame, settings: Mapping[str, Any]) -> None:
+        self.model, self.file, self.frame, self.settings = model, file, frame, settings
+        self.target = settings["table.target"].strip()
+        self.labels = frame[self.target] if self.target in frame else pd.Series(np.nan, frame.index)
+        self.values, self.faults = file_rows.values(
+            model, file, frame.drop(columns=self.target, errors="ignore")
+        )
+        self.digests = repeats.digests(self.values)
+
+    def new(self) -> Selection:
+        """Of a file that the user names: every row, unless that mixes training rows into a test."""
+        everyone, labelled = np.ones(len(self.frame), bool), self.labels.notna().to_numpy()
+        if self.model.seen_ is None:
+            return self._selection(everyone, "unverified")
+        trained = self.model.seen_.holds(self.digests)
+        if (labelled & ~trained).any() or not trained.any():
+            left_out = trained & labelled
+            return self._selection(~left_out, "test", training_rows_left_out=int(left_out.sum()))
+        return self._selection(everyone, "train" if trained.all() else "unverified")
+
+    def own(self, role: str, is_run: bool) -> Selection:
+        """Of the file that the model was trained from. A row that has changed since has neither role."""
+        model = self.model
+        changed = table_task.fingerprint(self.frame) != model.config.get("fingerprint")
+        if model.seen_ is not None:
+            trained = model.seen_.holds(self.digests)
+            held = ~trained if model.held_ is None else ~trained & model.held_.holds(self.digests)
+            return self._selection(held if role == "test" else trained, role, data_changed=changed)
+        held = holdout.by_row(self._targets(self.labels), not hasattr(model, "classes_"), self.settings)
+        proved = is_run and not changed and self.target == file_rows.target_name(model)
+        if role == "train":
+            return self._selection(~held, role if proved else "unverified", data_changed=changed)
+        new = held & ~np.isin(self.digests, self.digests[~held])
+        if new.any() and not repeats.unavoidable(
+            self.values, model.columns_.numeric, self.digests, len(held)
+        ):
+            return self._selection(new, role if proved else "unverified", data_changed=changed)
+        return self._selection(held, "unverified", data_changed=changed)
+
+    def rows(self, chosen: np.ndarray, limit: int | None = None) -> examination.Rows:
+        taken = np.flatnonzero(chosen)[fair_sample(int(chosen.sum()), limit)]
+        lines = self.frame.index[taken]
+        if faulty := [line for line in lines if line in self.faults]:
+            raise UserError(f"{self.file.place(faulty[0])} {self.faults[faulty[0]]}")
+        places = [f"{self.file.path.name}:{line}" for line in lines]
+        return examination.Rows(self.values[taken], self._targets(self.labels.iloc[taken]), places)
+
+    def _selection(self, chosen: np.ndarray, split: str, **facts: Any) -> Selection:
+        return Selection(chosen, {"data": WORDING[split].format(self.file.path), "split": split, **facts})
+
+    def _targets(self, column: pd.Series) -> np.ndarray:
+        file = self.file
+        if not hasattr(self.model, "classes_"):
+            numbers, stray = file.numbers(column)
+            if stray.any():
+                fault = file.number_fault(column[stray].iloc[0], str(column.name))
+                raise UserError(f"{file.place(column.index[stray][0])} {fault}")
+            return numbers
+        classes = self.model.classes_.tolist()
+        if self.model.classes_.dtype.kind in "iuf":  # the file may have a decimal comma
+            numbers, stray = file.numbers(column)
+            column = column.astype(object).where(stray | (np.abs(numbers) >= 2**53), numbers)
+        codes = categories.codes(column, classes)
+        if (unknown := codes == categories.OTHER).any():
+            raise UserError(
+                f"{file.place(column.index[unknown][0])} has the class {column[unknown].iloc[0]!r:.40}, "
+                f"which the model lacks. Its classes are {some([repr(name) for name in classes])}."
+            )
+        return np.nan_to_num(codes, nan=-1).astype(int)
+
+
+def sentence(report: Mapping[str, Any]) -> str:
+    """What a report's figures are about."""
+    line = f"These figures are about {report['data']}."
+    if count := report.get("training_rows_left_out"):
+        line += f" Left out, because the model was trained on them: {count:,}."
+    if report.get("data_changed") and report["split"] != "unverified":
+        line += " The file has changed since training, so only rows that it held then are used."
+    return line
