@@ -1,8 +1,6 @@
 """What the classifier and the regressor share: settings, reading tables, fitting and files."""
 
-import dataclasses
 import importlib
-import logging
 import os
 import warnings
 from collections.abc import Callable
@@ -18,11 +16,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lipnets import files
 from lipnets.errors import UserError
-from lipnets.estimators import columns, frames, networks, outliers, per_column, problem, repeats, selection
+from lipnets.estimators import (
+    fitting,
+    frames,
+    networks,
+    per_column,
+    selection,
+)
 from lipnets.estimators.table_file import listed
 from lipnets.seen import Seen
-
-log = logging.getLogger(__name__)
 
 
 class TableModel(BaseEstimator):
@@ -40,7 +42,6 @@ class TableModel(BaseEstimator):
     named_: bool  # whether it was fitted on a frame
     seen_: Seen | None  # the training rows; None if they cannot be recognised
     held_: Seen | None  # the test rows of the run that trained it
-    target_: tuple[float, ...]  # the centre and the scale of a regression's target
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -119,7 +120,7 @@ class TableModel(BaseEstimator):
         emphasis: np.ndarray,
         sign: int = 1,
         width_penalty: float = 0.0,
-    ) -> selection.Choice:
+    ) -> fitting.Fit:
         """emphasis: a factor for each class's weights; empty for a regression. sign: turns `monotonic`."""
         names = [str(name) for name in frame.columns]
         if len(set(names)) < len(names):
@@ -128,34 +129,21 @@ class TableModel(BaseEstimator):
         numeric = np.array([kinds is None for kinds in categories])
         eps = per_column.tolerances(self.eps, names, numeric, np.zeros(len(names)))
         ranges = per_column.ranges(self.range, names, numeric)
-        directions = per_column.directions(self.monotonic, names, numeric)
+        directions = sign * per_column.directions(self.monotonic, names, numeric)
         if directions.any():
             self._check_monotonic()
-        given = frames.to_values(frame, categories)
-        sample = problem.distinct(given, targets, weights)
-        wild = outliers.wild_cells(np.where(numeric, sample.values, np.nan), sample.counts)
-        table = columns.fitted(
-            names, categories, sample.values, sample.weights, wild, ranges, self.missing == "any"
+        seed = check_random_state(self.random_state).randint(2**31)
+        rules = fitting.Rules(
+            *(names, eps, ranges, directions, self.missing == "any", emphasis),
+            *(self.family, self.effort, width_penalty, seed),
         )
-        table.check_range(given)
-        digests = repeats.digests(sample.values)
-        separate = repeats.unavoidable(sample.values, numeric, digests, sample.counts.sum())
-        seen = None if separate else Seen.of(digests)
-        if not len(emphasis):
-            tame = _tame_rows(sample, wild, names)
-            sample, digests = sample.take(tame), digests[tame]
-            self.target_ = centre, scale = columns.location(sample.targets, sample.weights, "y")
-            sample = dataclasses.replace(sample, targets=(sample.targets - centre) / scale)
-        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        posed = problem.build(
-            table, sample, None if separate else digests, emphasis, eps, sign * directions, rng
-        )
-        choice = selection.choose(posed, self.family, self.effort, width_penalty, rng)
-        networks.check_monotone(choice.network, posed.directions)
-        self.columns_, self.eps_, self.monotonic_ = table, eps, sign * directions
-        self.seen_, self.held_ = seen, None
+        fitter = fitting.Fitter(rules, categories, frames.to_values(frame, categories), targets, weights)
+        fit = fitter.fit()
+        choice = fit.choice
+        self.columns_, self.eps_, self.monotonic_ = fit.table, eps, directions
+        self.seen_, self.held_ = None if fitter.digests is None else Seen.of(fitter.digests), None
         self.family_, self.validation_, self.network_ = choice.family, choice.validation, choice.network
-        return choice
+        return fit
 
     def _check_monotonic(self) -> None:
         """Refuses `monotonic` if it is unclear what rises."""
@@ -206,18 +194,6 @@ def _refuse_target_among(frame: pd.DataFrame, y: np.ndarray, name: Any) -> None:
         suspect = (name is not None and str(label) == str(name)) or isinstance(y[0], str)
         if suspect and column.notna().all() and all(map(np.array_equal, column, y)):
             raise UserError(f"The column {label!r} is the target itself. Drop it from X.")
-
-
-def _tame_rows(sample: problem.Sample, wild: np.ndarray, names: list[str]) -> np.ndarray:
-    """The rows that a regression is fitted to: one wild row's squared error would decide everything."""
-    wild = np.c_[wild, outliers.wild_cells(sample.targets[:, None], sample.counts)]
-    cells = np.c_[sample.values, sample.targets]
-    if wild.any(axis=1).mean() > 0.2:  # then far cells are the table's nature
-        return np.ones(len(wild), bool)
-    for row, j in np.argwhere(wild):
-        where = f"the column {names[j]!r}" if j < len(names) else "the target"
-        log.info("The row with %g in %s lies far from all others, and is not fitted.", cells[row, j], where)
-    return np.asarray(~wild.any(axis=1))
 
 
 def check_weights(sample_weight: Any, count: int) -> np.ndarray:

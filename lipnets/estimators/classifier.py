@@ -136,7 +136,7 @@ class CertifiedClassifier(ClassifierMixin, base.TableModel):
         self.classes_, totals = classes, np.bincount(labels, weights)
         self.positive_ = self._positive()
         emphasis = totals.mean() / totals if self.balance else np.ones(len(classes))
-        choice = self._learn(frame, labels, weights, emphasis, -1 if self.positive_ == 0 else 1)
+        choice = self._learn(frame, labels, weights, emphasis, -1 if self.positive_ == 0 else 1).choice
         self.calibration_, self.calibrated_ = choice.calibration, bool(choice.validation)
         answer = classes.tolist()[self._outputs(self.columns_.centre[None]).argmax()]
         self._warn_if_constant(repr(answer), "balanced classes (balance=True, or train.balance)")

@@ -131,16 +131,24 @@ def fitted(
     ranges: np.ndarray,
     missing_is_any: bool,
 ) -> Columns:
-    """Measures the columns without their `wild` cells. Rare categories become OTHER, in `values` too."""
-    kept, centre, scale = pool_rare(categories, values, weights), np.zeros(len(names)), np.ones(len(names))
-    missing, numeric = np.isnan(values), np.array([kinds is None for kinds in kept])
+    """Measures the columns without their `wild` cells."""
+    centre, scale = np.zeros(len(names)), np.ones(len(names))
+    missing, numeric = np.isnan(values), np.array([kinds is None for kinds in categories])
     for j in np.flatnonzero(numeric).tolist():
         if (there := ~missing[:, j] & ~wild[:, j]).any():
             centre[j], scale[j] = location(values[there, j], weights[there], f"The column {names[j]!r}")
     low, high = ranges.T
     flagged, pooled = missing.any(axis=0) & (not missing_is_any), (values == OTHER).any(axis=0) & ~numeric
     columns = Columns(
-        tuple(names), kept, centre.clip(low, high), scale, flagged, pooled, low, high, missing_is_any
+        tuple(names),
+        tuple(categories),
+        centre.clip(low, high),
+        scale,
+        flagged,
+        pooled,
+        low,
+        high,
+        missing_is_any,
     )
     if not len(columns.sources):
         raise UserError("No column can be learned from: each holds a different text in nearly every row.")
@@ -164,7 +172,7 @@ def location(x: np.ndarray, weights: np.ndarray, what: str) -> tuple[float, floa
 def pool_rare(
     categories: Sequence[Categories], values: np.ndarray, weights: np.ndarray
 ) -> tuple[Categories, ...]:
-    """The categories that are common enough to learn. `values` is recoded in place."""
+    """The categories that are common enough to learn. The others become OTHER in `values`."""
     kept = list(categories)
     for j, kinds in enumerate(categories):
         if kinds:

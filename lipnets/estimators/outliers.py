@@ -2,7 +2,7 @@
 
 import numpy as np
 
-FEWEST_ROWS, MOST_WILD = 15, 4  # more far cells than this are a group that can be learned
+FEWEST_ROWS, MOST_WILD = 8, 4  # more far cells than this are a group that can be learned
 GAP, SHARE = 2.0, 0.25
 
 
@@ -22,7 +22,7 @@ def wild_cells(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
         )
         for edge in np.unique(distance[there])[::-1][1 : MOST_WILD + 1]:
             far, near = distance > edge, distance <= edge
-            if edge == 0 or counts[far].sum() > min(MOST_WILD, max(1, total / FEWEST_ROWS)):
+            if edge == 0 or counts[far].sum() > min(MOST_WILD, total / FEWEST_ROWS):
                 break
             if distance[far].min() > edge * max(
                 GAP, np.sqrt(SHARE * counts[near] @ (distance[near] / edge) ** 2)

@@ -40,6 +40,8 @@ class CertifiedRegressor(RegressorMixin, base.TableModel):
         True
     """
 
+    target_: tuple[float, ...]  # the centre and the scale of the target
+
     def __init__(
         self,
         eps: Any = 0.0,
@@ -70,7 +72,7 @@ class CertifiedRegressor(RegressorMixin, base.TableModel):
             raise UserError(f"width_penalty must lie between 0 and 1e6; got {self.width_penalty!r}.")
         if self.family == "boxes":
             raise UserError("The family boxes only classifies. Choose auto, constant, linear or relu.")
-        self._learn(frame, _targets(y), weights, np.zeros(0), width_penalty=self.width_penalty)
+        self.target_ = self._learn(frame, _targets(y), weights, np.zeros(0), 1, self.width_penalty).target
         answer = self._predicted(self.columns_.centre[None]).item()
         self._warn_if_constant(f"{answer:.6g}", "a smaller width_penalty")
         return self

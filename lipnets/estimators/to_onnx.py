@@ -39,6 +39,16 @@ class _Graph(Graph):
     def typed(self, value: Any) -> np.ndarray:
         return np.asarray(value, None if isinstance(value, np.ndarray | np.generic) else float)
 
+    def op(self, kind: str, *inputs: Any, **attributes: Any) -> Tensor:
+        """ONNX Runtime drops a step by a lone number that float32 rounds to 0 or 1. It keeps these forms."""
+        x, last = inputs[0], inputs[-1]
+        lone = not isinstance(last, Tensor) and np.size(last) == 1 and self.typed(last).dtype == float
+        if lone and kind in ("Add", "Sub"):
+            return super().op("Sum", x, last if kind == "Add" else -last)
+        if lone and kind in ("Mul", "Div") and np.isclose(last, 1):
+            return super().op(kind, x, -last).op("Neg")
+        return super().op(kind, *inputs, **attributes)
+
 
 def _declare_float64(graph: onnx.GraphProto) -> None:
     """`Graph` declares float32 for what enters and leaves the model and its loops."""
@@ -163,7 +173,7 @@ def _box(table: columns.Columns, x: Tensor, eps: Tensor) -> tuple[Tensor, Tensor
     """As `Columns.box`. Max and Min never see NaN, which runtimes treat differently."""
     gap = _is_nan(x)
     known = gap.op("Where", table.centre, x)
-    step = eps * columns.WIDER + (known.op("Abs") * columns.RELATIVE + columns.ABSOLUTE)
+    step = (eps * columns.WIDER).op("Sum", known.op("Abs") * columns.RELATIVE + columns.ABSOLUTE)
     step = eps.op("Greater", 0.0).op("And", gap.op("Not")).op("Where", step, 0.0)
     last = np.array([len(kinds or ()) - 1.0 for kinds in table.categories])
     listed = known.op("Round").op("Min", last).op("Max", 0.0).op("Equal", known)

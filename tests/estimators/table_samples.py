@@ -2,11 +2,13 @@
 
 import functools
 import itertools
+import json
 from fractions import Fraction
 
 import numpy as np
 import pandas as pd
 
+from lipnets import cli
 from lipnets.estimators import CertifiedClassifier, CertifiedRegressor
 
 EPS = {"celsius": 1.5, "pascal": 400.0}
@@ -42,6 +44,18 @@ def trained(family, classes=2, missing="exact"):
     if classes:
         return CertifiedClassifier(EPS, **settings).fit(frame, labels(stress, classes))
     return CertifiedRegressor(EPS, **settings).fit(frame, stress)
+
+
+def train(path, workdir, *flags, **fields):
+    fields = {"target": "state", "eps": "celsius=1.5,pascal=400", "family": "boxes"} | fields
+    flags += tuple(f"--config.table.{name}={value}" for name, value in fields.items())
+    return cli.main(
+        ["train", "--config", "table", f"--config.data.dir={path}", f"--workdir={workdir}", *flags]
+    )
+
+
+def report(folder):
+    return json.loads((folder / "report.json").read_text())
 
 
 def neighbours(frame, multiple=1.0):

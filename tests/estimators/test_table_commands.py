@@ -1,12 +1,11 @@
 """train, certify, predict and export on a file, and the ways in which people save one."""
 
 import io
-import json
 
 import numpy as np
 import pandas as pd
 import pytest
-from table_samples import EPS, labels, plant
+from table_samples import EPS, labels, plant, report, train
 
 import lipnets
 from lipnets import cli
@@ -22,14 +21,6 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def train(path, workdir, **fields):
-    fields = {"target": "state", "eps": "celsius=1.5,pascal=400", "family": "boxes"} | fields
-    flags = [f"--config.table.{name}={value}" for name, value in fields.items()]
-    return cli.main(
-        ["train", "--config", "table", f"--config.data.dir={path}", f"--workdir={workdir}", *flags]
-    )
-
-
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("table")
@@ -38,17 +29,23 @@ def run(tmp_path_factory):
     return folder / "run"
 
 
-def report(folder):
-    return json.loads((folder / "report.json").read_text())
-
-
 def test_certify_agrees_with_training_and_its_attacks_are_real(run, tmp_path, capsys):
     assert cli.main(["certify", str(run), "--out", "test"]) == 0
     found = report(tmp_path / "test")
     assert found["certified_accuracy"] == report(run)["certified_accuracy"] > found["constant_accuracy"]
-    assert (found["examples"], found["data_changed"]) == (40, False)
+    assert (found["examples"], found["data_changed"], found["split"]) == (40, False, "test")
     assert found["eps"] == {"pump": 0, "night": 0} | EPS
-    flags = ["--split", "train", "--eps", "celsius=5,pump=1", "--audit", "--queries", "30", "--out", "wide"]
+    flags = [
+        "--split",
+        "train",
+        "--eps",
+        "celsius=5,pump=1,pascal=0",
+        "--audit",
+        "--queries",
+        "30",
+        "--out",
+        "wide",
+    ]
     assert cli.main(["certify", str(run), *flags]) == 0
     assert "Worst class" in capsys.readouterr().out
     assert "celsius: " in (tmp_path / "wide" / "report.html").read_text("utf-8")
@@ -115,7 +112,8 @@ SAVED = {
     "bom and crlf": (("\ufeff" + CSV.replace("\n", "\r\n") + ",,,,\r\n").encode(), "", {}),
     "spaces": (CSV.replace(",", ", ").encode(), "", {}),
     "index": (TABLE.to_csv().encode(), "'Unnamed: 0' is left out", {}),
-    "row number": (TABLE.assign(n=range(1, 201)).to_csv(index=False).encode(), "table.keep", {}),
+    "row number": (TABLE.assign(n=range(1, 201)).to_csv(index=False).encode(), "table.keep", {"drop": "n"}),
+    "target twice": (TABLE.assign(c=(TABLE.state == "hot") * 7).to_csv().encode(), "a copy", {"drop": "c"}),
     "id": (TABLE.assign(unit_id=np.arange(200) * 77 % 1009).to_csv(index=False).encode(), "an id", {}),
     "semicolons": (GERMAN.encode(), "table.separator=';'", {"separator": ";", "decimal": ","}),
     "commas": (TABLE.to_csv(index=False, decimal=",").encode(), "table.decimal=,", {"decimal": ","}),
@@ -158,11 +156,82 @@ def test_no_row_is_dropped_or_bent(extra, message, tmp_path, capsys):
     assert not (tmp_path / "run").exists()
 
 
-def test_balance_lifts_a_rare_class(tmp_path):
-    FRAME.assign(state=STRESS > 4).to_csv("rare.csv", index=False)
-    flags = ["train", "--config", "table", "--config.data.dir=rare.csv", "--config.table.target=state"]
-    flags += ["--config.table.family=boxes", "--config.table.eps=celsius=12,pascal=9000"]
+def test_balance_lifts_a_rare_class_and_keeps_its_probability_true():
+    load = np.random.default_rng(0).normal(size=2000)
+    fails = np.random.default_rng(1).random(2000) < 1 / (1 + np.exp(4 - 1.8 * load))
+    pd.DataFrame({"load": load, "state": np.where(fails, "fail", "fine")}).to_csv("rare.csv", index=False)
+    flagged = []
     for balance in (False, True):
-        assert cli.main([*flags, f"--config.train.balance={balance}", f"--workdir={balance}"]) == 0
-    plain, balanced = (np.mean(lipnets.load(name).predict(FRAME) == "True") for name in ("False", "True"))
-    assert balanced > 2 * plain
+        assert train("rare.csv", balance, f"--config.train.balance={balance}", eps="load=0.02") == 0
+        assert cli.main(["predict", str(balance), "rare.csv", "--out", "answers.csv"]) == 0
+        answers = pd.read_csv("answers.csv")
+        flagged.append(answers["class"] == "fail")
+    assert flagged[1].sum() > 2 * flagged[0].sum()
+    assert answers.probability[flagged[1]].mean() == pytest.approx(fails[flagged[1]].mean(), abs=0.05)
+
+
+def test_eps_changes_only_the_columns_that_it_names(run, tmp_path):
+    assert cli.main(["certify", str(run), "--eps", "celsius=3", "--out", "out"]) == 0
+    assert report(tmp_path / "out")["eps"] == {"celsius": 3, "pump": 0, "pascal": 400, "night": 0}
+
+
+def test_limit_samples_a_sorted_file_fairly(run, tmp_path):
+    frame, stress = plant(200, seed=1)
+    frame.assign(state=labels(stress)).sort_values("state").to_csv("sorted.csv", index=False)
+    assert cli.main(["certify", str(run), "--data", "sorted.csv", "--limit", "40", "--out", "out"]) == 0
+    counts = [entry["examples"] for entry in report(tmp_path / "out")["classes"]]
+    assert sum(counts) == 40
+    assert 10 < counts[0] < 30
+
+
+def test_columns_that_may_teach_something_are_kept():
+    extra = {
+        "mileage": np.cumsum(np.arange(200) % 7 + 1),
+        "remark": [f"note {i}" if i % 3 else "none" for i in range(200)],
+        "": np.sin(np.arange(200)),
+    }
+    TABLE.assign(**extra, name=[f"unit {i}" for i in range(200)]).to_csv("more.csv", index=False)
+    assert train("more.csv", "run") == 0
+    assert list(lipnets.load("run").feature_names_in_) == [*FRAME, "mileage", "remark", "Unnamed: 7"]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        {"heat index": np.arange(200) * 77 % 1009},
+        {"day": np.arange(200) * 77 % 200},
+        {"psi": 14.5 * STRESS + 1},
+    ],
+    ids=lambda column: next(iter(column)),
+)
+def test_the_user_decides_about_a_doubtful_column(column, capsys):
+    [name] = column
+    FRAME.assign(state=STRESS, **column).to_csv("more.csv", index=False)
+    assert train("more.csv", "run", family="constant") == 2
+    assert f"The column {name!r}" in capsys.readouterr().err
+    assert train("more.csv", "run", family="constant", keep=name) == 0
+    assert name in lipnets.load("run").feature_names_in_
+
+
+@pytest.mark.parametrize("cells", [[["a"], ["b", "c"]], [{"a": 1}, {"a": 2}], [[1.5], None]], ids=str)
+def test_a_nested_column_is_named_and_can_be_dropped(cells, capsys):
+    TABLE.assign(tags=cells * 100, raw=b"\xff").to_parquet("nested.parquet")
+    assert train("nested.parquet", "run") == 2
+    assert "'tags' holds lists or records" in capsys.readouterr().err
+    assert train("nested.parquet", "run", drop="tags") == 0
+    TABLE.assign(pump=cells * 100, raw=b"\xff").to_parquet("pump.parquet")
+    TABLE.assign(celsius=cells * 100, raw=b"\xff").to_parquet("celsius.parquet")
+    assert cli.main(["predict", "run", "pump.parquet", "celsius.parquet"]) == 1
+    assert "'pump' holds lists" in capsys.readouterr().err
+
+
+def test_monotonic_is_about_the_class_that_the_user_names(run, tmp_path, capsys):
+    path = run.parent / "plant.csv"
+    assert train(path, "run", monotonic="celsius=-1") == 2
+    assert "table.positive_class" in capsys.readouterr().err
+    assert train(path, "run", monotonic="celsius=-1", positive_class="fine") == 0
+    found, model = report(tmp_path / "run"), lipnets.load("run")
+    assert (found["positive_class"], found["columns"][0]["monotonic"]) == ("fine", -1)
+    fine = [model.predict_proba(FRAME.assign(celsius=celsius))[:, 0] for celsius in range(0, 60, 5)]
+    assert np.diff(fine, axis=0).max() <= 0
+    assert found["certified_accuracy"] > 0.7

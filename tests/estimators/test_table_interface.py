@@ -5,17 +5,16 @@ import itertools
 
 import joblib
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.estimator_checks import check_estimator
-from table_samples import EPS, labels, neighbours, plant, trained
+from table_samples import EPS, labels, plant, trained
 
 import lipnets
-from lipnets.estimators import CertifiedClassifier, CertifiedRegressor, certified_score, to_onnx
+from lipnets.estimators import CertifiedClassifier, CertifiedRegressor, certified_score
 
 FRAME, STRESS = plant()
 LABELS, NEW = labels(STRESS), plant(200, seed=1)[0]
@@ -72,6 +71,7 @@ def test_the_forms_of_eps_agree():
     for eps in ([1.5, 0, 400, 0], pd.Series(EPS), {0: "3/2", 2: 400}):
         assert np.array_equal(model.radius(NEW, eps), model.radius(NEW))
     assert model.certify(NEW, eps=2).eps == {"celsius": 2, "pump": 0, "pascal": 2, "night": 0}
+    assert model.certify(NEW, eps={"pump": 1}).eps == EPS | {"pump": 1, "night": 0}
 
 
 @pytest.mark.parametrize(
@@ -86,6 +86,10 @@ def test_the_forms_of_eps_agree():
         ({"range": (1, 0)}, {}, "pair"),
         ({"monotonic": {"pump": 1}}, {}, "no order"),
         ({"monotonic": {"celsius": 2}}, {}, "-1 or 0"),
+        ({"monotonic": {"celsius": 1}}, {}, "about 'fine' or 'hot'"),
+        ({"positive_class": "warm"}, {}, "has only 'fine', 'hot'"),
+        ({"eps": {"celsius": 1, 0: 2}}, {}, "'celsius' twice"),
+        ({"categorical": "pump"}, {"pump": [[1]] * 300}, "lists or records"),
         ({"family": "trees"}, {}, "family must be"),
         ({}, {"celsius": np.inf}, "infinity"),
         ({}, {"celsius": ["?", *["1.5"] * 299]}, r"text such as '\?'"),
@@ -126,36 +130,46 @@ def test_a_file_whose_claims_would_be_false_is_refused(name, tmp_path):
         lipnets.load(path)
 
 
-def coded(frame):
-    pumps = frame.pump.map({"new": 0, "old": 1, "spare": 2})
-    return {"x": frame.assign(pump=pumps).to_numpy(np.float32)}
+def test_a_regressor_admits_that_there_is_no_pattern():
+    noise = np.random.default_rng(0).normal(50, 1, len(FRAME))
+    with pytest.warns(UserWarning, match=r"always answers (49\.9|50\.0)"):
+        CertifiedRegressor(EPS, effort=0.3, random_state=0).fit(FRAME, noise)
 
 
-@pytest.mark.parametrize(
-    ("family", "classes", "missing"), [*((*k, "exact") for k in KINDS), ("relu", 2, "any")]
-)
-def test_onnx_proves_what_it_computes(family, classes, missing, tmp_path):
-    model = trained(family, classes, missing) if missing == "any" else trained(family, classes)
-    model.export_onnx(tmp_path / "model.onnx")
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    first, *proofs = session.run(None, coded(NEW))
-    assert len(session.run(None, coded(NEW[:0]))[0]) == 0
-    outside = session.run(None, coded(NEW.assign(celsius=61)))[1]
-    assert not (outside > 0).any()
-    if classes:
-        assert (model.classes_[first.argmax(axis=1)] == model.predict(NEW)).all()
-        np.testing.assert_allclose(proofs[0], model.radius(NEW), rtol=1e-3, atol=1e-3)
-        for near in neighbours(NEW, proofs[0].astype(float)):
-            assert (session.run(["logits"], coded(near))[0].argmax(axis=1) == first.argmax(axis=1)).all()
-    else:
-        np.testing.assert_allclose(proofs, model.predict_interval(NEW), atol=1e-4)
-        for near in neighbours(NEW):
-            answer = session.run(["prediction"], coded(near))[0]
-            assert ((proofs[0] <= answer) & (answer <= proofs[1])).all()
+@pytest.mark.parametrize(("rows", "column", "cell"), [(200, 0, 9999), (25, 0, -1e12), (100, 2, 9999)])
+def test_one_wild_cell_does_not_spoil_a_regression(rows, column, cell):
+    x = np.random.default_rng(0).uniform(20, 95, (400, 2))
+    table = np.c_[x, x.sum(axis=1)]
+    table[0, column] = cell
+    model = CertifiedRegressor(0.1, family="linear", random_state=0).fit(table[:rows, :2], table[:rows, 2])
+    assert model.score(table[200:, :2], table[200:, 2]) > 0.98
 
 
-def test_an_export_that_claims_too_much_is_not_written(tmp_path, monkeypatch):
-    monkeypatch.setattr(to_onnx, "TINY", -0.1)
-    with pytest.raises(lipnets.UserError, match="failed its check"):
-        trained("linear").export_onnx(tmp_path / "model.onnx")
-    assert not list(tmp_path.iterdir())
+def test_a_far_row_that_fits_is_kept():
+    x = np.r_[np.linspace(0, 1, 50), 4][:, None]
+    model = CertifiedRegressor(family="linear", random_state=0).fit(x, 2 * x[:, 0])
+    assert model.target_[0] == pytest.approx(2 * x.mean())
+
+
+@pytest.mark.parametrize("balance", [False, True])
+def test_probabilities_are_true_for_the_rare_answer_too(balance):
+    rng = np.random.default_rng(0)
+    x = rng.random((12_000, 1))
+    y = rng.random(12_000) < np.where(x[:, 0] > 0.9, 0.65, 0.01)
+    model = CertifiedClassifier(family="boxes", balance=balance, random_state=0).fit(x[:2000], y[:2000])
+    chance, answers = model.predict_proba(x[2000:])[:, 1], model.predict(x[2000:])
+    assert model.calibrated_
+    assert chance[answers].mean() == pytest.approx(y[2000:][answers].mean(), abs=0.06)
+    assert chance[~answers].mean() == pytest.approx(y[2000:][~answers].mean(), abs=0.01)
+
+
+def test_too_few_rows_validate_and_calibrate_nothing():
+    model = CertifiedClassifier(family="boxes").fit([[0], [1], [8], [9]], [0, 0, 1, 1])
+    assert (model.calibrated_, model.validation_) == (False, {})
+
+
+def test_the_target_is_refused_as_a_column():
+    with pytest.raises(lipnets.UserError, match="'copy' is the target"):
+        CertifiedClassifier().fit(FRAME.assign(copy=LABELS), LABELS)
+    with pytest.raises(lipnets.UserError, match="'celsius' is the target"):
+        CertifiedRegressor().fit(FRAME, FRAME.celsius)

@@ -77,6 +77,26 @@ def test_categories_and_gaps_are_exact_unless_freed(family):
         assert (wary.predict(gaps.assign(pascal=pascal)) == result.predicted)[result.certified].all()
 
 
+@pytest.mark.parametrize("family", ["linear", "boxes", "relu"])
+def test_what_training_never_saw_is_proved_for_every_value(family):
+    model, rows = trained(family), NEW[:100]
+    fills = {"celsius": np.linspace(0, 60, 13), "pump": ["new", "old", "spare"]}
+    for name, cell in (("celsius", np.nan), ("pump", None), ("pump", "unheard of")):
+        result = model.certify(rows.assign(**{name: cell}))
+        answers = np.array([model.predict(rows.assign(**{name: fill})) for fill in fills[name]])
+        stable = (answers == result.predicted).all(axis=0)
+        assert not stable.all()
+        assert stable[result.certified].all()
+    assert result.certified.any()
+
+
+def test_an_interval_holds_whatever_an_unlearned_gap_hides():
+    model = trained("relu", 0)
+    lower, upper = model.predict_interval(NEW.assign(celsius=np.nan))
+    answers = np.array([model.predict(NEW.assign(celsius=celsius)) for celsius in range(0, 61, 5)])
+    assert ((lower <= answers) & (answers <= upper)).all()
+
+
 @pytest.mark.parametrize("family", ["boxes", "relu"])
 def test_units_do_not_matter(family):
     def moved(frame):
