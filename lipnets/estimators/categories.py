@@ -59,9 +59,18 @@ def codes(column: pd.Series, kinds: Sequence[Any], gaps: Collection[str] = ()) -
     return np.array([*map(code, distinct), np.nan])[found]
 
 
-def _distinct(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+def single_valued(column: pd.Series) -> pd.Series:
     if column.dtype == object and column.map(pd.api.types.is_list_like).any():
-        raise UserError(f"The column {column.name!r} holds lists or records. Give each a column of its own.")
+        raise UserError(
+            f"The column {column.name!r} holds lists or records. Give each entry a column of its own, or "
+            "leave it out, as table.drop does."
+        )
+    return column
+
+
+def _distinct(column: pd.Series) -> tuple[np.ndarray, Any]:
+    single_valued(column)
     found, distinct = pd.factorize(column.astype("float32") if column.dtype == "float16" else column)
+    array = np.asarray(distinct, "float16" if column.dtype == "float16" else None)
     # An Index would widen a float32 0.1 to 0.10000000149.
-    return found, np.asarray(distinct, "float16" if column.dtype == "float16" else None)
+    return found, array if array.dtype.kind == "f" else distinct

@@ -242,7 +242,7 @@ class CertifiedClassifier(ClassifierMixin, base.TableModel):
 
     def _indices(self, y: Any, values: np.ndarray) -> np.ndarray:
         """-1 for a label that training did not see, as a rare class's may be in a fold."""
-        y, classes = frames.targets(y), self.classes_.tolist()
+        y, classes = frames.targets(y), pd.Series(self.classes_).tolist()
         check_consistent_length(values, y)
         codes = np.nan_to_num(categories.codes(pd.Series(y, name="y"), classes), nan=-1).astype(int)
         first = y[:1].tolist()[0]

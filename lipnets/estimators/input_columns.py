@@ -13,7 +13,8 @@ from lipnets.reports.tables import visible
 
 log = logging.getLogger(__name__)
 
-ID_NAME = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z](Id|ID)|Unnamed: 0|__index_level_\d+__")
+PANDAS_INDEX = re.compile(r"Unnamed: 0|__index_level_\d+__")
+ID_NAME = re.compile(rf"(?i:(.*[\W_])?id)|.*[a-z](Id|ID)|{PANDAS_INDEX.pattern}")
 # These also end the names of measurements, such as "heat index".
 NUMBERING_NAME = re.compile(r"(?i:(.*[\W_])?(index|idx|row|key|no\.?|nr\.?|#))|Unnamed: \d+")
 FEWEST_ROWS = 10  # below this, a pattern may well be chance
@@ -31,11 +32,11 @@ def _reason(column: pd.Series, numbers: np.ndarray | None) -> str:
     count, different = counts.sum(), np.count_nonzero(counts)
     if not count:
         return "it is empty"
-    unique = different > 0.9 * count and (count >= FEWEST_ROWS or name == "Unnamed: 0")
+    unique = different > 0.9 * count and (count >= FEWEST_ROWS or PANDAS_INDEX.fullmatch(name))
     if numbers is None:
         rare = counts.max() < columns.RARE_ROWS and different > columns.FEW_CATEGORIES
         return (
-            "none of its texts repeats often enough to be learned"
+            "it holds no numbers, and no value repeats often enough to be learned"
             if rare or (unique and counts.max() < 3)
             else ""
         )
@@ -45,7 +46,7 @@ def _reason(column: pd.Series, numbers: np.ndarray | None) -> str:
     counting = different == len(column) >= FEWEST_ROWS and np.ptp(numbers) == count - 1
     if (unique and ID_NAME.fullmatch(name)) or (counting and NUMBERING_NAME.fullmatch(name)):
         return "it is an id"
-    if counting or (unique and NUMBERING_NAME.fullmatch(name)) or name == "Unnamed: 0":
+    if counting or (unique and NUMBERING_NAME.fullmatch(name)) or PANDAS_INDEX.fullmatch(name):
         raise _undecided(name, "may be a measurement, or a row number that gives away a sorted target")
     return ""
 

@@ -99,12 +99,12 @@ def typed(file: TableFile, frame: pd.DataFrame, settings: Mapping[str, Any]) -> 
     }
     wanted, inputs = set().union(*(named[field] for field in named if field != "drop")), {}
     for name in [name for name in header if name != target and name not in named["drop"]]:
-        column = _scalars(frame[name])
+        column = categories.single_valued(frame[name])
         if name in wanted or not _is_useless(file, column):
             inputs[name] = _typed(file, column, name in named["categorical"])
     if not inputs:
         raise UserError(f"{file.path} has no column to learn from, beside the target {target!r}.")
-    targets, regression = _targets(file, _scalars(frame[target]), settings["table.kind"])
+    targets, regression = _targets(file, categories.single_valued(frame[target]), settings["table.kind"])
     data = Data(pd.DataFrame(inputs, frame.index), targets, regression)
     input_columns.refuse_copies(data.inputs, targets, regression, wanted)
     return data
@@ -121,15 +121,6 @@ def _named(settings: Mapping[str, Any], field: str) -> list[str]:
     if field in ("drop", "keep", "categorical"):
         return [name for name in listed(text) if name]
     return list(found) if isinstance(found := by_column(text, f"table.{field}"), dict) else []
-
-
-def _scalars(column: pd.Series) -> pd.Series:
-    if column.dtype == object and column.map(pd.api.types.is_list_like).any():
-        raise UserError(
-            f"The column {column.name!r} holds lists or records. Give each entry a column of its own, or "
-            "name it in table.drop."
-        )
-    return column
 
 
 def _is_useless(file: TableFile, column: pd.Series) -> bool:
@@ -160,7 +151,9 @@ def _typed(file: TableFile, column: pd.Series, categorical: bool) -> pd.Series:
                 f"{file.place(column.index[stray.argmax()])} {fault} If the column holds categories, "
                 "name it in table.categorical."
             )
-    return column.astype("category")
+    kinds = categories.found_in(column)
+    codes = np.nan_to_num(categories.codes(column, kinds), nan=-1).astype(int)
+    return pd.Series(pd.Categorical.from_codes(codes, kinds), column.index)
 
 
 def _targets(file: TableFile, column: pd.Series, kind: str) -> tuple[np.ndarray, bool]:
@@ -185,7 +178,9 @@ def _targets(file: TableFile, column: pd.Series, kind: str) -> tuple[np.ndarray,
     if whole:
         return numbers.astype(np.int64), False
     codes, classes = pd.factorize(column)
-    alike: dict[str, str] = {}  # True and TRUE are one class, under its first spelling
+    if all(categories.key(label) in categories.BOOLEANS for label in classes):
+        return np.array([*map(categories.number, classes)], bool)[codes], False
+    alike: dict[str, str] = {}  # a class goes by its first spelling
     labels = np.array(
         [alike.setdefault(categories.key(label), str(label).strip()) for label in classes], object
     )

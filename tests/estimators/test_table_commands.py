@@ -175,6 +175,15 @@ def test_eps_changes_only_the_columns_that_it_names(run, tmp_path):
     assert report(tmp_path / "out")["eps"] == {"celsius": 3, "pump": 0, "pascal": 400, "night": 0}
 
 
+def test_a_run_answers_in_booleans_and_takes_half_precision_categories():
+    rows = FRAME.assign(dose=np.float16([0.1, 0.2] * 100))
+    rows.assign(state=STRESS > 1.5).to_parquet("flags.parquet")
+    assert train("flags.parquet", "run", categorical="dose") == 0
+    model = lipnets.load("run")
+    assert np.mean(model.predict(rows) == (STRESS > 1.5)) > 0.8
+    assert model.columns_.categories[-1] == ("0.1", "0.2")
+
+
 def test_limit_samples_a_sorted_file_fairly(run, tmp_path):
     frame, stress = plant(200, seed=1)
     frame.assign(state=labels(stress)).sort_values("state").to_csv("sorted.csv", index=False)

@@ -108,6 +108,8 @@ def test_files_get_the_same_certificates(name):
 def test_labels_are_known_in_any_form():
     for y in (Y.astype(int), Y.astype("Int64"), Y.astype(object), np.where(Y, " TRUE", "False")):
         assert model().score(FRAME, y) == np.mean(model().predict(FRAME) == Y) > 0.8
+    days = np.array(["2020-01-01", "2021-01-01"], "M8[D]")[Y.astype(int)]
+    assert CertifiedClassifier(**SETTINGS).fit(FRAME, days).score(FRAME, days) == model().score(FRAME, Y)
     with pytest.raises(lipnets.UserError, match="missing value, first in row 3"):
         model().certify(FRAME, np.ma.array(Y, mask=np.arange(200) == 3))
     with pytest.raises(lipnets.UserError, match="' a', 'a'"):
