@@ -48,7 +48,7 @@ class Source:
         trained = self.model.seen_.holds(self.digests)
         if (labelled & ~trained).any() or not trained.any():
             left_out = trained & labelled
-            return self._selection(~left_out, "test", training_rows_left_out=int(left_out.sum()))
+            return self._selection(~left_out, "test", left_out=int(left_out.sum()))
         return self._selection(everyone, "train" if trained.all() else "unverified")
 
     def own(self, role: str, is_run: bool) -> Selection:
@@ -105,7 +105,7 @@ class Source:
 def sentence(report: Mapping[str, Any]) -> str:
     """What a report's figures are about."""
     line = f"These figures are about {report['data']}."
-    if count := report.get("training_rows_left_out"):
+    if (count := report.get("left_out")) and report["kind"] == "regression":  # a classifier's remarks say it
         line += f" Left out, because the model was trained on them: {count:,}."
     if report.get("data_changed") and report["split"] != "unverified":
         line += " The file has changed since training, so only rows that it held then are used."

@@ -75,7 +75,7 @@ def test_training_rows_in_other_data_are_left_out_or_named(certify):
     mixed = pd.concat([old[:30].astype({"celsius": "float32", "night": int}), new]).iloc[:, ::-1]
     mixed.to_csv("rows.csv", index=False)
     found, rows = certify("model.npz", mixed, *flags)
-    assert (found["split"], found["training_rows_left_out"]) == ("test", 30)
+    assert (found["split"], found["left_out"]) == ("test", 30)
     assert rows.celsius.tolist() == new.celsius.tolist()
     old.to_csv("rows.csv", index=False)
     assert certify("model.npz", old, *flags)[0]["split"] == "train"
