@@ -28,7 +28,7 @@ USED = ("task", "seed", "eps", "data.dir", "data.holdout", "train.balance")
 
 
 def run(config: ConfigDict, workdir: Path, overridden: Collection[str]) -> None:
-    settings = configs.flatten(config)
+    settings = configs.flatten(configs.override(config, folder.earlier_values(workdir, config)))
     for field in overridden:
         if field not in USED and not field.startswith("table."):
             log.warning("warning: %s has no effect on the task table.", field)

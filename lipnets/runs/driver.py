@@ -57,6 +57,7 @@ def train(
         )
     # This loads the kernels on every device. One that loaded them between two collectives could hang.
     backend = hosts.on_all(ops.default_backend)
+    configs.override(config, hosts.on_leader(lambda: folder.earlier_values(workdir, config)))
     hosts.check_same({k: v for k, v in configs.flatten(config).items() if k not in configs.PATHS})
     task = task or hosts.on_all(lambda: _create(config))
     given = task.given if isinstance(task, ImageTask) else {}

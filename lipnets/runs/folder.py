@@ -86,6 +86,19 @@ def read_config(workdir: Path) -> dict[str, Any]:
     return record
 
 
+def earlier_values(workdir: Path, config: ConfigDict) -> dict[str, Any]:
+    """What a run began with in place of today's defaults, so that its own command still resumes it."""
+    if not (workdir / CONFIG).is_file():
+        return {}
+    began = configs.completed(read_config(workdir)["config"])
+    now, defaults = configs.flatten(config), configs.flatten(configs.DEFAULTS)
+    return {
+        field: value
+        for field, value in configs.EARLIER.items()
+        if began[field] == value and now[field] == defaults[field]
+    }
+
+
 @contextlib.contextmanager
 def claimed(
     workdir: Path, config: ConfigDict, fingerprint: str, given: dict[str, str] | None = None

@@ -180,7 +180,9 @@ def test_a_recipe_checks_its_fields():
 def test_an_ensemble_is_fine_tuned_onto_other_classes_and_its_folder_knows_its_branches(tmp_path):
     members = [made(models.SortNet(3, width=width, depth=2, inputs=SPEC)) for width in (4, 5)]
     init, kept = lipnets.ensemble(members), Y != "b"
-    tuned = lipnets.fit(X[kept], Y[kept], eps=0.1, init=init, epochs=40, lr=0.2, workdir=tmp_path)
+    tuned = lipnets.fit(
+        X[kept], Y[kept], eps=0.1, init=init, class_names=["a", "c"], epochs=40, lr=0.2, workdir=tmp_path
+    )
     assert tuned.class_names == ("a", "c")
     assert tuned.certify(X[kept], Y[kept], 0.1).certified.all()
     assert not init.certify(X[kept], Y[kept], 0.1).certified.all()

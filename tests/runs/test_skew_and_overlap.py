@@ -74,15 +74,16 @@ def test_the_calibration_error_by_hand():
     )
 
 
-def test_the_temperature_is_fitted_on_the_validation_or_training_split(unbroken, bars, tmp_path):
+def test_the_temperature_is_fitted_on_the_validation_split_or_not_at_all(unbroken, bars, tmp_path):
     assert train(tmp_path, bars, {"data.validation": 0.2}) == 0
-    for workdir, role, share in ((unbroken, "train", 0), (tmp_path, "validation", 0.2)):
-        report, model = json.loads((workdir / "report.json").read_text()), lipnets.load(workdir)
-        split = getattr(data.load("auto", bars, validation=share), role)
-        refitted = model.fit_temperature(split.images[:], split.labels)
-        assert report["temperature"] == model.temperature == pytest.approx(refitted.temperature)
-        assert report["temperature_split"] == role
-        assert 0 <= report["calibration_error"] <= 1
+    report, model = json.loads((tmp_path / "report.json").read_text()), lipnets.load(tmp_path)
+    split = data.load("auto", bars, validation=0.2).validation
+    refitted = model.fit_temperature(split.images[:], split.labels)
+    assert report["temperature"] == model.temperature == pytest.approx(refitted.temperature)
+    assert (report["temperature_split"], report["calibrated"]) == ("validation", True)
+    assert 0 <= report["calibration_error"] <= 1
+    assert not json.loads((unbroken / "report.json").read_text())["calibrated"]
+    assert lipnets.load(unbroken).temperature is None
 
 
 @pytest.mark.slow
