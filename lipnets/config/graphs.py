@@ -14,6 +14,9 @@ DEFAULTS: dict[str, Any] = {
         "feature_columns": "",
         "anchor_columns": "",
         "missing_labels": "auto",
+        "header": "auto",
+        "label_check": True,
+        "earlier_rules": False,
         "split_file": "",
         "attack": "none",
         "attack_rate": 0.1,
@@ -38,7 +41,8 @@ DEFAULTS: dict[str, Any] = {
     },
 }
 
-EARLIER: dict[str, Any] = {}
+# Runs of the formats 1 and 2 guessed at doubtful files, and split without regard to copies and rare classes.
+EARLIER: dict[str, Any] = {"graph.earlier_rules": True}
 
 RULES = {
     "at least 0": "graph.clusters ernn.error_budget ernn.own_vote graph.margin",
@@ -50,5 +54,9 @@ RULES = {
     "in [0, 1]": "graph.attack_rate",
 }
 
-# How a graph's files are read. Each is also an argument of `load_graph`.
-READING = tuple(f"graph.{name}" for name in DEFAULTS["graph"] if name.endswith(("_columns", "_labels")))
+# How a graph's files are read. A run's fingerprint tells whether a change of these matters.
+READING = tuple(
+    f"graph.{name}"
+    for name in DEFAULTS["graph"]
+    if name.endswith("_columns") or name in ("missing_labels", "header", "label_check", "earlier_rules")
+)

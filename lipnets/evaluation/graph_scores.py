@@ -22,16 +22,21 @@ def examine(subject: Subject, request: nodes.Request, out: Path) -> dict[str, An
         raise UserError(
             f"This model cannot be certified: task is {kind}. It can still be attacked, with --attack all."
         )
-    if request != nodes.Request(moved_to=request.moved_to, attack=request.attack, seed=request.seed):
+    if request != nodes.Request(
+        moved_to=request.moved_to, attack=request.attack, seed=request.seed, reading=request.reading
+    ):
         raise UserError(f"--data, --split, --limit, --flips and --eps do not apply to the task {kind}.")
-    task = nodes.stored_task(subject, request.moved_to)
+    task = nodes.stored_task(subject, request)
+    if model.trained_on:
+        task.split_as_for(model)
     task.attack_seed, known = request.seed, (*ATTACKS, *task.model_attacks)
     if request.attack not in (*known, "all"):
         raise UserError(f"The task {kind} takes --attack {', '.join(known)} or all; got {request.attack}.")
     task.config.graph.attacked_file = ""  # it would stand in for every attack
     report = {"task": kind, "model": str(subject.source), "data": repr(task.data), **task.facts()}
-    if subject.fingerprint is not None:
-        report["data_changed"] = subject.fingerprint != task.fingerprint
+    report |= nodes.own_facts(subject, task, "test")
+    if kind == "embedding":  # it learns from no label, so nothing is held out
+        del report["split"]
     scores = {"none": task.scores(model, task.data, "test")}
     for name in (name for name in known if request.attack in (name, "all")):
         attacked = task.attack(name) if name in ATTACKS else task.attack_model(model)
@@ -46,4 +51,5 @@ def examine(subject: Subject, request: nodes.Request, out: Path) -> dict[str, An
 
 def terminal(report: dict[str, Any]) -> str:
     changed = " The data differs from that in training." if report.get("data_changed") else ""
-    return f"Attacked {report['data']}.{changed}\n\n{tables.aligned(graph_page.by_attack(report))}"
+    parts = f"Attacked {report['data']}.{changed}", tables.aligned(graph_page.by_attack(report))
+    return "\n\n".join([*parts, *graph_page.cautions(report)])

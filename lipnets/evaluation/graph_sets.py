@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lipnets import files
+from lipnets.batched import fair_sample
 from lipnets.errors import UserError
 from lipnets.evaluation import nodes
 from lipnets.evaluation.images import EXAMPLES, PAGE
@@ -36,12 +37,13 @@ def examine(subject: Subject, request: nodes.Request, out: Path) -> dict[str, An
     survived = panel.flips() if certifying else np.full(len(truth), -1)
     figures = panel.report(predicted, survived, request.flips)
     if not certifying:
-        kept = ("examples", "labelled_examples", "flips", "accuracy", "graph_free_accuracy")
+        kept = ("examples", "labelled_examples", "flips", "accuracy", "graph_free_accuracy", *panel.scored[1])
         figures = {key: figures[key] for key in kept} | {"covers": [panel.refusal]}
     report = {"task": "graphs", "model": str(subject.source), **facts}
     report |= {"method": "flips" if certifying else "none", **figures, "attack": request.attack}
+    report |= {key: facts[key] for key in ("split", "warning") if key in facts}
     columns: dict[str, Any] = {
-        "graph": graphs.names or range(1, len(truth) + 1),
+        "graph": graphs.names,
         "label": [(*class_names, "")[y] for y in truth],
         "prediction": [class_names[y] for y in predicted],
         "flips": survived.tolist() if certifying else [""] * len(truth),
@@ -56,7 +58,7 @@ def examine(subject: Subject, request: nodes.Request, out: Path) -> dict[str, An
         return now
 
     if request.attack in ("rl_s2v", "all"):
-        pairs = panel.attack(np.full(len(truth), request.flips), rng)
+        pairs = panel.attack(request.flips, rng)
         now = outcome(pairs)
         share = panel.share(now)
         report |= {"attacked_accuracy": share, "attacked_by_flips": {str(request.flips): share}}
@@ -67,7 +69,8 @@ def examine(subject: Subject, request: nodes.Request, out: Path) -> dict[str, An
         report |= {"graph_attacks": {"rnd": share}, "attack_rate": rate}
         report.setdefault("attacked_accuracy", share)
     if request.attack != "none" and certifying:
-        report["broken_certificates"] = [str(columns["graph"][i]) for i in np.flatnonzero(broken)]
+        report["broken_certificates"] = [graphs.names[i] for i in np.flatnonzero(broken)]
+    columns["split"] = nodes.splits(panel.scored[0], columns["label"], report)
 
     with files.replacing_set(out, (EXAMPLES, PAGE, folder.REPORT)) as scratch:
         tables.write_csv(scratch / EXAMPLES, tuple(columns), zip(*columns.values(), strict=True))
@@ -112,25 +115,30 @@ def _changes(panel: Panel, pairs: np.ndarray, answers: list[str]) -> dict[str, l
 
 
 def _own_graphs(subject: Subject, request: nodes.Request) -> tuple[Panel, dict[str, Any]]:
-    task, source = nodes.stored_task(subject, request.moved_to), subject.source
+    task, source = nodes.stored_task(subject, request), subject.source
     if request.role == "test" and not source.is_dir():
         raise UserError(
             f"{source} was trained on all graphs of its set. Name the run folder, which has a network for "
             "each fold; or give --data PATH, or --split train."
         )
-    graphs, facts = rows.first(task.data, request.limit), dict[str, Any]()
-    if subject.fingerprint is not None:
-        facts["data_changed"] = subject.fingerprint != task.fingerprint
+    sample = fair_sample(len(task.fold), request.limit)
+    graphs, facts = rows.take(task.data, sample), nodes.own_facts(subject, task, request.role)
+    if not task.leak:
+        del facts["split"]  # the panel knows better
     size = f"{'the poisoned' if task.config.graph.poison else 'a'} set of {task.data!r}"
     if request.role == "train":
         return Panel([subject.classifier], graphs), facts | {"data": f"the training graphs, {size}"}
     models = [folder.load(source / FOLD_MODEL.format(fold)) for fold in range(task.folds)]
     facts["data"] = f"{size}, each by the network that held it out"
-    return Panel(models, graphs, task.fold[: request.limit]), facts
+    # Folds that are drawn again move with each graph that has come or gone.
+    seen, fold = Panel(models, graphs).seen_by(), task.fold[sample]
+    return Panel(models, graphs, np.where(seen[fold, np.arange(len(fold))], seen.argmin(axis=0), fold)), facts
 
 
 def _other_graphs(subject: Subject, request: nodes.Request) -> tuple[Panel, dict[str, Any]]:
     assert request.other is not None
-    graphs = reading.read_files(request.other)
+    graphs = reading.read_files(request.other, nodes.choices_for(subject, request))
     facts = {"data": f"{request.other}, a set of {graphs!r}"}
-    return Panel([subject.classifier], rows.first(graphs, request.limit)), facts
+    return Panel(
+        [subject.classifier], rows.take(graphs, fair_sample(len(graphs.classes), request.limit))
+    ), facts

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from lipnets import config as configs
 from lipnets import files, tasks
+from lipnets.batched import fair_sample
 from lipnets.errors import UserError
 from lipnets.evaluation.images import EXAMPLES, PAGE
 from lipnets.evaluation.stored_run import Subject
-from lipnets.graphs import controls, node_attacks
+from lipnets.graphs import controls, node_attacks, trained_on
 from lipnets.graphs.attacks import ATTACKS
 from lipnets.graphs.graph import Graph
 from lipnets.graphs.graph_model import check_certifiable
@@ -28,10 +30,16 @@ COLUMNS = ("node", "label", "prediction", "flips")
 ATTACK_COLUMNS = ("attack_flips", "attack_prediction", "added", "removed")
 GREEDY = "greedy"  # attacks each node apart. Those of `ATTACKS` change the whole graph at once
 
+# A graph, the nodes to examine, every node's role in training if it is known, and facts for the report.
+_Nodes = tuple[Graph, np.ndarray, np.ndarray | None, dict[str, Any]]
+
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """`other` is a graph to examine whole, in place of the split `role` of the model's own."""
+    """`other` is a graph to examine whole, in place of the split `role` of the model's own.
+
+    `reading` has the fields of `config.READING` that the user sets for the files at hand.
+    """
 
     other: Path | None = None
     moved_to: str | None = None
@@ -41,16 +49,21 @@ class Request:
     eps: float = 0.0
     attack: str = "none"
     seed: int = 0
+    reading: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 def examine(subject: Subject, request: Request, out: Path) -> dict[str, Any]:
     """Certifies and attacks the nodes, and writes the reports to `out`."""
     model, refusal = subject.classifier, _refusal(subject, request)
-    graph, nodes, facts = (
-        _other_graph(subject, request.other) if request.other else _own_graph(subject, request)
-    )
+    graph, nodes, roles, facts = (_other_graph if request.other else _own_graph)(subject, request)
     log.info(graph.describe())
-    nodes = nodes[: request.limit]
+    nodes = nodes[fair_sample(len(nodes), request.limit)]
+    # A node without a label has class -1, and so the empty name.
+    labels = np.array([*graph.class_names, ""])[graph.classes[nodes]].tolist()
+    scored = np.isin(np.arange(len(graph)), nodes) & (graph.label_counts > 0)
+    if "split" not in facts:
+        scored, split = trained_on.scored(roles, scored)
+        graph, facts = trained_on.with_labels_at(graph, scored), facts | split
     predicted = model.outputs(graph).argmax(axis=1)
     truth = controls.Truth(graph, nodes, model.class_names, getattr(model, "multilabel", False))
     if isinstance(model, VoteModel):
@@ -66,10 +79,9 @@ def examine(subject: Subject, request: Request, out: Path) -> dict[str, Any]:
     report = {"task": subject.settings["task"], "model": str(subject.source), **facts}
     report |= {"method": "none" if refusal else "flips", **figures, "attack": request.attack}
 
-    # A node without a label has class -1, and so the empty name.
     columns: list[Any] = [
         [graph.ids[node] for node in nodes],
-        np.array([*graph.class_names, ""])[graph.classes[nodes]].tolist(),
+        labels,
         [model.class_names[i] for i in predicted[nodes]],
         [""] * len(nodes) if refusal else survived[nodes].tolist(),
     ]
@@ -102,10 +114,18 @@ def examine(subject: Subject, request: Request, out: Path) -> dict[str, Any]:
 
     with files.replacing_set(out, (EXAMPLES, PAGE, folder.REPORT)) as scratch:
         header = (*COLUMNS, *ATTACK_COLUMNS)[: len(columns)]
-        tables.write_csv(scratch / EXAMPLES, header, zip(*columns, strict=True))
+        columns.append(splits(scored[nodes], labels, report))
+        tables.write_csv(scratch / EXAMPLES, (*header, "split"), zip(*columns, strict=True))
         graph_page.write(scratch / PAGE, report)
         files.write_json(scratch / folder.REPORT, report)
     return report
+
+
+def splits(scored: np.ndarray, labels: list[str], report: dict[str, Any]) -> list[str]:
+    """The column that tells the examples of the accuracies from those that training knew."""
+    return [
+        report["split"] if counts else "left out" * bool(y) for counts, y in zip(scored, labels, strict=True)
+    ]
 
 
 def terminal(report: dict[str, Any]) -> str:
@@ -117,7 +137,7 @@ def terminal(report: dict[str, Any]) -> str:
         tables.aligned(rows) for rows in (graph_page.by_flips(report), graph_page.by_attack(report)) if rows
     ]
     parts += ["\n".join(graph_page.remarks(report)), "\n".join(baseline.sentences(report))]
-    return "\n\n".join(filter(None, [*parts, *tables.cautions(report)]))
+    return "\n\n".join(filter(None, [*parts, *graph_page.cautions(report)]))
 
 
 def _refusal(subject: Subject, request: Request) -> str:
@@ -150,31 +170,62 @@ def _cells(change: Break | None, graph: Graph, class_names: tuple[str, ...]) -> 
     return change.flips, class_names[change.prediction], *ends
 
 
-def stored_task(subject: Subject, moved_to: str | None) -> Any:
-    """The model's task, with its data and its split as they were in training."""
-    config = subject.config(moved_to)
+def stored_task(subject: Subject, request: Request) -> Any:
+    """The model's task, on the data that its files hold now."""
+    config = configs.override(subject.config(request.moved_to), request.reading)
     if config.data.name == "arrays" or "data.name" not in subject.settings:  # as `fit_graph` records it
         raise UserError(f"{subject.source} does not record where its data is. Give --data PATH.")
     config.ernn.error_budget = 0.0  # it would train a network
     return tasks.create(config)
 
 
-def _own_graph(subject: Subject, request: Request) -> tuple[Graph, np.ndarray, dict[str, Any]]:
-    task, role = stored_task(subject, request.moved_to), request.role
-    if not len(task.split[role]):
+def own_facts(subject: Subject, task: Any, role: str) -> dict[str, Any]:
+    """What can be said of the split `role`: a model knows its examples, and an old run its fingerprint."""
+    facts = {} if subject.fingerprint is None else {"data_changed": subject.fingerprint != task.fingerprint}
+    proved = subject.classifier.trained_on or facts.get("data_changed") is False
+    return facts | (task.doubts() if task.leak else {"split": role if proved else "unverified"})
+
+
+def choices_for(subject: Subject, request: Request) -> Choices:
+    """How to read other files. Columns that are chosen for them must be there."""
+    given = configs.override(configs.defaults(), request.reading).graph
+    said = {name: given[name] for name in (field.removeprefix("graph.") for field in request.reading)}
+    return Choices.for_model(
+        subject.classifier, **said, strict=any(name.endswith("_columns") for name in said)
+    )
+
+
+def _roles(model: Any, graph: Graph, own: bool) -> np.ndarray | None:
+    if isinstance(model, VoteModel):
+        return model._roles(graph, own)
+    return trained_on.node_roles(model.trained_on, graph, False) if model.trained_on else None
+
+
+def _own_graph(subject: Subject, request: Request) -> _Nodes:
+    task, role = stored_task(subject, request), request.role
+    nodes, roles = task.split[role], _roles(subject.classifier, task.data, own=True)
+    if roles is not None:  # a split that is drawn again moves with each label that has come or gone
+        listed = (
+            nodes
+            if role == "test" and task.config.graph.split_file
+            else np.flatnonzero(task.data.label_counts)
+        )
+        nodes = listed[roles[listed] == ("" if role == "test" else role)]
+    if not len(nodes):
         raise UserError(f"The graph has no {role} nodes. Choose another --split.")
+    facts = own_facts(subject, task, role)
     kind = "the poisoned training graph" if task.config.graph.poison else "a graph"
-    facts: dict[str, Any] = {"data": f"the {role} nodes of {kind} of {task.data!r}"}
-    if subject.fingerprint is not None:
-        facts["data_changed"] = subject.fingerprint != task.fingerprint
-    return task.data, task.split[role], facts
+    which = f"{role} nodes" if facts["split"] == role else "nodes"
+    return task.data, nodes, roles, {"data": f"the {which} of {kind} of {task.data!r}", **facts}
 
 
-def _other_graph(subject: Subject, place: Path) -> tuple[Graph, np.ndarray, dict[str, Any]]:
+def _other_graph(subject: Subject, request: Request) -> _Nodes:
     """The graph as it is in the file: no attack or split of the training run applies to it."""
-    settings = {field.removeprefix("graph."): value for field, value in subject.settings.items()}
-    graph, model = loading.load_chosen(place, "auto", Choices.of(settings, strict=False)), subject.classifier
-    is_foreign = graph.ids != model.node_ids and not getattr(model, "reads_attributes", False)
+    assert request.other is not None
+    model = subject.classifier
+    graph = loading.load_chosen(request.other, "auto", choices_for(subject, request))
+    is_foreign = not (getattr(model, "reads_attributes", False) or set(graph.ids) <= set(model.node_ids))
     if is_foreign and subject.settings.get("graph.largest_component"):
         graph = graph.largest_component()
-    return graph, np.arange(len(graph)), {"data": f"the nodes of {place}, a graph of {graph!r}"}
+    facts = {"data": f"the nodes of {request.other}, a graph of {graph!r}"}
+    return graph, np.arange(len(graph)), _roles(model, graph, own=False), facts

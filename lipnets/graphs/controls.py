@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from lipnets.data.arrays import match_classes
+from lipnets.graphs import spelling
 from lipnets.graphs.graph import Graph
 from lipnets.reports import baseline
 
-LISTED = (1, 2, 3, 5, 10)
+LISTED, MOST_LISTED = 10, 100  # a report has each number of flips up to the first, or on to those asked for
 EVASION = (
     "A certificate covers flips of the node's own edges after training (evasion), both removals and "
     "additions. No other edge affects its prediction."
@@ -31,7 +31,9 @@ class Truth:
         self.labelled, self.table = counts > 0, np.zeros((len(nodes), len(class_names) + 1), bool)
         if graph.labels is not None:
             rows, columns = graph.labels[nodes].nonzero()
-            self.table[rows, match_classes(graph.class_names, class_names, "The graph")[columns]] = True
+            self.table[rows, spelling.find_classes(graph.class_names, class_names, "The graph")[columns]] = (
+                True
+            )
             self.table[counts > 1] &= multilabel
         self.classes = np.where(counts == 1, self.table.argmax(axis=1), -1)
 
@@ -45,7 +47,7 @@ class Truth:
 
 def listed(flips: int, eps: float) -> list[int]:
     """The numbers of flips that a report tabulates."""
-    return sorted({*LISTED, flips, *([0] if eps else [])})
+    return sorted({*range(0 if eps else 1, min(max(flips, LISTED), MOST_LISTED) + 1), flips})
 
 
 def figures(

@@ -3,6 +3,7 @@
 ERNN's Lipschitz bound is about these rows. It says nothing of how far a flip moves a diffused row.
 """
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from lipnets.errors import UserError
-from lipnets.graphs.graph import Graph
+from lipnets.graphs.graph import Graph, fingerprint
 
 KINDS = ("adjacency", "diffused")
 TOLERANCE = 1e-4  # a walk ends where it has less mass than this for each edge, which bounds a row's work
@@ -41,7 +42,14 @@ def keep_largest(matrix: sparse.csr_array, keep: int) -> sparse.csr_array:
     return matrix.copy()  # lets go of the longer arrays
 
 
-@functools.lru_cache(maxsize=4)
+@dataclasses.dataclass(frozen=True)
+class _Edges:
+    """Equal by content, so that the cache serves a copy of a graph and not an edited one."""
+
+    digest: str
+    adjacency: sparse.csr_array = dataclasses.field(compare=False)
+
+
 def diffused(
     graph: Graph, restart: float, keep: int, columns: tuple[int, ...] | None = None
 ) -> sparse.csr_array:
@@ -50,10 +58,15 @@ def diffused(
     The walk's start does not count as a visit, and the roots even out the rest: otherwise a row is
     mostly its own node, which teaches nothing about any other.
     """
-    looped = with_self_loops(graph.adjacency)
+    return _diffused(_Edges(fingerprint(graph.adjacency), graph.adjacency), restart, keep, columns)
+
+
+@functools.lru_cache(maxsize=4)
+def _diffused(edges: _Edges, restart: float, keep: int, columns: tuple[int, ...] | None) -> sparse.csr_array:
+    looped = with_self_loops(edges.adjacency)
     degrees = np.diff(looped.indptr)
     step, blocks = scaled(looped, (1 - restart) / degrees), []
-    for start in range(0, len(graph), BLOCK):
+    for start in range(0, len(degrees), BLOCK):
         walking = step[start : start + BLOCK]
         visits = sparse.csr_array(walking.shape, dtype=np.float32)
         for _ in range(LONGEST_WALK):

@@ -12,6 +12,7 @@ from lipnets.data import containers
 from lipnets.data.dataset import describe_classes
 from lipnets.data.io import limits
 from lipnets.errors import UserError
+from lipnets.graphs import spelling
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -25,6 +26,7 @@ class Graph:
         class_names: the labels' columns.
         attributes: [nodes, attributes], if there are any.
         attribute_names: the attributes' columns, if a header named them.
+        label_name: what the labels' column was called, if anything.
 
     Example:
         >>> from scipy.sparse import csr_array
@@ -45,6 +47,7 @@ class Graph:
     class_names: tuple[str, ...] = ()
     attributes: sparse.csr_array | None = None
     attribute_names: tuple[str, ...] = dataclasses.field(default=(), kw_only=True)
+    label_name: str = dataclasses.field(default="", kw_only=True)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -97,7 +100,11 @@ class Graph:
         """
         if self.attributes is None or not (names and self.attribute_names) or names == self.attribute_names:
             return self
-        order = containers.column_order(self.attribute_names, names, "The graph's table of attributes")
+        places = spelling.find(self.attribute_names, names)
+        own = tuple(
+            names[i] if i >= 0 else name for i, name in zip(places, self.attribute_names, strict=True)
+        )
+        order = containers.column_order(own, names, "The graph's table of attributes")
         return dataclasses.replace(
             self, attributes=self.attributes[:, list(order)].sorted_indices(), attribute_names=names
         )
@@ -185,7 +192,7 @@ def checked_attributes(matrix: Any, nodes: int, origin: str) -> sparse.csr_array
         matrix = sparse.csr_array(matrix.astype(np.float32))
     matrix.sum_duplicates()
     if not np.isfinite(matrix.data).all():
-        raise UserError(f"{origin} has attributes that are NaN or infinite.")
+        raise UserError(f"{origin} has attributes that are NaN or infinite, or beyond float32's range.")
     return matrix
 
 

@@ -16,9 +16,10 @@ from lipnets.batched import chunks
 from lipnets.classifier import model_file
 from lipnets.errors import UserError
 from lipnets.files import user_path
-from lipnets.graphs import certificates
+from lipnets.graphs import certificates, node_data, objects, spelling, trained_on
 from lipnets.graphs.features import node_rows
-from lipnets.graphs.graph import Graph
+from lipnets.graphs.graph import Graph, subgraph
+from lipnets.graphs.trained_on import Record
 from lipnets.layers.weibull import MAX_TERMS, SLOPES
 from lipnets.models.ernn import ACTIVATIONS, FrozenERNN
 
@@ -42,6 +43,7 @@ class GraphModel:
         class_names: the name of each output, for a classifier.
         multilabel: whether a node may have several labels.
         attribute_names: the columns by which a graph's attributes are matched.
+        trained_on: digests of the examples that taught it, which no test score may count.
 
     Example:
         Each of four nodes votes for a class, and a node's logits are the votes in its row:
@@ -63,6 +65,7 @@ class GraphModel:
     class_names: tuple[str, ...] = ()
     multilabel: bool = False
     attribute_names: tuple[str, ...] = ()
+    trained_on: Record = dataclasses.field(default_factory=dict, kw_only=True)
 
     def replace(self, **changes: Any) -> "GraphModel":
         """An independent copy.
@@ -111,6 +114,7 @@ class GraphModel:
         """
         description, arrays = packed(self.network)
         header = {KEY: description} | {name: value for name, value in vars(self).items() if name != "network"}
+        header["trained_on"] = trained_on.to_header(self.trained_on)
         model_file.write(user_path(path, "The model file"), header, arrays)
 
     def _rows(self, given: Graph | Any, prepared: bool) -> sparse.csr_array:
@@ -139,10 +143,14 @@ class GraphModel:
     def _node_rows(self, graph: Graph) -> sparse.csr_array:
         if not self.node_ids:
             raise UserError("Only a model of the tasks nodes and embedding reads a graph. Pass its rows.")
-        if graph.ids != self.node_ids:
+        graph = objects.tidy(graph).with_columns(self.attribute_names)
+        if graph.ids == self.node_ids:
+            return node_rows(graph, self._settings())
+        places = spelling.find(graph.ids, self.node_ids)
+        if sorted(places) != list(range(len(self.node_ids))):
             odd = sorted(set(graph.ids) ^ set(self.node_ids))[:3]
             raise UserError(f"The graph's nodes are not those that the model was trained on: see {odd}.")
-        return node_rows(graph.with_columns(self.attribute_names), self._settings())
+        return node_rows(subgraph(graph, np.argsort(places)), self._settings())[places]
 
     def __repr__(self) -> str:
         sizes = [len(self.network.weights[0]), *map(len, self.network.biases)]
@@ -153,9 +161,11 @@ def _matrix(given: Any) -> sparse.csr_array:
     kind = f"{type(given).__module__}.{type(given).__name__}".removeprefix("builtins.")
     if kind.startswith("networkx."):
         raise UserError(
-            f"A {kind} is not read directly. Save it with networkx.write_edgelist(graph, path, data=False), "
+            f"A {kind} is not read directly. Save it with networkx.write_edgelist(graph, path), "
             "and pass lipnets.graphs.load_graph(path)."
         )
+    if np.ma.is_masked(given) or (isinstance(given, list | tuple) and any(map(node_data.is_masked, given))):
+        raise UserError("The rows have masked values. Remove or fill them.")
     try:
         rows = sparse.csr_array(given, dtype=float, copy=True)
     except (TypeError, ValueError):
@@ -253,6 +263,5 @@ def read(stored: model_file.Archive) -> GraphModel:
     if len(names) not in (0, sizes[-1]) or len(ids) > sizes[0]:
         raise ValueError("its names do not fit its layers")
     columns = stored.names("attribute_names") if "attribute_names" in stored.header else ()
-    return GraphModel(
-        network, stored.header["config"], ids, names, bool(stored.header["multilabel"]), columns
-    )
+    fields = stored.header["config"], ids, names, bool(stored.header["multilabel"]), columns
+    return GraphModel(network, *fields, trained_on=trained_on.from_header(stored.header))

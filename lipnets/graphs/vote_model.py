@@ -15,9 +15,11 @@ from lipnets.classifier import model_file, temperature
 from lipnets.data.arrays import class_name, some
 from lipnets.errors import UserError
 from lipnets.files import user_path
-from lipnets.graphs import controls, node_attacks, objects, teacher, votes
+from lipnets.graphs import controls, node_attacks, node_data, objects, spelling, teacher, trained_on, votes
 from lipnets.graphs.graph import Graph, indicator
 from lipnets.graphs.graph_model import check_network, packed, unpacked
+from lipnets.graphs.readers.columns import Choices
+from lipnets.graphs.trained_on import Record
 from lipnets.inputs import parse_number
 from lipnets.models.ernn import FrozenERNN
 
@@ -32,7 +34,8 @@ class NodeCertificates(NamedTuple):
         predicted: the class.
         flips: the most flips of its own edges that the prediction provably survives; -1 if not even none.
         certified: whether that is as many as were asked for and, if the node has a label, it is predicted.
-        report: the accuracies over the labelled nodes with both controls, and what the certificates cover.
+        report: the accuracies with both controls, and what the certificates cover. They are over the nodes
+            whose labels did not teach the model. If there are none, its `split` is "train".
     """
 
     predicted: dict[Any, Any]
@@ -60,6 +63,7 @@ class VoteModel:
         edges_trained: whether any edge could affect training.
         control: a logistic regression on the same attributes and labels, the graph-free control.
         temperature: divides the logits for `probabilities`.
+        trained_on: digests of the nodes whose labels taught it, which no test score may count.
 
     Example:
         Node 0 is joined to three others. All four have the one attribute -1, which votes "low":
@@ -92,6 +96,7 @@ class VoteModel:
     edges_trained: bool = True
     control: FrozenERNN | None = None
     temperature: float = 1.0
+    trained_on: Record = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not (
@@ -112,7 +117,7 @@ class VoteModel:
         Args:
             graph, attributes: as for `fit_graph`.
         """
-        graph = _graph(graph, attributes)
+        graph = self._graph(graph, attributes)
         scores = votes.scores(self.network, self._rows(graph))
         return votes.tally(graph.adjacency, scores, self.own_vote, self.sharpness)
 
@@ -122,7 +127,7 @@ class VoteModel:
         Args:
             graph, attributes: as for `fit_graph`.
         """
-        given = objects.read(graph, attributes=attributes)
+        given = self._read(graph, attributes)
         winners = self.outputs(given.graph).argmax(axis=1)
         return {node: self.classes[winner] for node, winner in zip(given.nodes, winners, strict=True)}
 
@@ -132,7 +137,7 @@ class VoteModel:
         Args:
             graph, attributes: as for `fit_graph`.
         """
-        given = objects.read(graph, attributes=attributes)
+        given = self._read(graph, attributes)
         table = temperature.probabilities(self.outputs(given.graph), self.temperature).tolist()
         rows = (dict(zip(self.classes, row, strict=True)) for row in table)
         return dict(zip(given.nodes, rows, strict=True))
@@ -144,7 +149,7 @@ class VoteModel:
             graph, attributes, eps: as for `certify`.
         """
         check_network(self.network)
-        graph, eps = _graph(graph, attributes), self._checked_eps(eps)
+        graph, eps = self._graph(graph, attributes), self._checked_eps(eps)
         rows = self._rows(graph)
         scores = votes.scores(self.network, rows)
         winners = votes.tally(graph.adjacency, scores, self.own_vote, self.sharpness).argmax(axis=1)
@@ -158,19 +163,20 @@ class VoteModel:
 
         Args:
             graph, attributes: as for `fit_graph`.
-            labels: the labels to score against, as for `fit_graph`. Leave out those of training.
+            labels: the labels to score against, as for `fit_graph`. Those of training count in no accuracy.
             flips: how many edges may be added or removed.
             eps: the largest change of any one attribute, in its own units, at all nodes at once.
         """
-        given, flips = objects.read(graph, labels, attributes), checked_flips(flips)
+        given, flips = self._read(graph, attributes, labels), checked_flips(flips)
         everyone = np.arange(len(given.nodes))
         truth = controls.Truth(given.graph, everyone, self.class_names)
-        scored = np.flatnonzero(truth.labelled) if truth.labelled.any() else everyone
+        fresh, facts = trained_on.scored(self._roles(given.graph), truth.labelled)
+        scored = np.flatnonzero(fresh) if fresh.any() else everyone
         predicted, survived, report = self._examine(given.graph, scored, flips, eps)
         certified = (survived >= flips) & (truth.right(predicted) | ~truth.labelled)
         columns = [self.classes[i] for i in predicted], survived.tolist(), certified.tolist()
         by_node: list[Any] = [dict(zip(given.nodes, column, strict=True)) for column in columns]
-        return NodeCertificates._make([*by_node, report])
+        return NodeCertificates._make([*by_node, report | facts])
 
     def attack(
         self,
@@ -187,10 +193,10 @@ class VoteModel:
             graph, attributes, flips, eps: as for `certify`.
             nodes: those to attack; by default all.
         """
-        given = objects.read(graph, attributes=attributes)
+        given = self._read(graph, attributes)
         if isinstance(nodes, str) or not (nodes is None or np.iterable(nodes)):
             raise UserError(f"nodes must be a list of nodes, such as [{nodes!r:.80}].")
-        targets = objects.positions(given.nodes if nodes is None else list(nodes), given.graph.ids, "nodes")
+        targets = node_data.positions(given.nodes if nodes is None else list(nodes), given.graph.ids, "nodes")
         found = node_attacks.against_votes(
             self, given.graph, targets, checked_flips(flips), self._checked_eps(eps)
         )
@@ -213,8 +219,27 @@ class VoteModel:
         if self.control is not None:
             arrays |= {"control/weight": self.control.weights[0], "control/bias": self.control.biases[0]}
         header = vars(self) | {"network": description, "control": self.control is not None}
+        header["trained_on"] = trained_on.to_header(self.trained_on)
         header = {"format_version": FORMAT_VERSION, "config": header.pop("config"), KEY: header}
         model_file.write(user_path(path, "The model file"), header, arrays)
+
+    def _read(self, graph: Any, attributes: Any, labels: Any = None) -> objects.Given:
+        choices = Choices.for_model(self, attributes=self.reads_attributes)
+        return objects.read(graph, labels, None if attributes is False else attributes, choices)
+
+    def _graph(self, given: Any, attributes: Any) -> Graph:
+        """Unlike `_read`, this lets a `Graph` repeat an id, as an attack's copies of a node do."""
+        if isinstance(given, Graph) and attributes is None:
+            return objects.tidy(given)
+        return self._read(given, attributes).graph
+
+    def _roles(self, graph: Graph, own: bool = False) -> np.ndarray | None:
+        """Each node's role in training, unless the model's file is too old to say."""
+        if not self.trained_on:
+            return None
+        if self.reads_attributes:
+            graph = dataclasses.replace(graph, attributes=self._rows(graph))
+        return trained_on.node_roles(self.trained_on, graph, self.reads_attributes, own)
 
     def _examine(
         self, graph: Graph, nodes: np.ndarray, flips: int, eps: float
@@ -222,8 +247,8 @@ class VoteModel:
         """Every node's class and flips, and the report on `nodes`."""
         eps = self._checked_eps(eps)
         predicted, survived = self.outputs(graph).argmax(axis=1), self.flips(graph, eps=eps)
-        known, rows, answers = set(self.node_ids), self._rows(graph)[nodes], []
-        seen = np.array([graph.ids[node] in known for node in nodes], bool)
+        rows, answers = self._rows(graph)[nodes], []
+        seen = spelling.find([graph.ids[node] for node in nodes], self.node_ids) >= 0
         # The own votes ignore the graph too, unless they have learned from it.
         for network in filter(None, [self.control, None if self.edges_trained else self.network]):
             scores = votes.scores(network, rows)
@@ -254,13 +279,13 @@ class VoteModel:
     def _rows(self, graph: Graph) -> sparse.csr_array:
         inputs = len(self.network.weights[0])
         if not self.reads_attributes:
-            place = {name: i for i, name in enumerate(self.node_ids)}
-            if new := [repr(name) for name in graph.ids if name not in place]:
+            places = spelling.find(graph.ids, self.node_ids)
+            if new := [repr(graph.ids[node]) for node in np.flatnonzero(places < 0)]:
                 raise UserError(
                     f"The graph's nodes are not those that the model was trained on: see {some(new, 3)}. "
                     "Only a model that was trained with attributes takes new nodes."
                 )
-            return indicator(range(len(graph)), [place[name] for name in graph.ids], (len(graph), inputs))
+            return indicator(range(len(graph)), places, (len(graph), inputs))
         rows = graph.with_columns(self.attribute_names).attributes
         if rows is None or rows.shape != (len(graph), inputs):
             has = "none. Pass them as in training" if rows is None else f"{rows.shape[1]:,}"
@@ -278,14 +303,8 @@ def checked_flips(flips: Any) -> int:
     return int(flips)
 
 
-def _graph(given: Any, attributes: Any) -> Graph:
-    if not isinstance(given, Graph) or attributes is not None:
-        return objects.read(given, attributes=attributes).graph
-    return objects.tidy(given)
-
-
 def read(stored: model_file.Archive) -> VoteModel:
-    fields = dict(stored.header[KEY])
+    fields = stored.header[KEY] | {"trained_on": trained_on.from_header(stored.header[KEY])}
     inputs, *_, outputs = fields["network"]["sizes"]
     shapes = {"control/weight": (inputs, outputs), "control/bias": (outputs,)} if fields["control"] else {}
     fields["network"], arrays = unpacked(stored, fields["network"], shapes)

@@ -13,6 +13,11 @@ from lipnets.reports import baseline, page, tables
 NAME = "report.html"
 CONTROLS = {"memorised_accuracy": "memorised", "graph_free_accuracy": "graph-free"}
 HEADLINES = ("accuracy", "certified_accuracy", "attacked_accuracy", "dunn", "nmi", "hits_at_1", "hits_at_10")
+NO_TEST = {
+    "train": "These figures are no test result: the model was trained on these examples.",
+    "unverified": "These figures are no test result: nothing shows that training did not know their answers. "
+    "Train again for a model that can tell.",
+}
 
 Rows = list[tuple[str, ...]]
 
@@ -49,9 +54,17 @@ def by_attack(report: dict[str, Any]) -> Rows:
     return [head, *((name, *map(tables.figure_text, row, row.values())) for name, row in scores.items())]
 
 
+def cautions(report: dict[str, Any]) -> list[str]:
+    """What a reader must see before trusting the figures."""
+    doubt = NO_TEST.get(report.get("split", "")) if report.get("labelled_examples", True) else None
+    return [*filter(None, [doubt]), *tables.cautions(report)]
+
+
 def remarks(report: dict[str, Any]) -> list[str]:
     """What the certificates cover, and what the controls are."""
     lines = list(report.get("covers", ()))
+    if count := report.get("training_examples_left_out"):
+        lines.append(f"The accuracies leave out {count:,} example(s) whose labels training knew.")
     if all(report.get(key) is not None for key in CONTROLS):
         lines.append(
             "No flip moves the controls. The graph-free one reads no edge. The memorised one repeats this "
@@ -76,7 +89,7 @@ def write(path: Path, report: dict[str, Any], history: Sequence[dict[str, Any]] 
         entries=[entry for key, entry in entries.items() if key not in (*HEADLINES, *CONTROLS)],
         tables=[rows for rows in (by_flips(report), by_attack(report)) if rows],
         remarks=[*remarks(report), *baseline.sentences(report)],
-        cautions=tables.cautions(report),
+        cautions=cautions(report),
         curve=_curve(report) if by_flips(report) else None,
         losses=_losses(history) if history else None,
     )
@@ -86,11 +99,11 @@ def write(path: Path, report: dict[str, Any], history: Sequence[dict[str, Any]] 
 def _curve(report: dict[str, Any]) -> str:
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     axes = figure.subplots()
-    for name, style, colour in (("certified", "o-", "#1b7f5c"), ("attacked", "v", "#c2410c")):
+    axes.plot(0, report["accuracy"], "s", color="#555", label="clean")
+    for name, marker, colour in (("certified", "o", "#1b7f5c"), ("attacked", "v", "#c2410c")):
         if shares := report.get(f"{name}_by_flips"):
-            shares = {"0": report["accuracy"]} | shares
-            # A share holds for fewer flips too, so the steps never claim more than was proved.
-            axes.step(list(map(int, shares)), list(shares.values()), style, color=colour, label=name)
+            # No line joins the points, since flips are whole and nothing was measured between them.
+            axes.plot(list(map(float, shares)), list(shares.values()), marker, color=colour, label=name)
     for (key, name), style in zip(CONTROLS.items(), (":", "--"), strict=True):
         if report.get(key) is not None:
             axes.axhline(report[key], color="#555", linestyle=style, lw=1, label=f"{name} control")

@@ -7,13 +7,16 @@ from ml_collections import ConfigDict
 
 from lipnets.errors import UserError
 from lipnets.graphs import objects
+from lipnets.graphs.readers.columns import Choices
 from lipnets.graphs.tasks.votes import VotesTask
+from lipnets.runs import fit_graph_rules
 from lipnets.runs.fit import check_names, preset_for_devices, trained
 
 FIELDS = (
     "seed data.validation data.holdout model.width model.depth model.activation train.epochs "
     "train.batch_size train.lr train.weight_decay graph.inductive graph.teacher graph.restart graph.keep "
-    "ernn.own_vote ernn.sharpness ernn.constraint ernn.slopes ernn.terms"
+    "ernn.own_vote ernn.sharpness ernn.constraint ernn.slopes ernn.terms graph.missing_labels graph.header "
+    "graph.label_check"
 )
 SETTINGS = {field.rpartition(".")[2]: field for field in FIELDS.split()}
 
@@ -32,8 +35,8 @@ def fit_graph(
         graph: a NetworkX graph; an adjacency matrix, sparse or dense; an `edge_index` array, [2, edges]; a
             data frame with an edge in each row; a `graphs.Graph`; or a path. Direction and weights are
             dropped.
-        labels: the known labels, as a dict or series by node; or one for each node in order, with None, NaN
-            or -1 where there is none; or the name of a NetworkX node attribute. A file brings its own.
+        labels: the known labels, as a dict or series by node; or one for each node in order, with None or
+            NaN where there is none; or the name of a NetworkX node attribute. A file brings its own.
         attributes: numbers for every node, as a dict or data frame by node; or a matrix in the nodes' order;
             or the names of NetworkX node attributes. With them, the model takes nodes that it never saw.
             A file brings its own, which False leaves out.
@@ -41,6 +44,7 @@ def fit_graph(
         settings: config fields by their last name, such as own_vote, teacher, depth, epochs or seed.
             `validation` (0.1) is the share of the labels that is not learned. It calibrates the
             probabilities, and judges whether the edges around the labelled nodes can be trusted.
+            `missing_labels=-1` says that -1 is no label, and `missing_labels=""` that it is a class.
 
     Example:
         >>> edges = np.array([[0, 1, 2, 3, 4, 5], [1, 2, 0, 4, 5, 3]])
@@ -48,11 +52,12 @@ def fit_graph(
         >>> model.predict(edges)
         {0: 'red', 1: 'red', 2: 'red', 3: 'blue', 4: 'blue', 5: 'blue'}
     """
-    given = objects.read(graph, labels, None if attributes is False else attributes)
+    config = configured("ernn_votes", settings, workdir, {"data.holdout": 0.0, "data.validation": 0.1})
+    choices = Choices.of(config.graph, attributes=attributes is not False)
+    given = objects.read(graph, labels, None if attributes is False else attributes, choices)
     if len(given.classes) < 2:
         raise UserError(f"fit_graph needs labels of at least two classes; got {given.classes or 'none'}.")
-    usual = {"graph.attributes": attributes is not False and given.graph.attributes is not None}
-    config = configured("ernn_votes", settings, usual | {"data.holdout": 0.0, "data.validation": 0.1})
+    config.graph.attributes = attributes is not False and given.graph.attributes is not None
     task = VotesTask(config, given.graph)
     task.classes = tuple(given.classes)
     return trained(config, task, workdir)
@@ -61,10 +66,15 @@ def fit_graph(
 def configured(
     preset: str,
     settings: dict[str, Any],
+    workdir: str | os.PathLike[str] | None,
     usual: dict[str, Any] | None = None,
     fields: dict[str, str] = SETTINGS,
 ) -> ConfigDict:
     """A shipped config for data in memory, with `usual` by dotted field and then the user's `settings`."""
     check_names(settings, fields, "There is no setting")
-    chosen = {fields[name]: value for name, value in settings.items()}
+    reading = Choices.of(settings)  # which spells -1 and False as a config does
+    settings = settings | {
+        name: vars(reading)[name] for name in settings.keys() & {"missing_labels", "header"}
+    }
+    chosen = {fields[name]: value for name, value in settings.items()} | fit_graph_rules.stored(workdir)
     return preset_for_devices(preset, {"data.name": "arrays"} | (usual or {}) | chosen)

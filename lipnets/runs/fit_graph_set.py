@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from lipnets.errors import UserError
+from lipnets.graphs.readers.columns import Choices
 from lipnets.graphs.sets import reading
 from lipnets.graphs.tasks.whole_graphs import GraphsTask
 from lipnets.runs.fit import trained
@@ -13,7 +14,8 @@ from lipnets.runs.fit_graph import configured
 
 FIELDS = (
     "seed model.width model.depth model.activation train.epochs train.batch_size train.lr train.weight_decay "
-    "graph.folds graph.margin graph.offset graph.rows ernn.sharpness ernn.constraint ernn.slopes ernn.terms"
+    "graph.folds graph.margin graph.offset graph.rows ernn.sharpness ernn.constraint ernn.slopes ernn.terms "
+    "graph.header graph.label_check"
 )
 SETTINGS = {field.rpartition(".")[2]: field for field in FIELDS.split()}
 
@@ -45,14 +47,18 @@ def fit_graph_set(
         >>> model.predict([np.eye(4, k=1), 1 - np.eye(7)])
         ['path', 'clique']
     """
-    found, _ = reading.read(graphs, node_labels, edge_labels, None if attributes is False else attributes)
+    config = configured("ernn_graphs_certified", settings, workdir, fields=SETTINGS)
+    # Every graph needs a class, so -1 is one.
+    choices = Choices.of(config.graph, attributes=attributes is not False, missing_labels="")
+    found, _ = reading.read(graphs, node_labels, edge_labels, attributes, choices)
     classes: tuple[Any, ...] = ()
     if labels is not None:
-        found, classes = reading.with_classes(found, labels)
-    for graph in np.flatnonzero(found.classes < 0)[:1]:
-        raise UserError(f"The graph at position {graph} has no class. Give labels, with one for each graph.")
-    usual = {"graph.attributes": attributes is not False and found.union.attributes is not None}
-    config = configured("ernn_graphs_certified", settings, usual, SETTINGS)
+        found, classes = reading.with_classes(found, labels, choices)
+    if len(bare := np.flatnonzero(found.classes < 0)):
+        raise UserError(
+            f"The graph at position {bare[0]} has no class. Give labels, with one for each graph."
+        )
+    config.graph.attributes = attributes is not False and found.union.attributes is not None
     task = GraphsTask(config, found)
     task.classes = classes
     return trained(config, task, workdir)

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.io
 from scipy import sparse
 
-EDGES = [(0, 1), (1, 2), (2, 0), (2, 3), (3, 4)]
+EDGES = [(1, 2), (0, 1), (2, 0), (2, 3), (3, 4)]
 CLASSES = np.array([0, 0, 1, 1, 2, 2])  # node 5 has no edge
 ATTRIBUTES = np.arange(12.0).reshape(6, 2)
 DIRECTED = sparse.csr_matrix((np.full(5, 2.0), tuple(np.transpose(EDGES))), (6, 6))

@@ -43,7 +43,7 @@ def same(given):
     ("labels", "attributes"),
     [
         (LABELS, X),
-        (np.array([3, -1, 7, -1, 3]), sparse.csr_matrix(X)),
+        (np.ma.masked_equal([3, -1, 7, -1, 3], -1), sparse.csr_matrix(X)),
         ({4: 3, 2: 7, 0: 3}, {node: X[node] for node in BACKWARDS}),
         (pd.Series(LABELS)[BACKWARDS], pd.DataFrame(X).loc[BACKWARDS]),
         (pd.Series(LABELS, dtype="Int64"), X.tolist()),
@@ -65,7 +65,7 @@ def test_networkx_node_data_is_found_by_name():
     with pytest.raises(UserError, match=r"No node has the attribute 'z'.*u, v, x, y"):
         objects.read(graph, "z")
     del graph.nodes[2]["v"]
-    with pytest.raises(UserError, match="NaN"):
+    with pytest.raises(UserError, match="'v' is missing"):
         objects.read(graph, "y", ["u", "v"])
 
 

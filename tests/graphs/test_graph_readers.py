@@ -68,7 +68,7 @@ def test_an_edge_list_reads_the_same_however_it_was_saved(how, tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_names_keep_their_spelling_and_nodes_may_have_several_labels_or_none(encoding, tmp_path):
     edges = 'from,to\nZoë,"Smith, J"\n007,Zoë\n7,New York\n'.encode(encoding)
-    labels = "age;id;class\n3;Zoë;a b\n3;Zoë;c\n4;7;NA\n5;alone;c\n".encode(encoding)
+    labels = "age;id;class\n3;Zoë;a b\n3;Zoë;c\n4;7;N/A\n5;alone;c\n".encode(encoding)
     graph = load_graph(write(tmp_path, edges=edges, labels=labels))
     assert graph.ids == ("007", "7", "New York", "Smith, J", "Zoë", "alone")
     assert (graph.class_names, graph.label_counts.tolist()) == (("a b", "c"), [0, 0, 0, 0, 2, 1])
@@ -77,6 +77,7 @@ def test_names_keep_their_spelling_and_nodes_may_have_several_labels_or_none(enc
 
 def test_slips_in_names_are_mended_or_pointed_out(tmp_path, caplog):
     edges, features = "from,to\nAnn Lee,Bob\nAnn\u00a0Lee,BOB\nTotal,2\n", "x;id\n\u22121,5;Bob\n"
+    features += "0;2\n0;Ann Lee\n0;BOB\n0;Total\n"
     graph = load_graph(write(tmp_path, edges=edges, features=features))
     assert (graph.ids, graph.attributes[3, 0]) == (("2", "Ann Lee", "BOB", "Bob", "Total"), -1.5)
     assert "both 'BOB' and 'Bob'" in caplog.text
@@ -112,9 +113,9 @@ def test_a_content_file_gives_attributes_and_labels(tmp_path):
         ({"edges": CLEAN, "more_edges": CLEAN}, "several files of edges"),
         ({"edges": CLEAN, "labels": "0 Neural Networks\n1 Rule Learning\n"}, "unclear which two"),
         ({"edges": CLEAN, "labels": "70,a\n71,b\n"}, "names none of the nodes"),
-        ({"edges": CLEAN, "features": "0,1\n1,nan\n"}, "NaN"),
+        ({"edges": CLEAN, "features": "0,2\n1,nan\n2,0\n3,0\n4,0\n"}, "NaN"),
         ({"edges": CLEAN, "features": "0,1\n1,2,3\n"}, "line 2, has 2 attributes"),
-        ({"edges": CLEAN, "features": "0,1\n0,2\n"}, "exactly one line"),
+        ({"edges": CLEAN, "features": "0,3\n0,2\n"}, "exactly one line"),
         ({"a.mat": b"MATLAB 7.3 MAT-file"}, "-v7"),
         ({"a.mat": b"MATLAB 5.0" + bytes(300)}, "damaged"),
         ({"a.npz": b"PK"}, "damaged"),

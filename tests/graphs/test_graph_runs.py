@@ -142,7 +142,7 @@ def test_certify_refuses_image_flags_another_graph_and_a_damaged_file(certified,
     assert cli.main(["certify", f"--workdir={certified}", "--eps=0.1"]) == 2
     other = write(
         tmp_path / "other",
-        edges=lines(zip(range(40), range(1, 41), strict=True)),
+        edges=lines(zip(range(1, 41), range(40), strict=True)),
         labels=lines((i, i % 2) for i in range(40)),
     )
     assert cli.main(["certify", f"--workdir={certified}", f"--data={other}"]) == 2

@@ -19,7 +19,7 @@ PAIRS = [(10, 11), (10, 12), (11, 12), (12, 13), (13, 10), (13, 14), (14, 11), (
 CLEAN = lines(PAIRS)
 NUMBERED = lines((i, *pair) for i, pair in enumerate(PAIRS))
 NODES = range(10, 15)
-RING = lines((i, (i + 1) % 6) for i in range(6))
+RING = lines(((i + 1) % 6, i) for i in range(6))
 MATRIX = graph_files.ADJACENCY.astype(int)
 
 
@@ -64,7 +64,7 @@ def test_unclear_columns_are_shown_and_then_chosen(how, tmp_path):
         lines(np.transpose(PAIRS)),
         lines([range(8), *np.transpose(PAIRS)]),
         lines([*np.transpose(PAIRS), [0.5] * 8]),
-        "0 1 2\n1 2\n2 3\n3 4\n4 0\n",
+        "0 2 1\n1 2\n2 3\n3 4\n4 0\n",
     ],
 )
 def test_matrices_and_adjacency_lists_are_not_taken_for_pairs(text, tmp_path):
@@ -201,15 +201,8 @@ def test_values_with_a_hash_are_kept(tmp_path):
         ({"edges": CLEAN + "1,2 # 3\n"}, "end in a comment"),
         ({"edges": CLEAN + "1,2,{'weight': 3}\n"}, "end in {...}"),
         ({"edges": CLEAN + "15,\n"}, "name one node"),
-        ({"edges": "0,1\n" + CLEAN}, "pandas wrote them"),
-        ({"edges": RING, "labels": "0,1\n" + lines((i, i % 2) for i in range(6))}, "pandas wrote them"),
         ({"edges": "from,to\nann,NA\nbob,ann\n"}, "'NA', which counts as a name"),
-        ({"edges": CLEAN, "features": "id,x,class\n10,1,2\n"}, "lacks 4 node(s)"),
-        ({"edges": CLEAN, "features": "id,x,class\n10,1,2\n"}, "an attribute, not the label"),
         ({"edges": CLEAN, "labels": "node,label\n10,\n11,\n"}, "nothing in column 2"),
-        ({"edges": CLEAN, "labels": lines(enumerate("ab" * 6))}, "10 of the 12 nodes"),
-        ({"edges": CLEAN, "features": ",3,4\n11,5,6\n"}, "read as a header"),
-        ({"edges": CLEAN, "a.content": "10\t1\t0\t\n11\t0\t1\t\n"}, "last column"),
         ({"edges": CLEAN, "nodes": "id,kind\n10,a\n"}, "Skipping 1 file(s)"),
     ],
 )
@@ -238,28 +231,27 @@ def test_what_cannot_be_read_whole_is_refused(files, cause, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("values", "missing", "names", "classes", "announced"),
+    ("values", "missing", "names", "classes"),
     [
-        ([0, 1, -1, 2, -1, 0], "auto", "0 1 2", [0, 1, -1, 2, -1, 0], "'-1' means no label, for 2"),
-        ([0, 1, -1, 1, -1, 0], "", "-1 0 1", [1, 2, 0, 2, 0, 1], ""),
-        ([0, 1, 9, 1, 9, 0], "9", "0 1", [0, 1, -1, 1, -1, 0], ""),
-        ([1, -1, 1, -1, 1, 1], "auto", "-1 1", [1, 0, 1, 0, 1, 1], ""),
-        ([-2, -1, 0, 1, 2, 2], "auto", "-2 -1 0 1 2", [0, 1, 2, 3, 4, 4], ""),
-        ([1.0, 2.0, np.nan, 2.0, 1.0, 1.0], "auto", "1 2", [0, 1, -1, 1, 0, 0], "no label, for 1"),
-        (["None", "Mild"] * 3, "auto", "Mild None", [1, 0] * 3, "None is a class"),
-        (["NA", "EU", "ASIA"] * 2, "auto", "ASIA EU", [-1, 1, 0] * 2, "'NA' means no label, for 2"),
-        (["NA", "EU", ""] * 2, "", "EU NA", [1, 0, -1] * 2, ""),
+        ([0, 1, -1, 2, -1, 0], -1, "0 1 2", [0, 1, -1, 2, -1, 0]),
+        ([0, 1, -1, 1, -1, 0], "", "-1 0 1", [1, 2, 0, 2, 0, 1]),
+        ([0, 1, 9, 1, 9, 0], "9", "0 1", [0, 1, -1, 1, -1, 0]),
+        ([1, -1, 1, -1, 1, 1], "auto", "-1 1", [1, 0, 1, 0, 1, 1]),
+        ([-2, -1, 0, 1, 2, 2], "auto", "-2 -1 0 1 2", [0, 1, 2, 3, 4, 4]),
+        ([1.0, 2.0, np.nan, 2.0, 1.0, 1.0], "auto", "1 2", [0, 1, -1, 1, 0, 0]),
+        (["None", "Mild"] * 3, "auto", "Mild None", [1, 0] * 3),
+        (["NA", "EU", "ASIA"] * 2, "NA", "ASIA EU", [-1, 1, 0] * 2),
+        (["NA", "EU", ""] * 2, "", "EU NA", [1, 0, -1] * 2),
+        (["TRUE", "0", "1", "False", "NA", "1"], "NA", "0 1", [1, 0, 1, 0, -1, 1]),
     ],
 )
-def test_labels_mean_the_same_in_every_format(values, missing, names, classes, announced, tmp_path, caplog):
+def test_labels_mean_the_same_in_every_format(values, missing, names, classes, tmp_path, caplog):
     np.savez(tmp_path / "graph.npz", adj=MATRIX, labels=values)
     text = write(tmp_path / "text", edges=RING, labels=lines(enumerate(values)))
     for place in (tmp_path / "graph.npz", text):
-        caplog.clear()
         graph = load_graph(place, missing_labels=missing)
         assert (graph.class_names, graph.classes.tolist()) == (tuple(names.split()), classes)
-        assert announced in caplog.text
-        assert bool(announced) == bool(caplog.text)
+    assert not caplog.text
 
 
 def test_keys_that_are_not_read_are_named(tmp_path, caplog):
@@ -323,14 +315,12 @@ def test_a_model_matches_a_graphs_attributes_by_name(tmp_path):
         model.outputs(graph(AGE_FIRST.replace("age", "height")))
 
 
-@pytest.mark.parametrize(
-    ("second", "warned"), [(SCORE_FIRST, False), (AGE_FIRST.replace("age", "years"), True)]
-)
-def test_a_pair_has_its_attributes_in_one_order(second, warned, tmp_path, caplog):
-    write(
-        tmp_path, edges1=CLEAN, edges2=CLEAN, anchors="10,14\n11,10\n", features1=AGE_FIRST, features2=second
-    )
-    pair = loading.load_pair(tmp_path)
-    for graph in (pair.first, pair.second):
-        np.testing.assert_array_equal(graph.attributes.toarray(), np.c_[30:35, [0.5] * 5])
-    assert ("matched by position" in caplog.text) == warned
+def test_a_pair_has_its_attributes_in_one_order(tmp_path):
+    write(tmp_path, edges1=CLEAN, edges2=CLEAN, anchors="10,14\n11,10\n", features1=AGE_FIRST)
+    pairs = [loading.load_pair(write(tmp_path, features2=SCORE_FIRST))]
+    with pytest.raises(UserError, match=r"Name them alike.*graph\.feature_columns"):
+        loading.load_pair(write(tmp_path, features2=AGE_FIRST.replace("age", "years")))
+    pairs.append(loading.load_pair(tmp_path, choices=Choices(feature_columns="1,...")))
+    for pair in pairs:
+        for graph in (pair.first, pair.second):
+            np.testing.assert_array_equal(graph.attributes.toarray(), np.c_[30:35, [0.5] * 5])

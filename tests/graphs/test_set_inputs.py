@@ -12,6 +12,7 @@ from lipnets import UserError
 from lipnets.graphs import GraphClassifier
 from lipnets.graphs.sets import reading, rows
 from lipnets.models.ernn import FrozenERNN
+from lipnets.seen import Seen
 
 EDGES, MARKS = [[(0, 1), (1, 2), (0, 2)], [(0, 1), (1, 2), (2, 3)]], [[6, 6, 8], [8, 8, 8, 8]]
 # Its logits are the sums of the rows: the nodes with each label, and the edges' ends at each label.
@@ -35,7 +36,7 @@ def tu_set(folder):
 
 def folders(folder):
     for name, edges, marks in zip(("2", "10"), EDGES, MARKS, strict=True):
-        write(write(folder) / name, edges=lines(edges), labels=lines(enumerate(marks)))
+        write(write(folder) / name, edges=lines(edges[::-1]), labels=lines(enumerate(marks)))
     return folder
 
 
@@ -62,7 +63,7 @@ def test_a_graph_alone_keeps_the_models_columns(tmp_path):
 
 
 def test_a_folder_of_edge_lists_is_a_graph_for_each_file(tmp_path):
-    found = reading.read_files(write(tmp_path, path=lines(EDGES[1]), ring=lines(EDGES[0])))
+    found = reading.read_files(write(tmp_path, path=lines(EDGES[1][::-1]), ring=lines(EDGES[0][::-1])))
     assert (found.names, np.bincount(found.owner).tolist()) == (("path.csv", "ring.csv"), [4, 3])
 
 
@@ -105,18 +106,22 @@ def test_a_digest_tells_graphs_apart_but_not_orders_of_nodes():
     order = np.random.default_rng(0).permutation(8)
     shuffled = [nx.to_numpy_array(tree, order) for tree in trees]
     digests = rows.digests(reading.read(trees)[0])
-    assert digests == rows.digests(reading.read(shuffled)[0])
+    assert (digests == rows.digests(reading.read(shuffled)[0])).all()
     assert len(set(digests)) == len(trees) == 23
 
 
 def test_the_controls_memorise_only_what_training_saw(tmp_path):
     always_b = ((0, 0, 0, 0), (0, 0, 0, 0), (0, 1, 0, 0))
-    seen = tuple(rows.digests(reading.read(networks())[0])[:1])
-    MODEL.replace(control=always_b, seen=seen).save(tmp_path / "model.npz")
-    graphs = [*networks(), networks()[1]]  # predicted as c, d and d
-    report = lipnets.load(tmp_path / "model.npz").certify(graphs, ["c", "b", "b"]).report
-    names = ("accuracy", "graph_free_accuracy", "memorised_accuracy", "unseen_examples")
-    assert [report[name] for name in names] == pytest.approx([1 / 3, 2 / 3, 1, 2])
+    seen = Seen.of(rows.digests(reading.read(networks())[0])[:1])
+    MODEL.replace(control=always_b, trained_on={"train": seen}).save(tmp_path / "model.npz")
+    model, graphs = lipnets.load(tmp_path / "model.npz"), [*networks(), networks()[1]]  # c, d and d
+    names = ("split", "accuracy", "graph_free_accuracy", "memorised_accuracy", "unseen_examples")
+    for labels, expected in (
+        (["c", "b", "b"], ["test", 0, 1, 1, 2]),
+        (["c", None, None], ["train", 1, 1, 1, 2]),
+    ):
+        report = model.certify(graphs, labels).report
+        assert [report[name] for name in names] == expected
 
 
 @pytest.mark.parametrize(

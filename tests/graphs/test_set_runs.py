@@ -81,7 +81,9 @@ def test_the_training_graphs_can_be_memorised(run, tmp_path):
 
 def test_a_stored_model_takes_new_files(run, tmp_path):
     graphs = {"path": nx.path_graph(16), "star": nx.star_graph(15)}
-    new = write(tmp_path / "new", **{name: lines(graph.edges) for name, graph in graphs.items()})
+    new = write(
+        tmp_path / "new", **{name: "source,target\n" + lines(graph.edges) for name, graph in graphs.items()}
+    )
     found, examples = certify(run / "model.npz", tmp_path / "out", f"--data={new}")
     assert [(row["graph"], row["prediction"]) for row in examples] == [
         ("path.csv", "long"),

@@ -101,7 +101,7 @@ def test_inductive_training_sees_nothing_of_the_held_out_nodes():
     hidden = np.r_[task.split["test"], task.split["validation"]]
     edges, x = partly.adjacency.toarray(), partly.attributes.toarray()
     edges[hidden], edges[:, hidden], x[hidden] = 1, 1, 50
-    changed = lipnets.graphs.objects.read(edges, partly.classes, x).graph
+    changed = lipnets.graphs.objects.read(edges, np.ma.masked_less(partly.classes, 0), x).graph
     assert what_training_sees(INDUCTIVE, changed)[1] == seen
     assert task.edges_trained
     assert len(task.taught) == 120 - len(hidden)

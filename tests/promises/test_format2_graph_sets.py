@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 import lipnets
+from lipnets import config, tasks
 
 STORED = Path(__file__).parent / "format2"
 
@@ -17,3 +18,8 @@ def test_a_stored_graph_classifier_gives_the_same_answers():
     assert found.predicted == ["path", 7, 7]
     assert (found.flips >= stored["flips"]).all()  # a later release may prove more
     assert found.report["unseen_examples"] == 1
+
+
+def test_a_stored_run_keeps_the_folds_that_it_began_with():
+    task = tasks.create(config.load("ernn_graphs_certified", {"graph.folds": 2} | config.graphs.EARLIER))
+    assert task.fingerprint.endswith("/4d44ae3d39bb072cc6429383809d477b11e24ac2682538fc8349b5ec74cecb17")

@@ -1,7 +1,6 @@
 """Text tables with a line for each node: its id, its attributes and perhaps its class."""
 
 import itertools
-import logging
 import re
 from typing import NamedTuple
 
@@ -10,12 +9,11 @@ import numpy as np
 from lipnets.data.io import limits
 from lipnets.data.io.file_tree import Tree
 from lipnets.errors import UserError
+from lipnets.graphs import spelling
 from lipnets.graphs.readers import columns, tables
 from lipnets.graphs.readers.columns import FEATURES, Choices
 from lipnets.graphs.readers.names import plain_ids
 from lipnets.graphs.readers.tables import Table
-
-log = logging.getLogger(__name__)
 
 
 class Attributes(NamedTuple):
@@ -23,14 +21,20 @@ class Attributes(NamedTuple):
     values: np.ndarray
     names: tuple[str, ...]  # of the columns of `values`, if there is a header
     labels: list[str]
-    guessed: Table | None  # the table, if its first column was taken for the nodes
+    table: Table
+    header: bool
+    guessed: bool  # whether nothing but its place says that the first column holds the nodes
 
 
-def _columns(table: Table, choices: Choices) -> tuple[list[int], bool, bool]:
+def _numeral(cell: str) -> str:
+    return spelling.TRUTHS.get(cell.lower(), cell)
+
+
+def _columns(table: Table, choices: Choices, header: bool) -> tuple[list[int], bool, bool]:
     """The columns, the node's first; whether there is a header; and whether anything named the node's."""
     first = [field.lower() for field in table.first]
     nodes = [i for i, name in enumerate(first) if name and re.fullmatch(columns.NODE, name)]
-    header = bool(nodes) or not first[0] or not any(map(tables.is_number, first[1:]))
+    header |= bool(nodes) or not first[0] or not any(tables.is_number(_numeral(cell)) for cell in first[1:])
     if chosen := columns.chosen(table, FEATURES, choices):
         return chosen[0], header or chosen[1], True
     # R's write.table leaves the row names out of its header.
@@ -44,11 +48,11 @@ def _columns(table: Table, choices: Choices) -> tuple[list[int], bool, bool]:
     return [node, *(i for i in range(width) if i != node)], header, bool(nodes)
 
 
-def read(tree: Tree, name: str, labelled: bool, choices: Choices) -> Attributes:
+def read(tree: Tree, name: str, labelled: bool, choices: Choices, header: bool = False) -> Attributes:
     """Lines of a node, its attributes and, if `labelled`, its class."""
     table = Table(tree, name, limits.NODES)
     origin, decimals = table.origin, tables.Decimals(table.origin)
-    (node, *rest), header, settled = _columns(table, choices)
+    (node, *rest), header, settled = _columns(table, choices, header)
     chosen = columns.chosen(table, FEATURES, choices)
     width = table.width if chosen else len(rest) + 1
     ids, values, classes = [], list[np.ndarray](), []
@@ -62,28 +66,37 @@ def read(tree: Tree, name: str, labelled: bool, choices: Choices) -> Attributes:
         cells = [fields[i] for i in rest]
         classes.append(cells.pop() if labelled and cells else "")
         with np.errstate(over="ignore"):
-            values.append(np.array(decimals.read(number, cells), np.float32))
+            values.append(np.array(decimals.read(number, [*map(_numeral, cells)]), np.float32))
     decimals.check()
+    if not header and columns.is_numbered(table) and ids[0] in ids[1:]:
+        return read(tree, name, labelled, choices, header=True)
     ids = plain_ids(ids, origin)
     if len(set(ids)) < len(ids) or not ids:
         raise UserError(f"{origin} needs exactly one line for each node, which starts with its id.")
     matrix = np.array(values)
     if not chosen and node and matrix.size and columns.counts_rows(matrix[:, 0].tolist()):
         raise columns.unclear(table, FEATURES, "starts with a column that numbers the rows")
-    for word in table.first[: -1 if labelled else None] if header and not chosen else ():
-        if re.fullmatch(columns.LABEL, word.lower()) and word.lower() != "y":
-            log.warning("warning: The column %r of %s is an attribute, not the label.", word, origin)
-    if labelled and not (table.filled or chosen or header) and all(map(tables.is_number, classes)):
-        log.warning("warning: The last column of %s is empty, so the one before it holds the labels.", origin)
-    numbered = table.first[1:] == [str(i) for i in range(len(table.first) - 1)]
-    if not (table.first[0] or numbered) and any(map(tables.is_number, table.first)):
-        log.warning("warning: The first line of %s names no node, so it is read as a header.", origin)
-    if not header and width > 2:
-        columns.warn_of_numbered_header(table)
+    trailing = labelled and not (table.filled or chosen or header) and all(map(tables.is_number, classes))
+    if trailing and not choices.earlier_rules:
+        raise UserError(
+            f"Every line of {origin} ends in an empty cell, so its labels are missing or stand before that. "
+            "For the latter, set --config.graph.feature_columns=1,... Without labels, name it features.csv."
+        )
     # R's header lacks its first word. Names that the user chose stand above their own columns.
     words = dict(enumerate(table.first, 0 if chosen and chosen[1] else table.width - len(table.first)))
     names = tuple(words.get(i, "") for i in rest[: matrix.shape[1]]) if header else ()
-    return Attributes(ids, matrix, names, classes, None if settled else table)
+    return Attributes(ids, matrix, names, classes, table, header, not settled)
+
+
+def starts_with_header(given: Attributes, nodes: set[str], choices: Choices) -> bool:
+    """Whether a line of numbers that was read as the first node's, such as `gene,2019,2020`, is a header."""
+    if given.header or choices.earlier_rules or given.ids[0] in nodes:
+        return False
+    first, *rest = given.ids
+    odd_id = nodes.issuperset(rest) and not tables.is_number(first)
+    counting = given.values.shape[1] > 1 and (np.diff(given.values[0]) == 1).all()
+    doubtful = columns.is_numbered(given.table) or (odd_id and (counting or all(map(tables.is_number, rest))))
+    return bool(doubtful) and columns.header_by_choice(given.table, choices)
 
 
 def check_nodes(given: Attributes, nodes: set[str]) -> None:
@@ -93,4 +106,4 @@ def check_nodes(given: Attributes, nodes: set[str]) -> None:
         if len(second) == len(given.ids) and len(second & nodes) >= max(
             1, len(nodes.intersection(given.ids))
         ):
-            raise columns.unclear(given.guessed, FEATURES, "has the graph's nodes in its second column")
+            raise columns.unclear(given.table, FEATURES, "has the graph's nodes in its second column")

@@ -3,8 +3,7 @@
 Later columns of an edge list are passed over with a warning if they look like weights or times. Where another
 reading is as likely, the file is refused and its first lines are shown: so are the row numbers that pandas
 and R write, adjacency matrices, 2 x E arrays, a first line that may be a header or data, and a title above
-the header. The default header of pandas, `0,1`, reads as an edge, and gets a warning only if the graph has no
-other use of those two ids.
+the header.
 """
 
 import dataclasses
@@ -16,12 +15,12 @@ from typing import Any, NamedTuple
 
 from lipnets.data.io import limits
 from lipnets.errors import UserError
+from lipnets.graphs import label_leak
 from lipnets.graphs.readers.tables import Table, is_number, shown
 
 log = logging.getLogger(__name__)
 
 NODE = r"(node|vertex|user|paper)?[ _]?(id|name)?"
-LABEL = r"(label|class|category|group|community|target|y)s?[ _]?(id|name)?"
 ROW_NUMBERS = r"|unnamed: \d+|index|level_\d"  # as pandas and R name them
 _NUMBERED = r"(node|vertex|user|paper|id)[ _]?(id)?[ _]?"
 _SOURCE = rf"(source|src|from|start|head|citing|first|left|u|i)[ _]?{NODE}|{_NUMBERED}[1a]"
@@ -34,6 +33,7 @@ class Choices:
     """What the user says of the files, under the names of the config's fields.
 
     Unless `strict`, they were said of other files, and columns that a table lacks are no error.
+    `classes` and `attribute_names` are those of the trained model that the graph is read for, if any.
     """
 
     edge_columns: str = ""
@@ -41,17 +41,36 @@ class Choices:
     feature_columns: str = ""
     anchor_columns: str = ""
     missing_labels: str = "auto"
+    header: str = "auto"
+    attributes: bool = True  # whether they will be used
+    label_check: bool = True
+    earlier_rules: bool = False
     strict: bool = True
+    classes: tuple[str, ...] | None = None
+    attribute_names: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if name != "strict" and not isinstance(value, str):
+            if name.endswith(("_columns", "_labels")) and not isinstance(value, str):
                 raise UserError(f"{name} must be text, with commas between its parts; got {value!r:.80}.")
+        if self.header.lower() not in ("auto", "true", "false"):
+            raise UserError(f"graph.header must be auto, true or false; got {self.header!r:.80}.")
 
     @classmethod
-    def of(cls, settings: Mapping[str, Any], strict: bool = True) -> "Choices":
-        """From a config's `graph` section."""
-        return cls(**{name: settings[name] for name in vars(cls()) if name in settings}, strict=strict)
+    def of(cls, settings: Mapping[str, Any], **others: Any) -> "Choices":
+        """From a config's `graph` section, or from arguments such as `missing_labels=-1, header=False`."""
+        fields = {name: settings[name] for name in vars(cls()) if name in settings} | others
+        for name in fields.keys() & {"missing_labels", "header"}:
+            parts = fields[name] if isinstance(fields[name], list | tuple) else [fields[name]]
+            fields[name] = ",".join(map(str, parts))
+        return cls(**fields)
+
+    @classmethod
+    def for_model(cls, model: Any, **others: Any) -> "Choices":
+        """For new files: what the user said in training, under today's rules."""
+        settings = {"attributes": False, **model.config.get("graph", {}), "earlier_rules": False}
+        known = {"classes": model.class_names, "attribute_names": model.attribute_names, "strict": False}
+        return cls.of(settings, **known | others)
 
 
 class Role(NamedTuple):
@@ -63,7 +82,7 @@ class Role(NamedTuple):
 
 EDGES = Role("edge_columns", "the two ends of an edge", "2,3", (_SOURCE, _TARGET))
 ANCHORS = Role("anchor_columns", "the two nodes of a link", "2,3", (_SOURCE, _TARGET))
-LABELS = Role("label_columns", "a node and its label", "2,3", (NODE, LABEL))
+LABELS = Role("label_columns", "a node and its label", "2,3", (NODE, label_leak.NAME))
 FEATURES = Role("feature_columns", "a node and its attributes", "2,...")
 
 
@@ -131,14 +150,21 @@ def warn_of_unused(table: Table, used: Collection[int], width: int, header: bool
         )
 
 
-def warn_of_numbered_header(table: Table, names: Sequence[Collection[str]] = ()) -> None:
-    numbered = table.first == [str(i) for i in range(max(2, table.width))]
-    if numbered and not any(word in side for word in "01" for side in names):
-        log.warning(
-            "warning: %s starts with 0 and 1, which are read as data. If pandas wrote them as a header, "
-            "remove that line.",
-            table.origin,
-        )
+def is_numbered(table: Table) -> bool:
+    """Whether it starts as a frame with unnamed columns does when pandas saves it: `0,1`."""
+    return table.first == [str(i) for i in range(max(2, table.width))] and not table.remarked
+
+
+def header_by_choice(table: Table, choices: Choices) -> bool:
+    """Whether a first line that may be either is a header. Only the user knows."""
+    if choices.header.lower() != "auto":
+        return choices.header.lower() == "true"
+    pandas = " (pandas writes such a header above unnamed columns)" * is_numbered(table)
+    raise UserError(
+        f"{table.origin} starts with {shown(table.first)}, which could be a header or data{pandas}. Say "
+        "which with --config.graph.header=true or false (in Python: header=True or False, as in load_graph). Or "
+        "start it with a header such as source,target or node,label, and with no title above that."
+    )
 
 
 def counts_rows(values: Sequence[float]) -> bool:

@@ -5,6 +5,7 @@ with one id is an isolated node. The attributes of a text file are read densely.
 """
 
 import array
+import dataclasses
 import logging
 import re
 from collections.abc import Collection
@@ -13,13 +14,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from lipnets.data.arrays import numbers_first
+from lipnets.data.arrays import numbers_first, numerals
 from lipnets.data.io import limits
 from lipnets.data.io.file_tree import Tree
 from lipnets.errors import UserError
 from lipnets.graphs.graph import Graph, GraphPair, checked_attributes, undirected
 from lipnets.graphs.readers import attribute_tables, columns, tables
-from lipnets.graphs.readers.columns import ANCHORS, EDGES, LABELS, Choices, Role
+from lipnets.graphs.readers.columns import ANCHORS, EDGES, FEATURES, LABELS, Choices, Role
 from lipnets.graphs.readers.names import plain_ids, read_labels
 from lipnets.graphs.readers.tables import Table
 
@@ -44,6 +45,7 @@ class Pairs(NamedTuple):
     right: np.ndarray
     left_names: list[str]
     right_names: list[str]
+    right_title: str  # in the header, if there is one
 
 
 def files(tree: Tree) -> dict[str, list[str]]:
@@ -83,8 +85,11 @@ def _pairs(tree: Tree, name: str, role: Role, choices: Choices, known: Collectio
         if extras:
             extras.add(fields)
 
+    # Files that were joined repeat their header.
+    may_repeat = not (choices.earlier_rules or tables.is_number(first[0]))
     for line, fields in rows:
-        add(line, fields)
+        if not (may_repeat and fields == first):
+            add(line, fields)
     # R's write.table leaves the row names out of its header, which shifts the header's words.
     words = first if len(first) < table.width else [first[i] for i in (left, right) if i < len(first)]
     if extras and table.width > 2 and not all(map(tables.is_number, names[0])):
@@ -92,13 +97,17 @@ def _pairs(tree: Tree, name: str, role: Role, choices: Choices, known: Collectio
     # Above row numbers that the user left out, anything but a number starts a header, such as pandas' `,0,1`.
     below = [row[0] for _, row in table.head[1:]]
     above_numbers = min(left, right) > 0 and not tables.is_number(first[0]) and all(map(str.isdigit, below))
-    header = by_name or above_numbers or _is_header(table, words, bool(named), names, known)
+    if columns.is_numbered(table) and not choices.earlier_rules:
+        ends = first[left], first[right]
+        is_data = _is_joined(ends, names, codes) if role is EDGES else False
+        if role is LABELS and choices.header == "auto":  # data if just this line completes the labels
+            is_data = set(known).difference(names[0]) == {ends[0]} and ends[1] in names[1]
+        header = not is_data and columns.header_by_choice(table, choices)
+    else:
+        header = by_name or above_numbers or _is_header(table, words, bool(named), names, known, choices)
     if named and not header and (left, right) != (0, 1):
         raise UserError(f"{origin} has nodes named like its header, {tables.shown(first)}. Rename them.")
     if not header:
-        # As data, pandas' header would make node 0 the only one that is listed twice.
-        twice = role is not EDGES and "0" in names[0] and 2 * len(names[0]) == len(codes)
-        columns.warn_of_numbered_header(table, () if twice else names)
         add(number, first)
     for word in sorted(table.commented & {*names[0], *names[1], *known})[:1]:
         raise UserError(
@@ -118,7 +127,16 @@ def _pairs(tree: Tree, name: str, role: Role, choices: Choices, known: Collectio
         columns.warn_of_unused(table, (left, right), max(extras.widths) if extras else len(first), header)
     limits.check(len(codes) // 2, limits.EDGES, "lines", origin)
     pairs = np.array(codes, np.int32).reshape(-1, 2)
-    return Pairs(pairs[:, 0], pairs[:, 1], list(names[0]), list(names[1]))
+    title = first[right] if header and len(first) == table.width and not first[right].isdigit() else ""
+    return Pairs(pairs[:, 0], pairs[:, 1], list(names[0]), list(names[1]), title)
+
+
+def _is_joined(ends: tuple[str, str], names: tuple[dict[str, int], ...], codes: array.array) -> bool:
+    """Whether a later line has this edge too, so that the first line changes nothing."""
+    pairs = np.array(codes, np.int32).reshape(-1, 2)
+    return any(
+        (pairs == (names[0].get(a, -1), names[1].get(b, -1))).all(axis=1).any() for a, b in (ends, ends[::-1])
+    )
 
 
 def _check_layout(table: Table, role: Role, unsettled: bool) -> None:
@@ -146,19 +164,41 @@ def _check_extras(
 
 
 def _is_header(
-    table: Table, words: list[str], named: bool, names: tuple[Collection[str], ...], known: Collection[str]
+    table: Table,
+    words: list[str],
+    named: bool,
+    names: tuple[Collection[str], ...],
+    known: Collection[str],
+    choices: Choices,
 ) -> bool:
     """A header's words are no numbers and occur nowhere else."""
     if words == ["", "0"]:  # a pandas Series without a name
         return True
-    if tables.is_number(words[0]) or any(w in names[0] or w in names[1] or w in known for w in words if w):
+    if tables.is_number(words[0]):
         return False
+    if any(w in names[0] or w in names[1] or w in known for w in words if w):
+        # Nodes are often called u and v, or node1 and node2, but seldom source and target.
+        usual = named and all(len(word) > 1 and word.isalpha() for word in words)
+        return usual and not choices.earlier_rules and columns.header_by_choice(table, choices)
     if named or not words[0] or (names[0] and all(map(tables.is_number, names[0]))):
         return not tables.is_missing(words[0]) or not any(map(tables.is_number, words))
-    raise UserError(
-        f"{table.origin} starts with {tables.shown(table.first)}, which could be a header or data. "
-        "Start it with a header such as source,target or node,label, and with no title above that."
-    )
+    return columns.header_by_choice(table, choices)
+
+
+def _check_ids(
+    origin: str, mentioned: set[str], ends: set[str], edge_file: str, doubted: Role | None
+) -> None:
+    """Refuses a table whose first column does not hold the nodes of the edges."""
+    if ends.isdisjoint(mentioned):
+        raise UserError(f"{origin} names none of the nodes in {edge_file}. Its first column holds ids.")
+    count, strangers = len(mentioned), len(mentioned - ends)
+    counts_rows = any(mentioned == set(numerals(count, start)) for start in (0, 1))
+    if doubted and counts_rows and ends - mentioned and (strangers > count / 2 or count == len(ends)):
+        raise UserError(
+            f"{origin} seems to number its rows in place of naming nodes: it has {min(mentioned - ends)}, "
+            f"which {edge_file} lacks, and lacks {min(ends - mentioned)}. Give the ids. If these are ids, "
+            f"say so with --config.graph.{doubted.setting}=1,{'2' if doubted is LABELS else '...'}"
+        )
 
 
 def _single(tree: Tree, names: list[str], what: str) -> str | None:
@@ -183,28 +223,26 @@ def read_graph(tree: Tree, choices: Choices, found: dict[str, list[str]] | None 
     if edge_file is None:
         raise UserError(f"{tree.path} holds no graph. See docs/graph_reference.md for the formats.")
     given = attribute_tables.read(tree, table_file, bool(found["content"]), choices) if table_file else None
-    described, origin = given.ids if given else [], tree.origin(edge_file)
-    labelled, classes = (described, given.labels) if given and found["content"] else ([], [])
-    edges = _pairs(tree, edge_file, EDGES, choices, set(described))
+    origin, label_name = tree.origin(edge_file), ""
+    edges = _pairs(tree, edge_file, EDGES, choices, set(given.ids if given else ()))
     ends = plain_ids(edges.left_names + edges.right_names, origin)
-    if given:
-        attribute_tables.check_nodes(given, set(ends))
+    linked = set(ends) - {""}
+    if table_file and given:
+        if attribute_tables.starts_with_header(given, linked, choices):
+            given = attribute_tables.read(tree, table_file, bool(found["content"]), choices, header=True)
+        attribute_tables.check_nodes(given, linked)
+    described = given.ids if given else []
+    labelled, classes = (described, given.labels) if given and found["content"] else ([], [])
     if label_file:
         if labelled:
             log.warning("warning: The labels in %s replace those in %s.", tree.origin(label_file), table_file)
-        pairs = _pairs(tree, label_file, LABELS, choices, set(ends))
-        who = plain_ids(pairs.left_names, tree.origin(label_file))
+        pairs = _pairs(tree, label_file, LABELS, choices, linked)
+        who, label_name = plain_ids(pairs.left_names, tree.origin(label_file)), pairs.right_title
         labelled, classes = [who[i] for i in pairs.left], [pairs.right_names[i] for i in pairs.right]
-    for name, mentioned in ((label_file, labelled), (table_file, described)):
-        if name and set(ends).isdisjoint(mentioned):
-            raise UserError(
-                f"{tree.origin(name)} names none of the nodes in {origin}. Its first column holds ids."
-            )
-        if name and (strangers := len(set(mentioned).difference(ends))) > len(set(mentioned)) / 2:
-            log.warning(
-                "warning: %d of the %d nodes in %s are not in %s. Does it hold row numbers in place of ids?",
-                *(strangers, len(set(mentioned)), tree.origin(name), edge_file),
-            )
+    for name, mentioned, role in ((label_file, labelled, LABELS), (table_file, described, FEATURES)):
+        if name:
+            settled = choices.earlier_rules or getattr(choices, role.setting)
+            _check_ids(tree.origin(name), set(mentioned), linked, edge_file, None if settled else role)
 
     ids = numbers_first({*ends, *labelled, *described} - {""})
     index = {name: i for i, name in enumerate(ids)}
@@ -212,17 +250,21 @@ def read_graph(tree: Tree, choices: Choices, found: dict[str, list[str]] | None 
     sources, targets = place[edges.left], place[len(edges.left_names) + edges.right]
     adjacency = undirected(sources[targets >= 0], targets[targets >= 0], len(ids), origin)
     nodes, source = [index[name] for name in labelled], tree.origin(label_file or table_file or edge_file)
-    marks, class_names = read_labels(nodes, classes, len(ids), choices.missing_labels, source)
-    attributes = None
-    if table_file and given:
-        if bare := len(ids) - len(described):
-            log.warning(
-                "warning: %s lacks %d node(s), whose attributes are 0.", tree.origin(table_file), bare
-            )
-        some, rows = sparse.coo_array(given.values), np.array([index[name] for name in described], np.int32)
-        full = sparse.coo_array((some.data, (rows[some.row], some.col)), (len(ids), given.values.shape[1]))
-        attributes = checked_attributes(full, len(ids), tree.origin(table_file))
-    return Graph(adjacency, ids, marks, class_names, attributes, attribute_names=given.names if given else ())
+    marks, class_names = read_labels(nodes, classes, len(ids), choices, source)
+    graph = Graph(adjacency, ids, marks, class_names, label_name=label_name)
+    if not (table_file and given):
+        return graph
+    if (bare := set(ids).difference(described)) and not choices.earlier_rules:
+        if not choices.attributes:
+            return graph
+        raise UserError(
+            f"{tree.origin(table_file)} lacks {len(bare):,} node(s), such as {min(bare)!r:.80}. Give every "
+            "node its attributes, or leave the attributes out."
+        )
+    some, rows = sparse.coo_array(given.values), np.array([index[name] for name in described], np.int32)
+    full = sparse.coo_array((some.data, (rows[some.row], some.col)), (len(ids), given.values.shape[1]))
+    attributes = checked_attributes(full, len(ids), tree.origin(table_file))
+    return dataclasses.replace(graph, attributes=attributes, attribute_names=given.names)
 
 
 def read_pair(tree: Tree, choices: Choices) -> GraphPair:
@@ -239,10 +281,10 @@ def read_pair(tree: Tree, choices: Choices) -> GraphPair:
     ours, theirs = (graph.attribute_names for graph in graphs)
     if sorted(ours) == sorted(theirs):  # one network embeds both graphs
         graphs[1] = graphs[1].with_columns(ours)
-    elif ours and theirs:
-        log.warning(
-            "warning: The attributes %s and %s are matched by position, since their names differ.",
-            *(tables.shown(ours), tables.shown(theirs)),
+    elif ours and theirs and choices.attributes and not (choices.feature_columns or choices.earlier_rules):
+        raise UserError(
+            f"One graph has the attributes {tables.shown(ours)}, and the other {tables.shown(theirs)}. Name "
+            "them alike, or match them by position with --config.graph.feature_columns=1,..."
         )
     origin, links = tree.origin(link_file), []
     pairs = _pairs(tree, link_file, ANCHORS, choices, set(graphs[0].ids))

@@ -1,12 +1,13 @@
 """Finds the graph files in a folder, an archive or a file, and calls their reader."""
 
 import contextlib
+import dataclasses
 import json
 import logging
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +15,7 @@ from scipy import sparse
 from lipnets.data.io.file_tree import Tree, existing, list_files
 from lipnets.data.readers.source import ROLES, reading
 from lipnets.errors import UserError
+from lipnets.graphs import label_leak
 from lipnets.graphs.graph import Graph, GraphPair, GraphSet, undirected
 from lipnets.graphs.readers import edge_lists, matrices, planetoid, tu
 from lipnets.graphs.readers.columns import Choices
@@ -64,7 +66,7 @@ def read_graph(tree: Tree, choices: Choices) -> Graph:
     if file := only(tree, planetoid.MARK):
         return _checked(planetoid.read_graph(tree, file), tree)
     if file := only(tree, MATRICES):
-        return _checked(matrices.read_graph(tree, file, choices.missing_labels), tree)
+        return _checked(matrices.read_graph(tree, file, choices), tree)
     if only(tree, tu.MARK) and only(tree, r".+_graph_indicator\..+"):
         raise UserError(f"{tree.path} holds a set of graphs. Classify them with configs/ernn_graphs.py.")
     return _checked(edge_lists.read_graph(tree, choices), tree)
@@ -77,7 +79,8 @@ def load_graph(
     edge_columns: str = "",
     label_columns: str = "",
     feature_columns: str = "",
-    missing_labels: str = "auto",
+    missing_labels: str | int | Sequence[str | int] = "auto",
+    header: bool | str = "auto",
 ) -> Graph:
     """Reads an edge list with its labels, Planetoid files, an `.npz` or a `.mat`.
 
@@ -88,7 +91,9 @@ def load_graph(
         name: a part of the files' names, to choose among several graphs.
         edge_columns, label_columns, feature_columns: the columns to read of each table, by name or by
             position from 1, as in "follower,followee". By default the header says, or else they come first.
-        missing_labels: the values that mean no label, with commas between. "auto" takes NA, -1 and the like.
+        missing_labels: the values that mean no label, with commas between. "auto" takes NaN and the like,
+            and refuses one that could be a class, such as -1.
+        header: whether a first line that could be either, such as `0,1`, is a header.
 
     Example:
         >>> from pathlib import Path
@@ -96,13 +101,28 @@ def load_graph(
         >>> lipnets.graphs.load_graph("edges.csv").ids
         ('ann', 'bob', 'cy')
     """
-    choices = Choices(edge_columns, label_columns, feature_columns, missing_labels=missing_labels)
-    return load_chosen(place, name, choices)
+    chosen = {
+        "edge_columns": edge_columns,
+        "label_columns": label_columns,
+        "feature_columns": feature_columns,
+    }
+    return load_chosen(place, name, Choices.of(chosen, missing_labels=missing_labels, header=header))
 
 
 def load_chosen(place: Place, name: str, choices: Choices) -> Graph:
     with opened(place, name) as tree:
-        return read_graph(tree, choices)
+        graph = read_graph(tree, choices)
+    if choices.earlier_rules or not choices.label_check:
+        return graph
+    if not choices.attribute_names:
+        kept = label_leak.without_label(graph)
+        for column in sorted(set(graph.attribute_names) - set(kept.attribute_names)):
+            log.info("The column %r repeats the labels, so it is no attribute.", column)
+        return kept
+    # A model reads the columns of its training, whatever the labels are now.
+    suspects = label_leak.named_like_label(graph, graph.label_name)
+    unread = [i for i in suspects if graph.attribute_names[i] not in choices.attribute_names]
+    return label_leak.without_columns(graph, unread) if unread else graph
 
 
 def load_pair(place: Place, name: str = "auto", choices: Choices = NO_CHOICES) -> GraphPair:
@@ -116,15 +136,16 @@ def load_pair(place: Place, name: str = "auto", choices: Choices = NO_CHOICES) -
         return pair
 
 
-def load_set(place: Place, name: str = "auto") -> GraphSet:
+def load_set(place: Place, name: str = "auto", earlier_rules: bool = False) -> GraphSet:
     with opened(place, name) as tree:
         if file := only(tree, tu.MARK):
-            return tu.read_set(tree, file)
+            return tu.read_set(tree, file, earlier_rules=earlier_rules)
         raise UserError(f"{tree.path} holds no NAME_A.txt. Graph classification reads the TU format.")
 
 
 def load_rewiring(place: Place, graph: Graph, choices: Choices = NO_CHOICES) -> sparse.csr_array:
     """Other edges for the nodes of `graph`: a matrix goes by position, and an edge list by id."""
+    choices = dataclasses.replace(choices, attributes=False, classes=graph.class_names)
     with opened(place, what="graph.attacked_file") as tree:
         other, by_position = read_graph(tree, choices), only(tree, MATRICES)
     if by_position:

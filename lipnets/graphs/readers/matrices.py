@@ -18,6 +18,7 @@ from lipnets.data.readers.source import reading
 from lipnets.errors import UserError
 from lipnets.graphs.graph import Graph, GraphPair, checked_attributes, indicator, undirected
 from lipnets.graphs.readers import mat_process, tables
+from lipnets.graphs.readers.columns import Choices
 from lipnets.graphs.readers.names import read_labels
 
 ADJACENCY = ("", "adj", "adj_matrix", "adjacency", "network", "net", "graph", "a")
@@ -101,7 +102,7 @@ def _adjacency(matrix: Any, origin: str) -> sparse.csr_array:
 
 
 def _labels(
-    matrix: Any, nodes: int, first: int, missing_labels: str, origin: str
+    matrix: Any, nodes: int, first: int, choices: Choices, origin: str
 ) -> tuple[sparse.csr_array | None, tuple[str, ...]]:
     """From a class for each node, or from a column for each class."""
     if matrix.shape in ((nodes,), (nodes, 1), (1, nodes)):
@@ -112,11 +113,12 @@ def _labels(
             raise UserError(f"{origin} has labels that are not whole numbers.")
         else:
             names = ["NaN" if np.isnan(value) else str(int(value)) for value in values]
-        return read_labels(np.arange(nodes), names, nodes, missing_labels, origin)
+        return read_labels(np.arange(nodes), names, nodes, choices, origin)
     if matrix.ndim != 2 or matrix.shape[0] != nodes:
         raise UserError(f"{origin} has labels of shape {list(matrix.shape)} for {nodes:,} nodes.")
     limits.check(matrix.shape[1], limits.CLASSES, "classes", origin)
-    if matrix.max() > 1:
+    shares = (sparse.coo_array(matrix).data % 1 > 0).any() and not choices.earlier_rules
+    if matrix.max() > 1 or shares:
         raise UserError(
             f"{origin} has {matrix.shape[1]:,} columns of labels, with values up to {matrix.max():g}. Save "
             "one label for each node, or a column of 0 and 1 for each class."
@@ -125,7 +127,7 @@ def _labels(
     return indicator(rows, columns, matrix.shape), numerals(matrix.shape[1], first)
 
 
-def read_graph(tree: Tree, name: str, missing_labels: str) -> Graph:
+def read_graph(tree: Tree, name: str, choices: Choices) -> Graph:
     origin, first, found = tree.origin(name), int(name.lower().endswith(".mat")), _read(tree, name)
     spelt = {key.lower(): key for key, matrix in found.items() if matrix is not None}
     used = [next((spelt[k] for k in keys if k in spelt), None) for keys in (ADJACENCY, LABELS, ATTRIBUTES)]
@@ -135,7 +137,7 @@ def read_graph(tree: Tree, name: str, missing_labels: str) -> Graph:
     with reading(origin):
         adjacency = _adjacency(adjacency, origin)
         nodes = adjacency.shape[0]
-        marks, names = (None, ()) if given is None else _labels(given, nodes, first, missing_labels, origin)
+        marks, names = (None, ()) if given is None else _labels(given, nodes, first, choices, origin)
         attributes = None if attributes is None else checked_attributes(attributes, nodes, origin)
     _warn_of_unused(tree, name, found, used)
     return Graph(adjacency, numerals(nodes, first), marks, names, attributes)

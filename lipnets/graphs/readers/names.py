@@ -4,7 +4,6 @@ Names that differ only in case stay different, with a warning. Ids that a spread
 refused with the value: `1.2E+11`, `1,000`, `#N/A`, or `1.200` beside `0,5`.
 """
 
-import collections
 import decimal
 import logging
 import re
@@ -17,8 +16,10 @@ from scipy import sparse
 from lipnets.data.arrays import match_classes, numbers_first
 from lipnets.data.io import limits
 from lipnets.errors import UserError
+from lipnets.graphs import spelling
 from lipnets.graphs.graph import indicator
 from lipnets.graphs.readers import tables
+from lipnets.graphs.readers.columns import Choices
 
 log = logging.getLogger(__name__)
 
@@ -81,39 +82,48 @@ def _check_words(words: list[str], names: int, origin: str, ids: bool) -> None:
         log.warning("warning: %s has %r, which counts as a name like any other.", origin, odd)
 
 
-def _missing(names: set[str]) -> set[str]:
-    """The usual marks for no label, among `names`."""
+def _usual_marks(names: set[str]) -> tuple[set[str], set[str]]:
+    """Among a file's labels: the marks that mean none, and those that are as likely to be a class."""
     marks = {name for name in names if tables.is_missing(name)}
     if not all(map(tables.is_number, names - marks)):
-        return marks - {"None"}  # as in None, Mild and Severe
+        if {name.lower() for name in names - marks} <= spelling.TRUTHS.keys():
+            return marks - {"None"}, set()
+        return marks - {"None", "NA"}, marks & {"NA"}  # as in None, Mild and Severe; or North America
     values = {name: float(name.replace(",", ".")) for name in names - marks}
     negative = {value for value in values.values() if value < 0}
-    if len(negative) == 1 and set(values.values()) != {-1, 1}:
-        marks |= {name for name, value in values.items() if value < 0}
-    return marks
+    doubtful = len(negative) == 1 and set(values.values()) != {-1, 1}
+    return marks, {name for name, value in values.items() if doubtful and value < 0}
+
+
+def missing_marks(sure: set[str], doubtful: set[str], choices: Choices, origin: str) -> set[str]:
+    """The labels that mean none. The user decides on a doubtful one, or else the classes of the model."""
+    if choices.missing_labels != "auto":
+        return {"", *map(str.strip, choices.missing_labels.split(","))}
+    if choices.classes is not None:
+        return {"", *(m for m in sure | doubtful if re.sub(r"[.,]0+$", "", m) not in choices.classes)}
+    if doubtful and not choices.earlier_rules:
+        as_none, as_class = (",".join(sorted(marks - {""})) for marks in (sure | doubtful, sure))
+        raise UserError(
+            f"In {origin}, {min(doubtful)} may be a class, or may mean that there is no label. For a class, "
+            f"set --config.graph.missing_labels={as_class!r} (in Python: missing_labels={as_class!r}). "
+            f"For no label, set it to {as_none!r}."
+        )
+    return {"", *sure, *doubtful}
 
 
 def read_labels(
-    nodes: Sequence[int] | np.ndarray, names: Sequence[str], count: int, missing_labels: str, origin: str
+    nodes: Sequence[int] | np.ndarray, names: Sequence[str], count: int, choices: Choices, origin: str
 ) -> tuple[sparse.csr_array | None, tuple[str, ...]]:
     """The label matrix of `count` nodes and its class names, from a label as written for each of `nodes`."""
-    counts = collections.Counter(names)
-    missing = {"", *map(str.strip, missing_labels.split(","))}
-    if missing_labels == "auto":
-        missing = _missing({"", *counts})
-        if marks := sorted(missing.intersection(counts) - {""}):
-            log.warning(
-                "warning: In %s, %s means no label, for %d node(s). If that is a class, set "
-                "graph.missing_labels='', or list the values that do mean none.",
-                *(origin, tables.shown(marks), sum(counts[mark] for mark in marks)),
-            )
-        if "None" in counts and "None" not in missing:
-            log.warning("warning: In %s, None is a class. If not, set graph.missing_labels=None.", origin)
-    plain = plain_names(counts.keys() - missing, origin, ids=False)
-    kept = [i for i, name in enumerate(names) if plain.get(name, "") not in missing]
+    written = set(names)
+    missing = missing_marks(*_usual_marks(written), choices, origin)
+    spelt = {name: name for name in written} if choices.earlier_rules else spelling.merged(written)
+    plain = plain_names({spelt[name] for name in written - missing}, origin, ids=False)
+    found = ["" if name in missing else plain[spelt[name]] for name in names]
+    kept = [i for i, name in enumerate(found) if name not in missing]
     if not kept:
         return None, ()
-    return label_matrix(np.asarray(nodes)[kept], [plain[names[i]] for i in kept], count, origin)
+    return label_matrix(np.asarray(nodes)[kept], [found[i] for i in kept], count, origin)
 
 
 def label_matrix(

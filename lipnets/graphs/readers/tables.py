@@ -89,6 +89,7 @@ class Table:
         self.origin = tree.origin(name)
         self.commented: set[str] = set()  # the first word of each comment that may be data
         self.filled = False  # whether any line so far ends in a value, and not in a separator
+        self.remarked = False  # whether it starts with a comment or with NetworkX's edge data
         self._notes: dict[str, list] = {}
         text = _text(tree, name, most_lines or limits.EDGES)
         self._rows = self._split(self._lines(text))
@@ -119,6 +120,7 @@ class Table:
             line, padded = line.rstrip(), line.rstrip(" \n").endswith(tuple(SEPARATORS))
             if not line.strip(' \t;,|"') or (not begun and _HINT.match(line)):
                 continue
+            self.remarked |= not begun and bool(_SPACED.match(line) or _EDGE_DATA.search(line))
             if _COMMENT.match(bare := line.lstrip()) and not ERROR_CELL.match(bare.lstrip('"')):
                 if not (spaced := _SPACED.match(bare)):
                     self.commented.add(re.split(r"[\s;,|]", bare)[0])

@@ -50,7 +50,7 @@ def _node_labels(marks: np.ndarray, origin: str) -> tuple[sparse.csr_array, tupl
     return label_matrix(np.repeat(np.arange(nodes), columns), names, nodes, origin)
 
 
-def read_set(tree: Tree, name: str, needs_classes: bool = True) -> GraphSet:
+def read_set(tree: Tree, name: str, needs_classes: bool = True, earlier_rules: bool = False) -> GraphSet:
     stem, suffix = name[: -len("_A.txt")], name[-len("txt") :]
     spelt = {other.lower(): other for other in tree.sizes}
 
@@ -95,8 +95,11 @@ def read_set(tree: Tree, name: str, needs_classes: bool = True) -> GraphSet:
         attributes = checked_attributes(table, nodes, tree.origin(file("node_attributes")))
     adjacency = undirected(edges[:, 0], edges[:, 1], nodes, origin)
     pairs, first, pair = np.unique(np.sort(edges, axis=1), axis=0, return_index=True, return_inverse=True)
-    if clashes := np.count_nonzero(kinds != kinds[first][pair.ravel()]):
-        tree.warn(f"{origin} repeats {clashes:,} edge(s) under another label. The first label counts.")
+    if (clashes := kinds != kinds[first][pair.ravel()]).any() and not earlier_rules:
+        raise UserError(
+            f"{origin} lists the edge {edges[clashes.argmax()] + 1} under two labels, and edges have no "
+            f"direction here. Give both lines one label, or remove {file('edge_labels')}."
+        )
     upper = sparse.triu(sparse.coo_array((kinds[first] + 1, tuple(pairs.T)), (nodes, nodes)), 1)
     labels, names = _node_labels(marks, origin)
     union = Graph(adjacency, numerals(nodes, 1), labels, names, attributes)

@@ -9,13 +9,15 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
+from lipnets import seen
 from lipnets.classifier import model_file, temperature
 from lipnets.data.arrays import class_name
 from lipnets.errors import UserError
 from lipnets.files import user_path
-from lipnets.graphs import graph_model
-from lipnets.graphs.graph import Graph
+from lipnets.graphs import graph_model, trained_on
+from lipnets.graphs.graph import Graph, GraphSet
 from lipnets.graphs.graph_model import GraphModel
+from lipnets.graphs.readers.columns import Choices
 from lipnets.graphs.sets import reading, rows
 from lipnets.graphs.sets.panel import Panel
 from lipnets.graphs.vote_model import checked_flips
@@ -31,7 +33,8 @@ class GraphCertificates(NamedTuple):
         predicted: the class.
         flips: the most edge flips that the prediction provably survives; -1 marks a tie.
         certified: whether that is as many as were asked for and, if the graph has a label, it is predicted.
-        report: the accuracies over the labelled graphs with the controls, and what the certificates cover.
+        report: the accuracies with the controls, and what the certificates cover. They are over the labelled
+            graphs that training had no copy of. If there are none, its `split` is "train".
     """
 
     predicted: list[Any]
@@ -60,13 +63,14 @@ class GraphClassifier(GraphModel):
     - `edge_labels`: the same; for each graph a dict such as `{(0, 1): "double"}`.
     - `attributes`: a NetworkX attribute's name, or for each graph its nodes' attributes.
 
+    With a path they take `header`, as `load_graph` does.
+
     Attributes:
         node_labels, edge_labels: those that training saw, in the order of a row's columns.
         classes: each output's label as it was given, if not as text.
         offset: a constant for each class, or nothing.
         temperature: divides the logits for `probabilities`.
         control: the weights of a logistic regression that reads no edge, with the bias last.
-        seen: a digest of each graph that training saw, for the memorised control.
 
     Example:
         Each node adds half of its degree to "dense" and 1 to "sparse":
@@ -93,7 +97,6 @@ class GraphClassifier(GraphModel):
     offset: tuple[float, ...] = ()
     temperature: float = 1.0
     control: tuple[tuple[float, ...], ...] = ()
-    seen: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         outputs, columns = (
@@ -121,7 +124,7 @@ class GraphClassifier(GraphModel):
             graphs: a list of graphs, or a path.
             parts: `node_labels`, `edge_labels` and `attributes`.
         """
-        return Panel([self], reading.read(graphs, **parts)[0]).logits()
+        return Panel([self], self._read(graphs, parts)[0]).logits()
 
     def predict(self, graphs: Any, **parts: Any) -> list[Any]:
         """Each graph's class.
@@ -148,7 +151,7 @@ class GraphClassifier(GraphModel):
         """
         if prepared:
             raise UserError("Prepared rows cannot be certified for whole graphs. Pass a list of graphs.")
-        return Panel([self], reading.read(graph, **parts)[0]).flips()
+        return Panel([self], self._read(graph, parts)[0]).flips()
 
     def certify(self, graphs: Any, labels: Any = None, *, flips: int = 1, **parts: Any) -> GraphCertificates:
         """Proves which predictions survive `flips` added or removed edges, anywhere in their graph.
@@ -158,8 +161,10 @@ class GraphClassifier(GraphModel):
             labels: each graph's class, to score against. A TU set has its own.
             flips: how many edges may be added or removed.
         """
-        flips, (found, _) = checked_flips(flips), reading.read(graphs, **parts)
-        panel = Panel([self], found if labels is None else reading.with_classes(found, labels)[0])
+        flips, (found, _) = checked_flips(flips), self._read(graphs, parts)
+        if labels is not None:
+            found, _ = reading.with_classes(found, labels, Choices.for_model(self, missing_labels="auto"))
+        panel = Panel([self], found)
         truth, predicted, survived = panel.truth(), panel.logits().argmax(axis=1), panel.flips()
         certified = (survived >= flips) & ((truth == predicted) | (truth < 0))
         report = panel.report(predicted, survived, flips)
@@ -173,10 +178,10 @@ class GraphClassifier(GraphModel):
             flips: how many edges are added or removed in each graph.
             seed: of the attack.
         """
-        flips, (found, nodes) = checked_flips(flips), reading.read(graphs, **parts)
+        flips, (found, nodes) = checked_flips(flips), self._read(graphs, parts)
         unlabelled = dataclasses.replace(found, classes=np.full(len(found.classes), -1), class_names=())
         panel, changes = Panel([self], unlabelled), dict[int, Rewiring]()
-        pairs = panel.attack(np.full(len(found.classes), flips), np.random.default_rng(seed))
+        pairs = panel.attack(flips, np.random.default_rng(seed))
         predicted, kinds = self._named(panel.logits(pairs).argmax(axis=1)), panel.with_flips(pairs).kinds
         label = self.edge_labels[rows.commonest_kind(panel.graphs) - 1] if self.edge_labels else None
         for a, b in np.sort(pairs).tolist():
@@ -195,15 +200,23 @@ class GraphClassifier(GraphModel):
         own = dict(vars(self))
         header = {field.name: own.pop(field.name) for field in dataclasses.fields(GraphModel)}
         del header["network"]
+        header["trained_on"] = trained_on.to_header(self.trained_on)
         header |= {graph_model.KEY: description, KEY: own}
         version = {"format_version": OFFSET_VERSION} if self.offset else {}
         model_file.write(user_path(path, "The model file"), version | header, arrays)
+
+    def _read(self, graphs: Any, parts: dict[str, Any]) -> tuple[GraphSet, list[Any]]:
+        known = ("node_labels", "edge_labels", "attributes", "header")
+        if unknown := parts.keys() - known:
+            raise UserError(f"There is no argument {min(unknown)}. There are {', '.join(known)}.")
+        header = {"header": parts.pop("header")} if "header" in parts else {}
+        return reading.read(graphs, **parts, choices=Choices.for_model(self, **header))
 
     def _named(self, outputs: np.ndarray) -> list[Any]:
         return [(self.classes or self.class_names)[output] for output in outputs]
 
     def _node_rows(self, graph: Graph) -> sparse.csr_array:
-        return Panel([self], reading.read([graph])[0]).rows
+        return Panel([self], self._read([graph], {})[0]).rows
 
     def __repr__(self) -> str:
         labels = f"{len(self.node_labels)} node and {len(self.edge_labels)} edge labels"
@@ -212,10 +225,13 @@ class GraphClassifier(GraphModel):
 
 def read(stored: model_file.Archive) -> GraphClassifier:
     model, own = graph_model.read(stored), dict(stored.header[KEY])
-    lists = {"node_labels": str, "edge_labels": str, "seen": str, "classes": str | int, "offset": float | int}
+    lists = {"node_labels": str, "edge_labels": str, "classes": str | int, "offset": float | int}
     for name, kind in lists.items():
         if not (isinstance(own[name], list) and all(isinstance(item, kind) for item in own[name])):
             raise ValueError(f"its {name.replace('_', ' ')} are malformed")
         own[name] = tuple(own[name])
     own["control"] = tuple(tuple(map(float, row)) for row in own["control"])
+    if "seen" in own:  # as format 2 has the digests
+        found = seen.digests(colour.encode() for colour in own.pop("seen"))
+        model = dataclasses.replace(model, trained_on={"train": seen.Seen.of(found)})
     return GraphClassifier(**vars(model), **own)

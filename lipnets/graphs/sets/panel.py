@@ -1,6 +1,7 @@
 """Predicts, certifies and attacks a set of graphs, each with the classifier that is chosen for it."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -8,9 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from lipnets import config as configs
-from lipnets.data.arrays import match_classes
 from lipnets.errors import UserError
-from lipnets.graphs import controls
+from lipnets.graphs import controls, spelling, trained_on
 from lipnets.graphs.attacks import flipped
 from lipnets.graphs.graph import GraphSet
 from lipnets.graphs.graph_model import check_network
@@ -34,7 +34,7 @@ class Panel:
         self, models: Sequence["GraphClassifier"], graphs: GraphSet, chosen: np.ndarray | None = None
     ) -> None:
         self.models, model = models, models[0]
-        self.settings = configs.DEFAULTS["graph"] | model.config.get("graph", {})
+        self.settings = configs.DEFAULTS["graph"] | {"earlier_rules": True} | model.config.get("graph", {})
         self.kinds, self.sizes = max(1, len(model.edge_labels)), np.bincount(graphs.owner)
         self.chosen = np.zeros(len(self.sizes), int) if chosen is None else chosen
         graphs = reading.in_order_of(graphs, model.node_labels, model.edge_labels)
@@ -75,11 +75,12 @@ class Panel:
             )
         return survived
 
-    def attack(self, budgets: np.ndarray, rng: np.random.Generator, **options: Any) -> np.ndarray:
+    def attack(self, budgets: np.ndarray | int, rng: np.random.Generator, **options: Any) -> np.ndarray:
         """RL-S2V's pairs of nodes. A graph without a class is to lose its predicted one."""
         truth = self.truth()
         classes = np.where(truth < 0, self.logits().argmax(axis=1), truth)
-        budgets = np.minimum(budgets, self.sizes * (self.sizes - 1) // 2)
+        most = self.sizes * (self.sizes - 1) // 2
+        budgets = np.minimum(most, budgets, dtype=object).astype(int)  # of any size
         return rl_s2v.rl_s2v(
             self.graphs, classes, lambda pairs: self.logits(pairs).argmax(axis=1), budgets, rng, **options
         )
@@ -89,17 +90,32 @@ class Panel:
 
     def truth(self) -> np.ndarray:
         """Each graph's class in the models' order, or -1."""
-        places = match_classes(self.graphs.class_names, self.models[0].class_names, "The set of graphs")
+        places = spelling.find_classes(
+            self.graphs.class_names, self.models[0].class_names, "The set of graphs"
+        )
         return np.r_[places, -1][self.graphs.classes]
 
     def share(self, predicted: np.ndarray, good: np.ndarray | bool = True) -> float | None:
-        """Of the graphs with a class, those that are predicted and `good`."""
-        truth = self.truth()
-        return float(((predicted == truth) & good)[truth >= 0].mean()) if (truth >= 0).any() else None
+        """Of the graphs that are `scored`, those that are predicted and `good`."""
+        scored = self.scored[0]
+        return float(((predicted == self.truth()) & good)[scored].mean()) if scored.any() else None
+
+    @functools.cached_property
+    def scored(self) -> tuple[np.ndarray, dict[str, Any]]:
+        """The graphs that count in an accuracy, and what a report says of them."""
+        roles, labelled = np.where(self.seen(), "train", ""), self.truth() >= 0
+        scored, facts = trained_on.scored(roles if self.models[0].trained_on else None, labelled)
+        # An old file's digests leave the attributes out, so they cannot show that a graph is a copy.
+        if facts["split"] == "train" and self.settings["attributes"] and self.settings["earlier_rules"]:
+            return trained_on.scored(None, labelled)
+        return scored, facts
 
     def graph_free(self) -> np.ndarray:
         """Each graph's class by the control that reads no edge, or the constant answer if that is better."""
-        truth, weights = self.truth(), np.array([model.control for model in self.models])
+        truth, weights = (
+            np.where(self.scored[0], self.truth(), -1),
+            np.array([model.control for model in self.models]),
+        )
         answers = [np.full(len(truth), np.bincount(truth[truth >= 0], minlength=1).argmax())]
         if weights.size:
             sums = np.c_[rows.edge_free_rows(self.graphs, self.settings), np.ones(len(truth))]
@@ -108,14 +124,20 @@ class Panel:
             answers.insert(0, np.einsum("gi,gic->gc", sums, weights[self.chosen]).argmax(axis=1))
         return max(answers, key=lambda answer: np.count_nonzero(answer == truth))
 
+    def seen_by(self) -> np.ndarray:
+        """[models, graphs]: whether the model was trained on a copy of the graph."""
+        digests = rows.digests(
+            self.graphs, self.settings["attributes"] and not self.settings["earlier_rules"]
+        )
+        return np.array([trained_on.roles(model.trained_on, digests) != "" for model in self.models])
+
     def seen(self) -> np.ndarray:
-        """Whether each graph's model was trained on a copy of it."""
-        known = [set(model.seen) for model in self.models]
-        digests = rows.digests(self.graphs)
-        return np.array([digest in known[i] for digest, i in zip(digests, self.chosen, strict=True)])
+        """The same, for each graph and its own model."""
+        return self.seen_by()[self.chosen, np.arange(len(self.chosen))]
 
     def report(self, predicted: np.ndarray, survived: np.ndarray, flips: int) -> dict[str, Any]:
-        truth, names, seen, free = self.truth(), self.models[0].class_names, self.seen(), self.graph_free()
+        (scored, facts), names = self.scored, self.models[0].class_names
+        truth, seen, free = np.where(scored, self.truth(), -1), self.seen(), self.graph_free()
         correct = predicted == truth
         tally = baseline.tally(truth, correct, correct & (survived >= flips), len(names))
         memory = f"Training saw a copy of {seen.sum():,} of these {len(seen):,} graphs."
@@ -125,6 +147,7 @@ class Panel:
             "examples": len(truth),
             "labelled_examples": int((truth >= 0).sum()),
             "unseen_examples": int((~seen).sum()),
+            **facts,
             "flips": flips,
             "accuracy": self.share(predicted),
             "certified_accuracy": self.share(predicted, survived >= flips),

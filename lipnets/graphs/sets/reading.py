@@ -3,29 +3,37 @@
 import dataclasses
 import os
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from lipnets.data.arrays import match_classes, numbers_first, some
+from lipnets.data.arrays import numbers_first, some
 from lipnets.data.io import limits
 from lipnets.errors import UserError
-from lipnets.graphs import objects
+from lipnets.graphs import node_data, objects, spelling
 from lipnets.graphs.graph import Graph, GraphSet, indicator
+from lipnets.graphs.node_data import name_of
+from lipnets.graphs.objects import is_networkx
 from lipnets.graphs.readers import edge_lists, loading, tu
 from lipnets.graphs.readers.columns import Choices
+from lipnets.graphs.readers.loading import NO_CHOICES
 
 LABEL = "label"  # the NetworkX attribute that is read unless another is named
 EdgeLabels = dict[tuple[int, int], str]
 
 
-def read_files(place: loading.Place, name: str = "auto") -> GraphSet:
+def _for_members(choices: Choices) -> Choices:
+    """Every node needs a label, so -1 and NA are labels like any other."""
+    return dataclasses.replace(choices, missing_labels="", label_check=False)
+
+
+def read_files(place: loading.Place, choices: Choices = NO_CHOICES) -> GraphSet:
     """A TU set, whose classes are optional; a folder with a file or a folder for each graph; or one graph."""
-    with loading.opened(place, name, "The path of the graphs") as tree:
+    with loading.opened(place, "auto", "The path of the graphs") as tree:
         if file := loading.only(tree, tu.MARK):
-            return tu.read_set(tree, file, needs_classes=False)
+            return tu.read_set(tree, file, needs_classes=False, earlier_rules=choices.earlier_rules)
         everything, found = tree.sizes, edge_lists.files(tree)
         inner = posixpath.commonpath([posixpath.dirname(file) for file in everything] or [""])
         groups: dict[str, list[str]] = {}
@@ -40,20 +48,25 @@ def read_files(place: loading.Place, name: str = "auto") -> GraphSet:
         names, members = numbers_first(groups), []
         for member in names:
             tree.sizes = {file: everything[file] for file in groups[member]}
-            members.append(loading.read_graph(tree, Choices()))
+            members.append(loading.read_graph(tree, _for_members(choices)))
         tree.sizes = everything
-    return _joined(members, [None] * len(members), names, str(place))
+    return _joined(members, [None] * len(members), names, str(place), choices)
 
 
 def read(
-    graphs: Any, node_labels: Any = None, edge_labels: Any = None, attributes: Any = None
+    graphs: Any,
+    node_labels: Any = None,
+    edge_labels: Any = None,
+    attributes: Any = None,
+    choices: Choices = NO_CHOICES,
 ) -> tuple[GraphSet, list[Any]]:
     """The set, and all of its nodes as the user wrote them. See `GraphClassifier` for the forms."""
+    attributes = None if attributes is False else attributes
     parts = {"node_labels": node_labels, "edge_labels": edge_labels, "attributes": attributes}
     if isinstance(graphs, str | os.PathLike | GraphSet):
         for name in (name for name, part in parts.items() if part is not None):
             raise UserError(f"{name} goes with a list of graphs. Files hold their own.")
-        found = graphs if isinstance(graphs, GraphSet) else read_files(graphs)
+        found = graphs if isinstance(graphs, GraphSet) else read_files(graphs, choices)
         return found, list(found.union.ids)
     if not isinstance(graphs, list | tuple):
         raise UserError(
@@ -63,26 +76,30 @@ def read(
     members, labelled, nodes = [], [], []
     for number, (graph, marks, kinds, table) in enumerate(zip(graphs, *columns, strict=True)):
         try:
-            if marks is None and _is_networkx(graph) and any(LABEL in d for _, d in graph.nodes(data=True)):
+            if marks is None and is_networkx(graph) and any(LABEL in d for _, d in graph.nodes(data=True)):
                 marks = LABEL
-            given = objects.read(graph, marks, table)
+            given = objects.read(graph, marks, table, _for_members(choices))
             labelled.append(_edge_labels(graph, kinds, given.graph))
         except UserError as error:
             raise UserError(f"In graph {number} of the list: {error}") from None
         members.append(given.graph)
         nodes += given.nodes
-    return _joined(members, labelled, tuple(map(str, range(len(members)))), "The list"), nodes
+    return _joined(members, labelled, tuple(map(str, range(len(members)))), "The list", choices), nodes
 
 
-def with_classes(graphs: GraphSet, labels: Any) -> tuple[GraphSet, tuple[Any, ...]]:
+def with_classes(graphs: GraphSet, labels: Any, choices: Choices) -> tuple[GraphSet, tuple[Any, ...]]:
     """The set with a class for each graph, and the classes as the user wrote them."""
     count = len(graphs.classes)
-    if isinstance(labels, str | Mapping) or not hasattr(labels, "__len__") or len(labels) != count:
+    is_list = (
+        hasattr(labels, "__len__") and getattr(labels, "ndim", 1) and not isinstance(labels, str | Mapping)
+    )
+    if not is_list or len(labels) != count:
         raise UserError(f"labels must be a list with one class for each of the {count:,} graphs.")
     # They mean what a node's label does, so each graph stands in as a node. A series goes by position.
     stand_in = Graph(sparse.csr_array((count, count)), tuple(map(str, range(count))))
     try:
-        given = objects.read(stand_in, labels.to_numpy() if hasattr(labels, "iloc") else labels)
+        by_position = labels.reset_index(drop=True) if hasattr(labels, "iloc") else labels
+        given = objects.read(stand_in, by_position, choices=choices)
     except UserError as error:
         raise UserError(f"labels must hold a name or a whole number for each graph. {error}") from None
     found = dataclasses.replace(graphs, classes=given.graph.classes, class_names=given.graph.class_names)
@@ -108,12 +125,11 @@ def in_order_of(graphs: GraphSet, node_labels: tuple[str, ...], edge_labels: tup
 
 
 def _places(numbers: np.ndarray, names: Sequence[str], known: Sequence[str], what: str) -> np.ndarray:
-    place = {name: i for i, name in enumerate(known)}
-    places = np.array([place.get(name, -1) for name in names], int)[numbers]
-    for number in numbers[places < 0][:1]:
+    places = spelling.find(names, known)[numbers]
+    if len(unknown := numbers[places < 0]):
         seen = f"It knows {some(known)}" if known else f"It was trained without {what} labels"
         raise UserError(
-            f"The graphs have the {what} label {names[number]!r:.80}, which the model never saw. {seen}. "
+            f"The graphs have the {what} label {names[unknown[0]]!r:.80}, which the model never saw. {seen}. "
             "Write the labels as in training, or train on graphs that have this one."
         )
     return places
@@ -124,10 +140,6 @@ def _unlabelled(what: str, known: Sequence[str], others: str) -> UserError:
         f"The model reads {what} labels ({some(known)}), and these graphs have none. Give them as TU's "
         f"NAME_{what}_labels.txt, NetworkX's {what} attribute {LABEL!r}, {others}."
     )
-
-
-def _is_networkx(graph: Any) -> bool:
-    return hasattr(graph, "adj") and hasattr(graph, "nodes")
 
 
 def _for_each(part: Any, count: int, name: str) -> list[Any]:
@@ -144,29 +156,38 @@ def _edge_labels(graph: Any, given: Any, read: Graph) -> EdgeLabels | None:
     """By the positions of an edge's ends, the lower first."""
     if isinstance(given, Mapping) and all(isinstance(key, tuple) and len(key) == 2 for key in given):
         triples = [(*ends, label) for ends, label in given.items()]
-    elif _is_networkx(graph) and isinstance(given, str | None):
+    elif is_networkx(graph) and isinstance(given, str | None):
         triples = [triple for triple in graph.edges(data=given or LABEL) if triple[2] is not None]
     elif given is not None:
         raise UserError("edge_labels must be a dict such as {(0, 1): 'double'}, or name NetworkX edge data.")
-    if given is None and not (_is_networkx(graph) and triples):
+    if given is None and not (is_networkx(graph) and triples):
         return None
-    place, found = {name: i for i, name in enumerate(read.ids)}, EdgeLabels()
+    ends = spelling.find([name_of(end) for triple in triples for end in triple[:2]], read.ids).reshape(-1, 2)
     edges = set(zip(*(ends.tolist() for ends in sparse.triu(read.adjacency).nonzero()), strict=True))
-    for a, b, label in triples:
-        low, high = sorted(place.get(objects.name_of(end), -1) for end in (a, b))
+    found = EdgeLabels()
+    for (a, b, label), (low, high) in zip(triples, np.sort(ends).tolist(), strict=True):
         if low == high >= 0:  # self-loops are dropped
             continue
         if (low, high) not in edges:
             raise UserError(f"edge_labels has the pair {(a, b)!r:.80}, which is no edge.")
-        if found.setdefault((low, high), objects.name_of(label)) != objects.name_of(label):
+        if not np.iterable(label) and node_data.is_missing(node_data.plain(label)):
+            continue
+        if spelling.meaning(found.setdefault((low, high), name_of(label))) != spelling.meaning(
+            name_of(label)
+        ):
             raise UserError(f"The edge {(a, b)!r:.80} has two labels. Keep one.")
-    for low, high in sorted(edges - found.keys())[:1]:
+    if bare := edges - found.keys():
+        low, high = min(bare)
         raise UserError(f"The edge from {read.ids[low]!r} to {read.ids[high]!r} has no label. All need one.")
     return found
 
 
 def _joined(
-    members: Sequence[Graph], edge_labels: Sequence[EdgeLabels | None], names: tuple[str, ...], origin: str
+    members: Sequence[Graph],
+    edge_labels: Sequence[EdgeLabels | None],
+    names: tuple[str, ...],
+    origin: str,
+    choices: Choices,
 ) -> GraphSet:
     if not members:
         raise UserError(f"{origin} holds no graph.")
@@ -174,6 +195,9 @@ def _joined(
     limits.check(sizes.sum(), limits.NODES, "nodes", origin)
     starts, nodes = sizes.cumsum() - sizes, int(sizes.sum())
     adjacency = sparse.csr_array(sparse.block_diag([graph.adjacency for graph in members], format="csr"))
+
+    def spelt(written: Iterable[str]) -> dict[str, str]:
+        return {name: name for name in written} if choices.earlier_rules else spelling.merged(written)
 
     def all_or_none(has: list[bool], needs: list[bool], what: str) -> bool:
         for name, own, need in zip(names, has, needs, strict=True):
@@ -188,11 +212,17 @@ def _joined(
                 raise UserError(
                     f"{origin} has node labels, but node {graph.ids[node]!r} of graph {name} has none."
                 )
-        label_names = numbers_first({name for graph in members for name in graph.class_names})
+        label_names = numbers_first(
+            {*spelt(name for graph in members for name in graph.class_names).values()}
+        )
         labels = sparse.vstack([_in_columns(graph, label_names) for graph in members], format="csr")
 
-    attributes, columns = None, members[0].attribute_names
-    if all_or_none([graph.attributes is not None for graph in members], [True] * len(members), "attributes"):
+    attributes, everyone = None, [True] * len(members)
+    has = [graph.attributes is not None for graph in members]
+    columns = members[0].attribute_names if all(has) else ()
+    if (all(has) or choices.attributes) and all_or_none(has, everyone, "attributes"):
+        if not choices.earlier_rules:  # or one graph's names would decide how another's columns are read
+            all_or_none([bool(graph.attribute_names) for graph in members], everyone, "names of attributes")
         tables: list[Any] = [graph.with_columns(columns).attributes for graph in members]
         if len(widths := sorted({table.shape[1] for table in tables})) > 1:
             raise UserError(f"{origin} has graphs with {widths[0]} and with {widths[1]} attributes a node.")
@@ -206,8 +236,8 @@ def _joined(
             for (a, b), x in (own or {}).items()
         ]
         lows, highs, marks = zip(*marked, strict=True)
-        kind_names = numbers_first(set(marks))
-        upper = sparse.csr_array((1 + match_classes(marks, kind_names, origin), (lows, highs)), kinds.shape)
+        kind_names = numbers_first({*spelt(marks).values()})
+        upper = sparse.csr_array((1 + spelling.find(marks, kind_names), (lows, highs)), kinds.shape)
         kinds = upper + upper.T
 
     ids = tuple(name for graph in members for name in graph.ids)
@@ -219,4 +249,4 @@ def _joined(
 def _in_columns(graph: Graph, names: tuple[str, ...]) -> sparse.csr_array:
     assert graph.labels is not None
     nodes, columns = graph.labels.nonzero()
-    return indicator(nodes, match_classes(graph.class_names, names, "")[columns], (len(graph), len(names)))
+    return indicator(nodes, spelling.find(graph.class_names, names)[columns], (len(graph), len(names)))

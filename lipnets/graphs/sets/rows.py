@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from lipnets import seen
+from lipnets.graphs import trained_on
 from lipnets.graphs.features import structure, unit_length, with_attributes
-from lipnets.graphs.graph import GraphSet
+from lipnets.graphs.graph import GraphSet, subgraph
 
 REFINEMENTS = 8  # graphs that differ only beyond so many steps get one digest
 
@@ -30,7 +32,7 @@ def edge_free_rows(graphs: GraphSet, settings: Any) -> np.ndarray:
     return (members @ with_attributes(graphs.union.labels, graphs.union, settings)).toarray()
 
 
-def digests(graphs: GraphSet) -> list[str]:
+def digests(graphs: GraphSet, attributes: bool = False) -> np.ndarray:
     """By colour refinement, so that a graph is recognised in any order of its nodes."""
 
     def mixed(x: np.ndarray) -> np.ndarray:  # SplitMix64's steps, wrapping around
@@ -41,11 +43,14 @@ def digests(graphs: GraphSet) -> list[str]:
     assert graphs.union.labels is not None
     labels, edges = graphs.union.labels.astype(np.uint64), sparse.coo_array(graphs.kinds)
     colours = mixed(labels @ mixed(np.arange(1, labels.shape[1] + 1, dtype=np.uint64)))
+    if attributes:
+        rows = trained_on.attribute_bytes(graphs.union, np.arange(len(colours)))
+        colours = mixed(colours + seen.digests(rows).astype("S8").view("<u8"))
     for _ in range(REFINEMENTS):
         np.add.at(colours, edges.row, mixed(colours[edges.col] + edges.data.astype(np.uint64)))
         colours = mixed(colours)
     starts = np.flatnonzero(np.diff(graphs.owner, prepend=-1))
-    return [f"{digest:016x}" for digest in np.add.reduceat(colours, starts).tolist()]
+    return seen.digests(b"%016x" % colour for colour in np.add.reduceat(colours, starts).tolist())
 
 
 def commonest_kind(graphs: GraphSet) -> int:
@@ -59,22 +64,16 @@ def rewired(graphs: GraphSet, adjacency: sparse.csr_array) -> GraphSet:
     return dataclasses.replace(graphs, union=graphs.union.rewired(adjacency), kinds=kinds.astype(int))
 
 
-def first(graphs: GraphSet, count: int | None) -> GraphSet:
-    """The first `count` graphs, or all."""
-    if count is None or count >= len(graphs.classes):
-        return graphs
-    union, end = graphs.union, int(np.searchsorted(graphs.owner, count))
-    labels, attributes = (None if m is None else m[:end] for m in (union.labels, union.attributes))
-    union = dataclasses.replace(
-        union,
-        adjacency=union.adjacency[:end, :end],
-        ids=union.ids[:end],
-        labels=labels,
-        attributes=attributes,
-    )
-    by_graph: dict[str, Any] = {"classes": graphs.classes[:count], "names": graphs.names[:count]}
+def take(graphs: GraphSet, chosen: np.ndarray) -> GraphSet:
+    """The graphs at these ascending positions, under the names that they had."""
+    nodes = np.flatnonzero(np.isin(graphs.owner, chosen))
     return dataclasses.replace(
-        graphs, union=union, owner=graphs.owner[:end], kinds=graphs.kinds[:end, :end], **by_graph
+        graphs,
+        union=subgraph(graphs.union, nodes),
+        owner=np.searchsorted(chosen, graphs.owner[nodes]),
+        kinds=graphs.kinds[nodes][:, nodes],
+        classes=graphs.classes[chosen],
+        names=tuple(graphs.names[i] if graphs.names else str(i + 1) for i in chosen),
     )
 
 

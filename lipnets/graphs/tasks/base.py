@@ -3,7 +3,7 @@
 import functools
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,7 @@ class GraphTask:
     split: Mapping[str, np.ndarray] = {}
     outputs: int
     model_attacks: tuple[str, ...] = ()  # values of graph.attack that see the model; see `attack_model`
+    leak = ""  # the attributes that repeat the label, which only a run under earlier rules may have
     attack_seed: int | None = None  # if the attacks are not to follow the run's seed
 
     def __init__(self, config: ConfigDict, data: Any = None) -> None:
@@ -127,6 +128,17 @@ class GraphTask:
 
     def prepare(self) -> None:
         self.rows, self.outputs = node_rows(self.data, self.config.graph), self.config.ernn.outputs
+
+    def check_no_label(self, find: Callable[[Any], str]) -> None:
+        """`find` names the attributes of the data that repeat its label."""
+        settings = self.config.graph
+        self.leak = find(self.data) if settings.attributes and settings.label_check else ""
+        if self.leak and not settings.earlier_rules:
+            raise UserError(
+                f"The label is among the attributes ({self.leak}), which would give every test answer away. "
+                "Leave that out. If it is known before the label is, set --config.graph.label_check=false "
+                "(in Python: label_check=False)."
+            )
 
     def draw(self, step: int) -> np.ndarray:
         """A step's global batch of examples."""
@@ -214,10 +226,15 @@ class GraphTask:
         if self.attacked is not None or self.config.graph.poison:
             attack = self.config.graph.attacked_file or self.config.graph.attack
             report["attack"] = f"{attack}, {'before' if self.config.graph.poison else 'after'} training"
+        if self.leak:
+            report |= self.doubts()
         return report | {
             "slopes": list(self.model.layer_slopes()),
             "data": self.config.data.dir or "generated",
         }
+
+    def doubts(self) -> dict[str, Any]:
+        return {"split": "unverified", "warning": f"The label is among the attributes ({self.leak})."}
 
     def facts(self) -> dict[str, Any]:
         return {"examples": len(self.data)}

@@ -11,7 +11,7 @@ from jax import Array, lax
 from scipy import sparse
 
 from lipnets.errors import UserError
-from lipnets.graphs import generated, gma
+from lipnets.graphs import generated, gma, trained_on
 from lipnets.graphs.attacks import ATTACKS
 from lipnets.graphs.features import structure, unit_length, with_attributes
 from lipnets.graphs.graph import Graph, GraphPair, indicator
@@ -21,6 +21,7 @@ from lipnets.graphs.readers.columns import Choices
 from lipnets.graphs.tasks.base import ATTACK, SPLIT, GraphTask
 from lipnets.ops.sparse_rows import SparseRows
 from lipnets.reports import tables
+from lipnets.seen import Seen
 from lipnets.training import losses
 from lipnets.training.loop import AXIS
 
@@ -120,7 +121,21 @@ class MatchingTask(GraphTask):
         return {"loss": jnp.stack([losses.cross_entropy(logits, own) for logits in sharp]).mean()}
 
     def names(self) -> dict[str, Any]:
-        return {}
+        links = self._link_digests()
+        return {"trained_on": {role: Seen.of(links[self.split[role]]) for role in trained_on.ROLES}}
+
+    def split_as_for(self, model: GraphModel) -> None:
+        """Takes the anchors that trained `model`, whose inputs they are, and tests on the other links."""
+        roles = trained_on.roles(model.trained_on, self._link_digests())
+        self.split = {role or "test": np.flatnonzero(roles == role) for role in ("", *trained_on.ROLES)}
+        self.anchors = self.data.links[self.split["train"]]
+        if Seen.of(self._link_digests()[self.split["train"]]) != model.trained_on["train"]:
+            raise UserError("The data lacks anchor links that the model reads. Restore them, or train again.")
+        self.rows = self.rows_of(self.data)
+
+    def _link_digests(self) -> np.ndarray:
+        sides = zip((self.data.first, self.data.second), self.data.links.T, strict=True)
+        return trained_on.by_id(*([graph.ids[node] for node in nodes] for graph, nodes in sides))
 
     def facts(self) -> dict[str, Any]:
         return {"examples": len(self.split["test"]), "anchors": len(self.anchors)}

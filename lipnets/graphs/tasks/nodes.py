@@ -1,6 +1,8 @@
 """Node classification, with one label a node or several."""
 
+import functools
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ from jax import Array
 from scipy import sparse
 
 from lipnets.errors import UserError
-from lipnets.graphs import features
+from lipnets.graphs import features, label_leak, trained_on
 from lipnets.graphs.graph import Graph
 from lipnets.graphs.graph_model import GraphModel
 from lipnets.graphs.readers import loading
@@ -42,8 +44,19 @@ def label_scores(logits: np.ndarray, graph: Graph, nodes: np.ndarray) -> dict[st
     return scores
 
 
+def with_every_class(split: Mapping[str, np.ndarray], graph: Graph) -> dict[str, np.ndarray]:
+    """Moves a node of each class that training lacks into it, since that class could never be learned."""
+    assert graph.labels is not None
+    held = np.r_[split["validation"], split["test"]]
+    lacking = graph.labels[held][:, np.flatnonzero(graph.labels[split["train"]].sum(axis=0) == 0)].tocsc()
+    moved = held[lacking.sorted_indices().indices[lacking.indptr[:-1][np.diff(lacking.indptr) > 0]]]
+    rest = {role: np.setdiff1d(nodes, moved) for role, nodes in split.items()}
+    return rest | {"train": np.union1d(split["train"], moved)}
+
+
 class NodesTask(GraphTask):
     metrics: tuple[str, ...] = ("loss", "accuracy")
+    takes_new_nodes = False
 
     def prepare(self) -> None:
         graph, loss = self.data, self.config.train.loss
@@ -58,6 +71,7 @@ class NodesTask(GraphTask):
         if loss == "margin" and self.multilabel:
             node = graph.ids[graph.label_counts.argmax()]
             raise UserError(f"The margin loss needs one label a node, and node {node} has several.")
+        self.check_no_label(label_leak.among_nodes)
         if self.config.graph.split_file:
             listed = loading.load_split(self.config.graph.split_file, graph)
             self.split = {role: np.intersect1d(nodes, labelled) for role, nodes in listed.items()}
@@ -67,6 +81,8 @@ class NodesTask(GraphTask):
                 raise UserError(f"No training node in {self.config.graph.split_file} has a label.")
         else:
             self.split = self.split_at_random(labelled, "labelled nodes")
+            if not self.config.graph.earlier_rules:
+                self.split = with_every_class(self.split, graph)
         self.rows, self.outputs = self.node_rows(), len(graph.class_names)
 
     def node_rows(self) -> sparse.csr_array:
@@ -93,8 +109,13 @@ class NodesTask(GraphTask):
         hits = jnp.take_along_axis(targets, logits.argmax(axis=1)[:, None], axis=1)
         return {"loss": loss.mean(), "accuracy": hits.mean()}
 
+    @functools.cached_property
+    def record(self) -> trained_on.Record:
+        return trained_on.of_nodes(self.data, self.split, self.takes_new_nodes)
+
     def names(self) -> dict[str, Any]:
-        return super().names() | {"class_names": self.data.class_names, "multilabel": self.multilabel}
+        labels = {"class_names": self.data.class_names, "multilabel": self.multilabel}
+        return super().names() | labels | {"trained_on": self.record}
 
     def facts(self) -> dict[str, Any]:
         return {"examples": len(self.split["test"])}

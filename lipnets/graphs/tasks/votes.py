@@ -13,7 +13,7 @@ from scipy import sparse
 from lipnets.classifier import temperature
 from lipnets.config import record
 from lipnets.errors import UserError
-from lipnets.graphs import generated, teacher, votes
+from lipnets.graphs import generated, spelling, teacher, votes
 from lipnets.graphs.graph import Graph, subgraph
 from lipnets.graphs.tasks.nodes import NodesTask
 from lipnets.graphs.vote_model import MOST, VoteModel
@@ -25,7 +25,7 @@ from lipnets.training.task import TrainState
 class VotesTask(NodesTask):
     """`seen` are the nodes that training may look at, and `taught` those with a class in `targets`."""
 
-    classes: tuple[Any, ...] = ()  # as the user wrote them, if not as text
+    classes: tuple[Any, ...] = ()  # as the user wrote them, if in Python
 
     def load(self) -> Graph:
         graph = super().load()
@@ -34,6 +34,7 @@ class VotesTask(NodesTask):
 
     def prepare(self) -> None:
         self._check()
+        self.takes_new_nodes = self.config.graph.attributes
         super().prepare()
         graph, settings, train = self.data, self.config.graph, self.split["train"]
         known, self.control, control = graph.labels[train].toarray(), None, None
@@ -74,7 +75,7 @@ class VotesTask(NodesTask):
         model = VoteModel(
             network,
             record(config),
-            self.classes or graph.class_names,
+            self.classes or spelling.as_values(graph.class_names),
             tuple(graph.ids[node] for node in self.seen),
             own_vote=config.ernn.own_vote,
             sharpness=config.ernn.sharpness,
@@ -82,6 +83,7 @@ class VotesTask(NodesTask):
             attribute_names=self.names()["attribute_names"],
             edges_trained=self.edges_trained,
             control=self.control,
+            trained_on=self.record,
         )
         if not len(validation := self.split["validation"]):
             return model

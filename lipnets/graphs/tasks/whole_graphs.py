@@ -15,7 +15,7 @@ from lipnets import files
 from lipnets.classifier import temperature
 from lipnets.config import record
 from lipnets.errors import UserError
-from lipnets.graphs import generated, teacher
+from lipnets.graphs import generated, label_leak, spelling, teacher
 from lipnets.graphs.attacks import rnd
 from lipnets.graphs.graph import GraphSet
 from lipnets.graphs.readers import loading
@@ -27,11 +27,23 @@ from lipnets.graphs.tasks.nodes import PREDICTIONS
 from lipnets.models.ernn import FrozenERNN
 from lipnets.ops.sparse_rows import SparseRows
 from lipnets.reports import tables
+from lipnets.seen import Seen
 from lipnets.training import loop, losses
 from lipnets.training.task import TrainState
 
 FOLD_MODEL = "fold-{}.npz"  # in the run folder: the classifier that never saw that fold
 EDGE_SCALE_SPEED = 4  # so that the logit of the edges' scale can cross its range in a short run
+
+
+def dealt(order: np.ndarray, copies: np.ndarray, folds: int) -> np.ndarray:
+    """Each graph's fold. In `order`, each goes to the smallest fold so far, together with its copies."""
+    counts, sizes = np.bincount(copies), np.zeros(folds, int)
+    fold = np.full(len(counts), -1, np.int32)
+    for group in copies[order]:
+        if fold[group] < 0:
+            fold[group] = sizes.argmin()
+            sizes[fold[group]] += counts[group]
+    return fold[copies]
 
 
 class GraphsTask(GraphTask):
@@ -42,15 +54,15 @@ class GraphsTask(GraphTask):
     classes: tuple[Any, ...] = ()  # as `fit_graph_set` was given them
 
     def load(self) -> GraphSet:
-        source = self.config.data
+        source, earlier = self.config.data, self.config.graph.earlier_rules
         if self.config.graph.largest_component:
             raise UserError("graph.largest_component is for the tasks nodes and embedding.")
-        return loading.load_set(source.dir, source.name) if source.dir else generated.trees()
+        return loading.load_set(source.dir, source.name, earlier) if source.dir else generated.trees()
 
     def attack(self, name: str) -> GraphSet:
         data, settings = self.data, self.config.graph
         if settings.attacked_file:
-            other = loading.load_set(settings.attacked_file)
+            other = loading.load_set(settings.attacked_file, earlier_rules=settings.earlier_rules)
             if not np.array_equal(other.owner, data.owner):
                 raise UserError(
                     f"{settings.attacked_file} does not have the same graphs and nodes as the data."
@@ -78,14 +90,26 @@ class GraphsTask(GraphTask):
             )
         if self.config.graph.margin and self.config.graph.rows != "adjacency":
             raise UserError("graph.margin counts flips, which needs graph.rows=adjacency.")
-        order = self.random(SPLIT).permutation(len(data.classes))
-        self.fold = np.empty(len(order), np.int32)
-        self.fold[order[np.argsort(data.classes[order], kind="stable")]] = np.arange(len(order)) % self.folds
-        self.split = {"fold": self.fold}
+        self.check_no_label(label_leak.among_graphs)
         self.sizes = np.bincount(data.owner)
         self.kinds = np.unique(data.kinds.data) if data.kinds.nnz else np.ones(1, int)
-        self.starts = self.sizes.cumsum() - self.sizes
         self.rows = set_rows.node_rows(data, self.kinds, self.config.graph)
+        ranks = data.kinds.copy()  # a stored model numbers only the edge labels that occur
+        ranks.data = 1 + np.searchsorted(self.kinds, ranks.data)
+        earlier = self.config.graph.earlier_rules
+        self.digests = set_rows.digests(
+            dataclasses.replace(data, kinds=ranks), self.config.graph.attributes and not earlier
+        )
+        copies = np.arange(len(self.sizes)) if earlier else np.unique(self.digests, return_inverse=True)[1]
+        if not copies.any():
+            raise UserError(
+                f"All {len(copies):,} graphs are copies of one, so nothing tells their classes apart. Give "
+                "the node labels, edge labels or attributes in which they differ."
+            )
+        order = self.random(SPLIT).permutation(len(data.classes))
+        self.fold = dealt(order[np.argsort(data.classes[order], kind="stable")], copies, self.folds)
+        self.split = {"fold": self.fold}
+        self.starts = self.sizes.cumsum() - self.sizes
         self.outputs, blocks = (
             len(data.class_names),
             np.arange(self.rows.shape[1]) // len(data.union.class_names),
@@ -148,16 +172,13 @@ class GraphsTask(GraphTask):
     @functools.cached_property
     def controls(self) -> list[dict[str, Any]]:
         """Beside each network, the graphs that it sees and a logistic regression on them without edges."""
-        ranks = self.data.kinds.copy()  # a stored model numbers only the edge labels that occur
-        ranks.data = 1 + np.searchsorted(self.kinds, ranks.data)
-        digests = np.array(set_rows.digests(dataclasses.replace(self.data, kinds=ranks)))
         sums, found = set_rows.edge_free_rows(self.data, self.config.graph), []
         for seen in (self.fold != fold for fold in range(self.folds + 1)):
             centre, targets = sums[seen].mean(axis=0), np.eye(self.outputs)[self.data.classes[seen]]
             fitted = teacher.logistic_regression(sparse.csr_array(sums[seen] - centre), targets)
             weights = np.vstack([fitted.weights[0], fitted.biases[0] - centre @ fitted.weights[0]])
             control = tuple(map(tuple, weights.tolist()))
-            found.append({"control": control, "seen": tuple(np.unique(digests[seen]).tolist())})
+            found.append({"control": control, "trained_on": {"train": Seen.of(self.digests[seen])}})
         return found
 
     def snapshot(self, state: TrainState, final: bool) -> list[GraphClassifier]:
@@ -170,13 +191,15 @@ class GraphsTask(GraphTask):
             attribute_names=data.union.attribute_names if self.config.graph.attributes else (),
             node_labels=data.union.class_names,
             edge_labels=tuple(data.kind_names[kind - 1] for kind in self.kinds) if data.kind_names else (),
-            classes=self.classes,
+            classes=self.classes or spelling.as_values(data.class_names),
         )
         models = [
             classifier(network, offset=tuple(offset.tolist()), **controls)
             for network, offset, controls in zip(self.networks(params), offsets, self.controls, strict=True)
         ]
-        fitted = temperature.fit(self.panel(models, data).logits(), data.classes)
+        panel = self.panel(models, data)
+        scored = panel.scored[0]
+        fitted = temperature.fit(panel.logits()[scored], data.classes[scored])
         return [dataclasses.replace(model, temperature=fitted) for model in models]
 
     def panel(self, models: list[GraphClassifier], data: GraphSet) -> Panel:
@@ -188,16 +211,20 @@ class GraphsTask(GraphTask):
 
     def facts(self) -> dict[str, Any]:
         majority = float(np.bincount(self.data.classes).max() / len(self.sizes))
-        return {"examples": len(self.sizes), "folds": self.folds, "majority_accuracy": majority}
+        return {"examples": len(self.sizes), "folds": len(set(self.fold)), "majority_accuracy": majority}
 
     def scores(self, model: list[GraphClassifier], data: GraphSet, role: str) -> dict[str, Any]:
-        return (
-            {"accuracy": float((self.predict(model, data) == data.classes).mean())} if role == "test" else {}
-        )
+        if role != "test":
+            return {}
+        return {"accuracy": self.panel(model, self.data).share(self.predict(model, data))}
 
     def evaluate(self, model: list[GraphClassifier]) -> dict[str, Any]:
         panel = self.panel(model, self.data)
-        return super().evaluate(model) | {"graph_free_accuracy": panel.share(panel.graph_free())}
+        return (
+            panel.scored[1]
+            | super().evaluate(model)
+            | {"graph_free_accuracy": panel.share(panel.graph_free())}
+        )
 
     def save(self, model: list[GraphClassifier], path: Path) -> None:
         names, predicted = self.data.class_names, self.predict(model, self.data)
