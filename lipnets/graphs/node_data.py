@@ -35,6 +35,8 @@ def plain(value: Any) -> Any:
 def is_missing(value: Any) -> bool:
     if isinstance(value, str):
         return not value.strip()
+    if np.iterable(value):
+        return False
     return value is None or type(value).__name__ in ("NAType", "NaTType") or value != value
 
 
@@ -194,7 +196,7 @@ def with_labels(graph: Graph, labels: Any, choices: Choices) -> tuple[Graph, lis
     nodes = np.arange(len(graph)) if keys is None else positions(keys, graph.ids, "labels")
     known = {}
     for node, value in zip(nodes, map(plain, values), strict=True):
-        if (isinstance(value, str) or not np.iterable(value)) and is_missing(value):
+        if is_missing(value):
             continue
         if not isinstance(value, str | bytes | numbers.Integral):
             raise UserError(

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import os
 from collections import Counter
-from collections.abc import Sized
+from collections.abc import Hashable, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,9 +84,14 @@ def tidy(graph: Graph) -> Graph:
     if table is not None:
         table = table if sparse.issparse(table) else node_data.as_numbers(table, "The graph's attributes")
         table = checked_attributes(table, len(graph), "The graph")
+    labels = None if graph.labels is None else sparse.csr_array(graph.labels != 0, dtype=np.float32)
+    if labels is not None and labels.shape != (len(graph), len(graph.class_names)):
+        raise UserError(
+            f"The graph's labels have the shape {list(labels.shape)}, and not [nodes, class_names]."
+        )
     ids = graph.ids if all(type(name) is str for name in graph.ids) else map(name_of, graph.ids)
     adjacency = undirected(ends[0], ends[1], len(graph))
-    return dataclasses.replace(graph, adjacency=adjacency, ids=tuple(ids), attributes=table)
+    return dataclasses.replace(graph, adjacency=adjacency, ids=tuple(ids), labels=labels, attributes=table)
 
 
 def _frame(frame: Any, choices: Choices, *tables: Any) -> tuple[np.ndarray, list[Any]]:
@@ -113,6 +118,8 @@ def _frame(frame: Any, choices: Choices, *tables: Any) -> tuple[np.ndarray, list
     listed = [plain(value) for i in chosen for value in node_data.values_of(columns[i])]
     if any(map(node_data.is_missing, listed)):
         raise UserError("The frame of edges has an empty cell. Remove that row.")
+    if not all(isinstance(value, Hashable) for value in listed):
+        raise UserError("The frame of edges has a list in a cell. Give one edge a row, as explode() does.")
     if any(table is not None and keys_of(table) is None for table in tables):
         if not all(type(value) is int for value in listed):
             raise UserError(

@@ -194,7 +194,7 @@ class VoteModel:
             nodes: those to attack; by default all.
         """
         given = self._read(graph, attributes)
-        if isinstance(nodes, str) or not (nodes is None or np.iterable(nodes)):
+        if isinstance(nodes, str) or sparse.issparse(nodes) or not (nodes is None or np.iterable(nodes)):
             raise UserError(f"nodes must be a list of nodes, such as [{nodes!r:.80}].")
         targets = node_data.positions(given.nodes if nodes is None else list(nodes), given.graph.ids, "nodes")
         found = node_attacks.against_votes(
@@ -297,9 +297,9 @@ class VoteModel:
         return f"VoteModel({len(self.classes)} classes, votes of {len(self.network.weights[0]):,} {source})"
 
 
-def checked_flips(flips: Any) -> int:
+def checked_flips(flips: Any, name: str = "flips") -> int:
     if isinstance(flips, bool) or not isinstance(flips, numbers.Integral) or flips < 0:
-        raise UserError(f"flips must be a whole number of at least 0; got {flips!r}.")
+        raise UserError(f"{name} must be a whole number of at least 0; got {flips!r}.")
     return int(flips)
 
 

@@ -106,7 +106,7 @@ def load_graph(
         "label_columns": label_columns,
         "feature_columns": feature_columns,
     }
-    return load_chosen(place, name, Choices.of(chosen, missing_labels=missing_labels, header=header))
+    return load_chosen(place, str(name), Choices.of(chosen, missing_labels=missing_labels, header=header))
 
 
 def load_chosen(place: Place, name: str, choices: Choices) -> Graph:

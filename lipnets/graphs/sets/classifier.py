@@ -181,7 +181,7 @@ class GraphClassifier(GraphModel):
         flips, (found, nodes) = checked_flips(flips), self._read(graphs, parts)
         unlabelled = dataclasses.replace(found, classes=np.full(len(found.classes), -1), class_names=())
         panel, changes = Panel([self], unlabelled), dict[int, Rewiring]()
-        pairs = panel.attack(flips, np.random.default_rng(seed))
+        pairs = panel.attack(flips, np.random.default_rng(checked_flips(seed, "seed")))
         predicted, kinds = self._named(panel.logits(pairs).argmax(axis=1)), panel.with_flips(pairs).kinds
         label = self.edge_labels[rows.commonest_kind(panel.graphs) - 1] if self.edge_labels else None
         for a, b in np.sort(pairs).tolist():

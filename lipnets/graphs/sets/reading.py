@@ -91,7 +91,9 @@ def with_classes(graphs: GraphSet, labels: Any, choices: Choices) -> tuple[Graph
     """The set with a class for each graph, and the classes as the user wrote them."""
     count = len(graphs.classes)
     is_list = (
-        hasattr(labels, "__len__") and getattr(labels, "ndim", 1) and not isinstance(labels, str | Mapping)
+        hasattr(labels, "__len__")
+        and getattr(labels, "ndim", 1)
+        and not isinstance(labels, str | Mapping | sparse.sparray | sparse.spmatrix)
     )
     if not is_list or len(labels) != count:
         raise UserError(f"labels must be a list with one class for each of the {count:,} graphs.")
@@ -170,7 +172,7 @@ def _edge_labels(graph: Any, given: Any, read: Graph) -> EdgeLabels | None:
             continue
         if (low, high) not in edges:
             raise UserError(f"edge_labels has the pair {(a, b)!r:.80}, which is no edge.")
-        if not np.iterable(label) and node_data.is_missing(node_data.plain(label)):
+        if node_data.is_missing(node_data.plain(label)):
             continue
         if spelling.meaning(found.setdefault((low, high), name_of(label))) != spelling.meaning(
             name_of(label)
