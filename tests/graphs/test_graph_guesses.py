@@ -51,6 +51,9 @@ def test_a_header_of_words_is_no_edge(tmp_path):
     with pytest.raises(UserError, match=r"graph\.header"):
         load_graph(write(tmp_path, edges="source,target\naim,target\n"))
     assert edges_of(load_graph(tmp_path, header=True)) == [("aim", "target")]
+    for title in ("Friends\nwho,whom\n", "Friends,2024\nsource,target\n"):
+        with pytest.raises(UserError, match="a title"):
+            load_graph(write(tmp_path, edges=title + "ann,bob\n"), header=True)
 
 
 def test_numbered_headers_above_labels_and_attributes(tmp_path):

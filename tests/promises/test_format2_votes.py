@@ -23,7 +23,7 @@ def test_a_stored_vote_model_gives_the_same_answers(name):
 
 
 def test_a_stored_run_keeps_the_reading_that_it_began_with(tmp_path):
-    """Its files start with 0,1, have the label -1 and the label as an attribute, and lack a node's attributes."""
+    """Its files start with 0,1, have the label -1, repeat the label, and lack a node's attributes."""
     write(
         tmp_path,
         edges=lines((i, (i + step) % 40) for i in range(40) for step in (1, 2)),

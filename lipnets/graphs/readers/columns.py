@@ -162,8 +162,8 @@ def header_by_choice(table: Table, choices: Choices) -> bool:
     pandas = " (pandas writes such a header above unnamed columns)" * is_numbered(table)
     raise UserError(
         f"{table.origin} starts with {shown(table.first)}, which could be a header or data{pandas}. Say "
-        "which with --config.graph.header=true or false (in Python: header=True or False, as in load_graph). Or "
-        "start it with a header such as source,target or node,label, and with no title above that."
+        "which with --config.graph.header=true or false (in Python: header=True or False, as in "
+        "load_graph). Or start it with a header such as source,target or node,label, and no title above that."
     )
 
 

@@ -104,7 +104,9 @@ def _pairs(tree: Tree, name: str, role: Role, choices: Choices, known: Collectio
             is_data = set(known).difference(names[0]) == {ends[0]} and ends[1] in names[1]
         header = not is_data and columns.header_by_choice(table, choices)
     else:
-        header = by_name or above_numbers or _is_header(table, words, bool(named), names, known, choices)
+        header = (
+            by_name or above_numbers or _is_header(table, role, words, bool(named), names, known, choices)
+        )
     if named and not header and (left, right) != (0, 1):
         raise UserError(f"{origin} has nodes named like its header, {tables.shown(first)}. Rename them.")
     if not header:
@@ -165,6 +167,7 @@ def _check_extras(
 
 def _is_header(
     table: Table,
+    role: Role,
     words: list[str],
     named: bool,
     names: tuple[Collection[str], ...],
@@ -182,6 +185,13 @@ def _is_header(
         return usual and not choices.earlier_rules and columns.header_by_choice(table, choices)
     if named or not words[0] or (names[0] and all(map(tables.is_number, names[0]))):
         return not tables.is_missing(words[0]) or not any(map(tables.is_number, words))
+    second = [word.lower() for _, row in table.head[1:2] for word in row]
+    above_header = len(second) > 1 and all(map(re.fullmatch, role.patterns, second))
+    if len(table.first) < min(2, table.width) or above_header:
+        raise UserError(
+            f"{table.origin} starts with {tables.shown(table.first)}, which could be a title or data. "
+            "Start it with a header such as source,target or node,label, and with no title above that."
+        )
     return columns.header_by_choice(table, choices)
 
 

@@ -111,7 +111,8 @@ class NodesTask(GraphTask):
 
     @functools.cached_property
     def record(self) -> trained_on.Record:
-        return trained_on.of_nodes(self.data, self.split, self.takes_new_nodes)
+        """With the label among the attributes, no node is left to test on."""
+        return {} if self.leak else trained_on.of_nodes(self.data, self.split, self.takes_new_nodes)
 
     def names(self) -> dict[str, Any]:
         labels = {"class_names": self.data.class_names, "multilabel": self.multilabel}
