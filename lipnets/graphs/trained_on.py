@@ -78,7 +78,7 @@ def scored(found: np.ndarray | None, labelled: np.ndarray) -> tuple[np.ndarray, 
     fresh = labelled & (found == "")
     if labelled.any() and not fresh.any():
         return labelled, {"split": "train" if (found == "train").any() else "validation"}
-    return fresh, {"split": "test", "training_examples_left_out": int((labelled & ~fresh).sum())}
+    return fresh, {"split": "test", "left_out": int((labelled & ~fresh).sum())}
 
 
 def with_labels_at(graph: Graph, kept: np.ndarray) -> Graph:

@@ -63,7 +63,7 @@ def cautions(report: dict[str, Any]) -> list[str]:
 def remarks(report: dict[str, Any]) -> list[str]:
     """What the certificates cover, and what the controls are."""
     lines = list(report.get("covers", ()))
-    if count := report.get("training_examples_left_out"):
+    if count := report.get("left_out"):
         lines.append(f"The accuracies leave out {count:,} example(s) whose labels training knew.")
     if all(report.get(key) is not None for key in CONTROLS):
         lines.append(

@@ -51,7 +51,7 @@ def test_a_graph_with_more_labels_keeps_its_training_nodes_out(preset, tmp_path)
     report, rows = certify(model, tmp_path / "all", f"--data={tmp_path / 'data'}", "--flips=12")
     tested = [row for row in rows if row["split"] == "test"]
     assert {row["node"] for row in tested} == before["test"] | {"50"}
-    assert (len(rows), report["training_examples_left_out"]) == (60, 51 - len(tested))
+    assert (len(rows), report["left_out"]) == (60, 51 - len(tested))
     assert report["certified_by_flips"] == {
         str(k): np.mean([row["label"] == row["prediction"] and int(row["flips"]) >= k for row in tested])
         for k in range(1, 13)
@@ -180,7 +180,7 @@ def test_a_set_with_one_more_graph_gives_each_to_a_network_that_never_saw_it(tmp
     assert (report["split"], report["labelled_examples"], report["unseen_examples"]) == ("test", 11, 11)
     report, rows = certify(model, tmp_path / "all", f"--data={tmp_path / 'data'}")
     assert [row["split"] for row in rows] == ["test", *["left out"] * 10]
-    assert (report["labelled_examples"], report["training_examples_left_out"]) == (1, 10)
+    assert (report["labelled_examples"], report["left_out"]) == (1, 10)
     _, few = certify(model, tmp_path / "few", f"--data={tmp_path / 'data'}", "--limit=4")
     assert [row["graph"] for row in few] != list("1234")
     assert [row["flips"] for row in few] == [rows[int(row["graph"]) - 1]["flips"] for row in few]

@@ -129,7 +129,9 @@ def _pairs(tree: Tree, name: str, role: Role, choices: Choices, known: Collectio
         columns.warn_of_unused(table, (left, right), max(extras.widths) if extras else len(first), header)
     limits.check(len(codes) // 2, limits.EDGES, "lines", origin)
     pairs = np.array(codes, np.int32).reshape(-1, 2)
-    title = first[right] if header and len(first) == table.width and not first[right].isdigit() else ""
+    title = (
+        first[right] if header and right < len(first) == table.width and not first[right].isdigit() else ""
+    )
     return Pairs(pairs[:, 0], pairs[:, 1], list(names[0]), list(names[1]), title)
 
 

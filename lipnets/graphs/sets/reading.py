@@ -92,7 +92,7 @@ def with_classes(graphs: GraphSet, labels: Any, choices: Choices) -> tuple[Graph
     count = len(graphs.classes)
     is_list = (
         hasattr(labels, "__len__")
-        and getattr(labels, "ndim", 1)
+        and getattr(labels, "ndim", 1) > 0
         and not isinstance(labels, str | Mapping | sparse.sparray | sparse.spmatrix)
     )
     if not is_list or len(labels) != count:
