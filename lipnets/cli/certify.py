@@ -42,6 +42,10 @@ def main(argv: Sequence[str]) -> int:
     flags.check_table_fields(args.table, subject)
     if isinstance(subject.classifier, GraphModel | VoteModel):
         return _certify_graph(subject, args, moved_to)
+    if args.reading:
+        raise UserError(
+            f"--config.{min(args.reading)} is for models of graphs, and {subject.source} is none."
+        )
     if args.flips is not None or args.attack in GRAPH_ATTACKS:
         wrong = "--flips" if args.flips is not None else f"--attack {args.attack}"
         raise UserError(f"{wrong} is for models of graphs, and {subject.source} is none.")
@@ -83,6 +87,7 @@ def _certify_graph(subject: "Subject", args: argparse.Namespace, moved_to: str |
         eps=parse_number(args.eps or 0, "--eps"),
         attack=args.attack,
         seed=args.seed or 0,
+        reading=args.reading,
     )
     task = subject.settings.get("task")
     examiner = graph_scores if task in graph_scores.TASKS else graph_sets if task == "graphs" else nodes
@@ -156,6 +161,7 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, str | None]:
     args = parser.parse_args(rest)
     moved_to = overrides.pop("data.dir", None)
     args.table = {field: overrides.pop(field) for field in flags.TABLE_FIELDS if field in overrides}
+    args.reading = {field: overrides.pop(field) for field in flags.GRAPH_FIELDS if field in overrides}
     if overrides:
         parser.error(f"Of a trained model's config only data.dir can change, not {', '.join(overrides)}")
     if moved_to is not None and args.data:

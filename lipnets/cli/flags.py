@@ -12,6 +12,13 @@ from lipnets.files import user_path
 TABLE_FIELDS = tuple(
     f"table.{name}" for name in ("target", "separator", "decimal", "encoding", "skip_rows", "missing_values")
 )
+GRAPH_FIELDS = tuple(
+    f"graph.{name}"
+    for name in (
+        *("edge_columns", "label_columns", "feature_columns", "anchor_columns"),
+        *("missing_labels", "header", "label_check"),
+    )
+)
 
 
 class Parser(argparse.ArgumentParser):

@@ -34,7 +34,7 @@ def images(shape, count=20):
 
 def write_data(folder, name, task="images", count=20):
     """A tiny data set for this `data.name` and task, in the format that a user would have."""
-    ring = graph_files.lines((i, (i + step) % 40) for i in range(40) for step in (1, 2))
+    ring = graph_files.lines(((i + step) % 40, i) for i in range(40) for step in (1, 2))
     if task in ("nodes", "votes", "embedding"):
         return graph_files.write(
             folder, edges=ring, labels=graph_files.lines((i, i // 20) for i in range(40))
@@ -43,12 +43,13 @@ def write_data(folder, name, task="images", count=20):
         return graph_files.write(
             folder, edges1=ring, edges2=ring, anchors=graph_files.lines((i, i) for i in range(40))
         )
-    if task == "graphs":  # twelve graphs of one edge
+    if task == "graphs":  # twelve graphs of one edge, of two kinds
         return graph_files.write(
             folder,
             **{
                 "TOY_A.txt": graph_files.lines((i, i + 1) for i in range(1, 24, 2)),
                 "TOY_graph_indicator.txt": graph_files.lines([1 + i // 2] for i in range(24)),
+                "TOY_node_labels.txt": graph_files.lines([i // 2 % 2] for i in range(24)),
                 "TOY_graph_labels.txt": graph_files.lines([i % 2] for i in range(12)),
             },
         )

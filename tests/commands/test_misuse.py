@@ -266,7 +266,7 @@ def test_inputs_past_the_limits_are_refused_under_a_memory_cap():
     os.truncate(write("graph-huge.csv", ""), 2**31)
     write("graph-long.csv.gz", gzip.compress(b"1,2\n" * 10**6) * 51)
     np.savez("graph-nodes.npz", adj_data=[1], adj_row=[0], adj_col=[1], adj_shape=[10**9, 10**9])
-    write("graph-sparse/edges.csv", "".join(f"{i},{i + 1}\n" for i in range(20_000)))
+    write("graph-sparse/edges.csv", "".join(f"{i + 1},{i}\n" for i in range(20_000)))
     write("graph-sparse/features.csv", "0" + ",1" * 20_000)
     write("set-long/T_A.txt", "1,2\n")
     write("set-long/T_graph_indicator.txt", "1\n" * 6_000_000)
@@ -278,7 +278,7 @@ def test_inputs_past_the_limits_are_refused_under_a_memory_cap():
         "graph-huge.csv": "limit of 536,870,912",
         "graph-long.csv.gz": "limit of 50,000,000",
         "graph-nodes.npz": "limit of 5,000,000",
-        "graph-sparse": "20,001 nodes",
+        "graph-sparse": "lacks 20,000 node(s)",
         "set-long": "limit of 5,000,000",
     }
     done = subprocess.run([sys.executable, "-c", CAPPED, *expected], capture_output=True, text=True)

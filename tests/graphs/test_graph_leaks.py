@@ -184,3 +184,12 @@ def test_a_set_with_one_more_graph_gives_each_to_a_network_that_never_saw_it(tmp
     _, few = certify(model, tmp_path / "few", f"--data={tmp_path / 'data'}", "--limit=4")
     assert [row["graph"] for row in few] != list("1234")
     assert [row["flips"] for row in few] == [rows[int(row["graph"]) - 1]["flips"] for row in few]
+
+
+def test_certify_is_told_how_to_read_new_files(tmp_path):
+    model, _ = stored("ernn_votes", tmp_path / "run", data_dir=labelled(tmp_path / "data", 50))
+    new = write(tmp_path / "new", edges="0,1\n2,4\n")
+    assert cli.main(["certify", str(model), f"--data={new}"]) == 2
+    for header, nodes in (("true", "24"), ("false", "0124")):
+        _, rows = certify(model, tmp_path / header, f"--data={new}", f"--config.graph.header={header}")
+        assert [row["node"] for row in rows] == list(nodes)
