@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from lipnets import forking  # noqa: F401  (it must be there before any fork)
+
 if TYPE_CHECKING:
     from lipnets.attacks.lipschitz import estimate_lipschitz
     from lipnets.classifier import Classifier

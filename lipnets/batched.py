@@ -8,6 +8,8 @@ import flax.linen as nn
 import jax
 import numpy as np
 
+from lipnets import forking
+
 CHUNK, CHUNK_BYTES = 1024, 2**26  # the most examples, and the most of their bytes, held in memory at once
 BLOCK_BYTES = 2**24  # of the inputs of one compiled call
 
@@ -72,6 +74,7 @@ class Evaluator:
 
     def map(self, function: Callable[..., Any], *arrays: np.ndarray, **static: Any) -> Any:
         """Joins `function(model, variables, *block, **static)` over blocks of rows, as NumPy arrays."""
+        forking.check()
         count, results = len(arrays[0]), []
         size = rows_within(BLOCK_BYTES, bytes_per_row(arrays[0]), self.block)
         for index, start in enumerate(range(0, max(count, 1), size)):

@@ -1,4 +1,4 @@
-"""Paths as users give them, and writing files so that a crash or a full disk never leaves half of one."""
+"""Paths as users give them, and the one way to write a file: whole or not at all, and never over a user's."""
 
 import contextlib
 import errno
@@ -12,11 +12,10 @@ from typing import Any
 
 import platformdirs
 
+from lipnets import ownership
 from lipnets.errors import UserError
 
-# A file takes the lowest version that describes it, so that earlier releases open what they can.
-FORMAT_VERSION, NEWEST_VERSION = 1, 2
-MARK = "Written by lipnets."  # in each file whose format has room for it
+FORMAT_VERSION = 3
 PARTIAL = ".partial-"  # starts the name of whatever is still being written
 
 
@@ -61,13 +60,17 @@ def _scratch_name() -> str:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a scratch path beside `path`, and renames it into place if the block succeeds."""
+    """Yields a scratch path beside `path`, and renames it into place if the block succeeds.
+
+    This and `replacing_set` write every output, and refuse to replace a file that is not ours.
+    """
     scratch = path.with_name(_scratch_name() + path.suffix)
     try:
         with writing(path):
             yield scratch
             with scratch.open("rb+") as file:
                 os.fsync(file.fileno())
+            ownership.check_against(path, scratch)
             scratch.replace(path)
     finally:
         with contextlib.suppress(OSError):
@@ -78,8 +81,8 @@ def replacing(path: Path) -> Iterator[Path]:
 def replacing_set(folder: Path, names: Sequence[str] = ()) -> Iterator[Path]:
     """Yields a scratch folder. If the block succeeds its files replace those in `folder`, all or none.
 
-    Old files among `names` go even if they have no successor. The last of `names` leaves first and arrives
-    last, so it marks a whole set, and not even a kill leaves old files beside new ones.
+    Our old files among `names` go even if they have no successor. The last of `names` leaves first and
+    arrives last, so it marks a whole set, and not even a kill leaves old files beside new ones.
     """
     scratch = folder / _scratch_name()
     new, old = scratch / "new", scratch / "old"
@@ -93,8 +96,12 @@ def replacing_set(folder: Path, names: Sequence[str] = ()) -> Iterator[Path]:
             error.filename = str(folder / Path(error.filename).name)
             raise
         names = [*sorted(set(os.listdir(new)).difference(names)), *names]
-        moves = [(name, folder, old) for name in reversed(names) if (folder / name).is_file()]
-        moves += [(name, new, folder) for name in names if (new / name).exists()]
+        arriving = [name for name in names if (new / name).exists()]
+        for name in arriving:
+            ownership.check_against(folder / name, new / name)
+        present = (name for name in reversed(names) if (folder / name).is_file())
+        moves = [(name, folder, old) for name in present if name in arriving or ownership.kind(folder / name)]
+        moves += [(name, new, folder) for name in arriving]
         with contextlib.ExitStack() as undo:
             for name, source, target in moves:
                 with writing(folder / name):
@@ -122,7 +129,7 @@ def write_text(path: Path, text: str) -> None:
 def write_figure(path: Path, figure: Any) -> None:
     """Writes a Matplotlib figure as a PNG."""
     with replacing(path) as scratch:
-        figure.savefig(scratch, dpi=110, metadata={"Software": MARK})
+        figure.savefig(scratch, dpi=110, metadata={"Software": ownership.MARK})
 
 
 def write_json(path: Path, record: dict[str, Any]) -> None:
@@ -138,10 +145,10 @@ def parse_json(text: str | bytes, source: Path) -> dict[str, Any]:
         raise UserError(f"{source} is damaged: {error}.") from None
     if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
         raise UserError(f"{source} has no format version, so lipnets did not write it.")
-    if record["format_version"] > NEWEST_VERSION:
+    if record["format_version"] > FORMAT_VERSION:
         raise LaterFormatError(
             f"{source} has format version {record['format_version']}, and this lipnets reads up to "
-            f"{NEWEST_VERSION}. Upgrade lipnets."
+            f"{FORMAT_VERSION}. Upgrade lipnets."
         )
     return record
 

@@ -1,5 +1,6 @@
 """The `Classifier`: logits, certificates, radii and attacks for any number of examples."""
 
+import contextlib
 import copy
 import dataclasses
 import os
@@ -11,7 +12,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from lipnets import certification
+from lipnets import certification, forking
 from lipnets.attacks import Attacks, suite
 from lipnets.batched import Evaluator
 from lipnets.certification import Certificates, Prover
@@ -98,6 +99,7 @@ class Classifier:
 
     def _current(self) -> Snapshot:
         """What a call computes with, from its start to its end."""
+        forking.check()
         parts = (self.model, self.variables, self.inputs, self.class_names)
         if not self._snapshot.shows(*parts):
             self._snapshot = Snapshot(*parts)
@@ -135,10 +137,12 @@ class Classifier:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._adopt(Snapshot(self.model, self.variables, self.inputs, self.class_names))
+        # A pool would wait for ever for a worker that failed to unpickle. The first call fails instead.
+        with contextlib.suppress(forking.ForkedError):
+            self._adopt(Snapshot(self.model, self.variables, self.inputs, self.class_names))
 
-    def logits(self, images: Any) -> np.ndarray:
-        """[N, classes]. The largest wins.
+    def logits(self, images: Any) -> Any:
+        """[N, classes]. The largest wins. Given floats, it also works under `jax.grad` and `jax.jit`.
 
         Args:
             images: the examples.
@@ -149,6 +153,8 @@ class Classifier:
             [[-0.25, -1.0]]
         """
         now = self._current()
+        if isinstance(images, jax.core.Tracer):
+            return now.evaluator.model.apply(now.evaluator.variables, _traced(images, now.inputs))
         return np.concatenate([now.evaluator.logits(x) for _, x in Examples(images, now.inputs)])
 
     def predict(self, images: Any) -> np.ndarray:
@@ -413,6 +419,15 @@ class Classifier:
             f"Classifier({type(self.model).__name__}, {size:,} parameters, "
             f"inputs {self.inputs.shape}, {len(self.class_names)} classes)"
         )
+
+
+def _traced(images: jax.Array, inputs: InputSpec) -> jax.Array:
+    if inputs.shape not in (images.shape[1:], (*images.shape[1:], 1)) or images.dtype.kind != "f":
+        raise UserError(
+            f"Under jax.grad or jit, logits takes floats, each example of shape {list(inputs.shape)}; got "
+            f"{images.dtype}{list(images.shape)}."
+        )
+    return images.reshape(len(images), *inputs.shape)
 
 
 def _checked_temperature(value: Any) -> float | None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lipnets import files
+from lipnets import files, forking
 from lipnets.errors import UserError
 
 HEADER = "header"
@@ -94,6 +94,8 @@ def opened(path: Path) -> Iterator[Archive]:
         try:
             with zipfile.ZipFile(file) as members:
                 yield Archive(path, members)
+        except forking.ForkedError:
+            raise
         except MemoryError:
             raise UserError(f"{path} holds a model too large for this machine's memory.") from None
         except Exception as error:  # zipfile, its codecs, NumPy and Flax each have their own

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from flax import traverse_util
 
+from lipnets import forking
 from lipnets.certification.certifiable import trusted_layers
 from lipnets.classifier import model_file
 from lipnets.classifier.model_file import Archive
@@ -23,26 +24,6 @@ from lipnets.models import MODELS
 from lipnets.seen import Seen
 
 MAX_LAYERS, MAX_NESTING = 1000, 32
-# Left out at these values, so that a release from before the field opens the file.
-UNSET = {"pool": 1, "fan_in": 0}
-READING_RULES = ("resize", "white", "columns")  # likewise
-LAYERS_OF_VERSION_1 = frozenset(
-    [
-        "Activation",
-        "Bias",
-        "Dense",
-        "GeneralSortDense",
-        "GroupSort",
-        "LipschitzDense",
-        "MeanShift",
-        "Negate",
-        "Normalize",
-        "SortConv",
-        "SortDense",
-        "Tanh",
-        "Weibull",
-    ]
-)
 
 
 class Stored(NamedTuple):
@@ -60,7 +41,7 @@ class Stored(NamedTuple):
 def write(path: Path, stored: Stored) -> None:
     header: dict[str, Any] = {
         "model": describe(stored.model, stored.variables, stored.inputs),
-        "inputs": _spec_fields(stored.inputs),
+        "inputs": dataclasses.asdict(stored.inputs),
         "class_names": stored.class_names,
         "config": stored.config,
     } | {key: value for key in ("temperature", "offsets", "calibrated") if (value := getattr(stored, key))}
@@ -74,23 +55,7 @@ def write(path: Path, stored: Stored) -> None:
         raise UserError(
             "The model cannot be stored: its layers are renamed or shared, or it has spare variables."
         )
-    model_file.write(path, {"format_version": _version(header), **header}, arrays)
-
-
-def _version(header: dict[str, Any]) -> int:
-    """2 if the file holds a layer, a field or a shape of kernel that version 1 lacks."""
-    parts = header["model"].get("layers", [header["model"]])
-    is_newer = (
-        "offsets" in header
-        or any(rule in header["inputs"] for rule in READING_RULES)
-        or any(
-            part["name"] not in {*LAYERS_OF_VERSION_1, *MODELS}
-            or not UNSET.keys().isdisjoint(part["fields"])
-            or any(isinstance(part["fields"].get(size), list) for size in ("kernel", "stride", "padding"))
-            for part in parts
-        )
-    )
-    return 2 if is_newer else 1
+    model_file.write(path, header, arrays)
 
 
 def read(stored: Archive) -> Stored:
@@ -145,7 +110,7 @@ def _fields(module: nn.Module) -> dict[str, Any]:
         if isinstance(value, nn.Module):
             return _item(value)
         if isinstance(value, InputSpec):
-            return _spec_fields(value)
+            return dataclasses.asdict(value)
         value = value.tolist() if isinstance(value, np.ndarray | np.generic | jax.Array) else value
         if isinstance(value, list | tuple):
             return [plain(item, field) for item in value]
@@ -156,13 +121,7 @@ def _fields(module: nn.Module) -> dict[str, Any]:
             "A model file holds numbers, text, layers and tuples of those."
         )
 
-    unset = {} if type(module) in registry.USER_LAYERS else UNSET
-    return {k: plain(v, k) for k, v in settings_of(module).items() if k not in unset or v != unset[k]}
-
-
-def _spec_fields(spec: InputSpec) -> dict[str, Any]:
-    """Without the rules for reading that are not set, which an earlier release would not know."""
-    return {k: v for k, v in dataclasses.asdict(spec).items() if v or k not in READING_RULES}
+    return {name: plain(value, name) for name, value in settings_of(module).items()}
 
 
 def _build(description: dict[str, Any], path: Path) -> nn.Module:
@@ -231,6 +190,7 @@ def _check_size(description: dict[str, Any], sizes: dict[str, int] | None) -> No
 
 def _arrays(model: nn.Module, inputs: InputSpec) -> dict[str, jax.ShapeDtypeStruct]:
     """The shape and type in which each of the model's variables is stored."""
+    forking.check()
     example = jax.ShapeDtypeStruct((1, *inputs.shape), np.float32)
     variables = jax.eval_shape(model.init, jax.random.key(0), example)
     return {

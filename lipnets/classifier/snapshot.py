@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from flax.errors import FlaxError
 
+from lipnets import forking
 from lipnets.batched import Evaluator, is_hashable
 from lipnets.certification import Prover
 from lipnets.classifier.serialization import stored_type
@@ -26,6 +27,7 @@ class Snapshot:
     def __init__(
         self, model: nn.Module, variables: Any, inputs: Any, class_names: Sequence[str] | None
     ) -> None:
+        forking.check()
         if not isinstance(inputs, InputSpec):
             raise UserError("Say what the model takes, such as inputs=lipnets.InputSpec((28, 28, 1)).")
         self.inputs, variables = inputs, _checked(variables)

@@ -1,6 +1,5 @@
 """Robustness properties in VNN-LIB, the format in which verifiers take their questions."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,6 @@ from lipnets.classifier import validation
 from lipnets.classifier.classifier import Classifier
 from lipnets.data import sensitivity
 from lipnets.data.converter import Examples
-from lipnets.errors import UserError
-
-OPENING = "; unsat means that output "  # of every file that any release wrote
 
 
 def write(
@@ -30,11 +26,8 @@ def write(
     eps, examples = spec.check_eps(eps), Examples(images, spec)
     labels = validation.label_indices(labels, len(examples), classifier.class_names)
     paths = [folder / f"{index}.vnnlib" for index in range(len(examples))]
-    earlier = {path for path in folder.glob("*.vnnlib") if path.stem.isdigit() and _is_ours(path)}
-    for path in paths:
-        if os.path.lexists(path) and path not in earlier:
-            raise UserError(f"{path} exists, and lipnets did not write it. Choose another folder.")
-    with files.replacing_set(folder, sorted(path.name for path in earlier)) as scratch:
+    earlier = sorted(path.name for path in folder.glob("*.vnnlib") if path.stem.isdigit())
+    with files.replacing_set(folder, earlier) as scratch:
         for rows, x in examples:
             wanted = np.where(labels[rows] < 0, classifier.predict(x), labels[rows])
             centres, reach = _centres(examples, rows), sensitivity.input_eps(x, eps)
@@ -56,16 +49,12 @@ def _centres(examples: Examples, rows: slice) -> np.ndarray:
     return np.where(level.astype(np.float32) == x, level, x)
 
 
-def _is_ours(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(OPENING)) == OPENING.encode()
-
-
 def text(lower: np.ndarray, upper: np.ndarray, label: int, classes: int) -> str:
     """Asks for an input in the box at which another output reaches that of `label`."""
-    lines = [f"{OPENING}{label} is strictly the largest throughout the box.", "; The format is VNN-LIB 1.0."]
+    lines = [
+        f"; unsat means that output {label} is strictly the largest throughout the box.",
+        "; The format is VNN-LIB 1.0.",
+    ]
     lines += [f"(declare-const X_{i} Real)" for i in range(len(lower))]
     lines += [f"(declare-const Y_{j} Real)" for j in range(classes)]
     for i, ends in enumerate(zip(lower, upper, strict=True)):

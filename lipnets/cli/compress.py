@@ -52,7 +52,7 @@ def main(argv: Sequence[str]) -> int:
     )
     if args.epochs and not args.data:  # the data set's own record keeps a published test split whole
         sparse = sparse.replace(seen=dense.seen | subject.dataset(moved_to).seen)
-    export.save(sparse, out)
+    export.save(sparse, out, args.force)
     print(
         f"On {len(test):,} examples of {source}:\n{comparison(dense, sparse, test.images, test.labels, eps)}"
     )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lipnets import files
+from lipnets import files, ownership
 from lipnets.cli import flags
 from lipnets.errors import UserError
 
@@ -22,6 +22,11 @@ PROPERTIES, INSTANCES, TIMEOUT_SECONDS = 100, "instances.csv", 300
 
 def main(argv: Sequence[str]) -> int:
     args = _parse(argv)
+    with ownership.forced(args.force):
+        return _export(args)
+
+
+def _export(args: argparse.Namespace) -> int:
     run = args.run or args.workdir
     name = Path(os.path.realpath(run)).name
     default = name.removesuffix(NPZ) + ONNX if args.verifier else name + NPZ
@@ -37,7 +42,7 @@ def main(argv: Sequence[str]) -> int:
 
     subject = Subject.load(run)
     if suffix == NPZ:
-        save(subject.classifier, out)
+        save(subject.classifier, out, args.force)
     elif not hasattr(subject.classifier, "export_onnx"):
         raise UserError(f"{run} is a model of graphs, which has no ONNX form. Export it as {NPZ}.")
     elif args.verifier and subject.is_table:
@@ -126,11 +131,9 @@ def output_file(path: Path, force: bool) -> Path:
     return path
 
 
-def save(classifier: Any, out: Path) -> None:
-    if out.suffix.lower() == ONNX:
-        classifier.export_onnx(out)
-    else:
-        classifier.save(out)
+def save(classifier: Any, out: Path, force: bool) -> None:
+    with ownership.forced(force):
+        (classifier.export_onnx if out.suffix.lower() == ONNX else classifier.save)(out)
     _announce(classifier, out)
 
 

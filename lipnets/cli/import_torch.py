@@ -56,7 +56,7 @@ def main(argv: Sequence[str]) -> int:
     classifier = torch_import.convert(state, config.to_dict(), inputs, names)
     del state  # a full-size model is large, and reordering copies it
     order = args.class_order or _find_order(classifier, config, dataset)
-    export.save(classifier if order == "labels" else class_order.applied(classifier, order), out)
+    export.save(classifier if order == "labels" else class_order.applied(classifier, order), out, args.force)
     log.info(
         "A checkpoint does not store rho: this model has %g. Compare the accuracies from "
         "`lipnets certify --model %s` with the published ones.",

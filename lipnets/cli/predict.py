@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from lipnets import files
+from lipnets import files, ownership
 from lipnets.cli import flags
 from lipnets.errors import UserError
 
@@ -58,7 +58,7 @@ def main(argv: Sequence[str]) -> int:
     if out:
         _check_replaceable(out, ",".join(predictions.COLUMNS), [args.model, *args.paths], args.force)
     examples = streaming.items(args.paths, model.inputs, [out] if out else [])
-    with _opened(out) as file:
+    with ownership.forced(args.force), _opened(out) as file:
         counts = predictions.write(file, model, streaming.batches(examples, model.inputs), eps)
     verdict = (
         "The model records no eps: give --eps to fill the column certified"
@@ -81,7 +81,7 @@ def _predict_table(
     eps, header = table_task.asked_tolerances(model, args.eps), predict_command.header(model)
     if out:
         _check_replaceable(out, ",".join(header), [args.model, *args.paths], args.force)
-    with _opened(out) as file:
+    with ownership.forced(args.force), _opened(out) as file:
         counts = predict_command.write(file, model, args.paths, eps, settings)
     verdict = f" Certified within the tolerances: {counts['certified']:,}." if "certified" in header else ""
     log.info("Predicted: %s.%s", f"{counts['classified']:,}", verdict)
@@ -101,11 +101,8 @@ def _check_replaceable(out: Path, header: str, inputs: Sequence[Path], force: bo
         return
     if any(os.path.exists(path) and out.samefile(path) for path in inputs):
         raise UserError(f"{out} is also an input. Choose another --out.")
-    with out.open("rb") as file:
-        if not force and file.readline(len(header) + 2).strip() not in (b"", header.encode()):
-            raise UserError(
-                f"{out} exists, and predict did not write it. Choose another --out, or add --force."
-            )
+    with ownership.forced(force):
+        ownership.check(out, header=header.encode())
 
 
 @contextlib.contextmanager

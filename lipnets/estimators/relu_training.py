@@ -13,6 +13,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from lipnets import forking
 from lipnets.estimators.networks import Affine, ReluNetwork
 from lipnets.estimators.problem import Problem
 
@@ -43,6 +44,7 @@ class Recipe(NamedTuple):
 def train(
     problem: Problem, recipe: Recipe, width_penalty: float, rng: np.random.Generator, rows: np.ndarray
 ) -> ReluNetwork:
+    forking.check()
     linear = recipe.linear
     features = problem.point.shape[1]
     padded = max(16, 1 << (features - 1).bit_length()) if features <= 128 else -(-features // 64) * 64

@@ -20,7 +20,7 @@ from lipnets.estimators.networks import Affine, BoxNetwork, ReluNetwork
 from lipnets.estimators.regressor import CertifiedRegressor
 from lipnets.seen import Seen
 
-KEY, VERSION = "table", 2
+KEY = "table"
 VECTORS = ("centre", "scale", "eps", "monotonic")
 
 
@@ -66,7 +66,7 @@ def write(model: Any, path: Path) -> None:
         entry["hidden"] = len(network.hidden.bias)
         for name, layer in (("hidden", network.hidden), ("output", network.output)):
             arrays |= {f"{name}_{part}": array for part, array in dataclasses.asdict(layer).items()}
-    header = {"format_version": VERSION, "config": model.config, KEY: entry}
+    header = {"config": model.config, KEY: entry}
     model_file.write(path, header, {name: np.asarray(array, "<f8") for name, array in arrays.items()})
 
 

@@ -79,7 +79,7 @@ def export(model: Any, path: Path) -> None:
         name: kinds for name, kinds in zip(table.names, table.categories, strict=True) if kinds is not None
     }
     about = {
-        "format_version": files.NEWEST_VERSION,
+        "format_version": files.FORMAT_VERSION,
         "input_shape": [len(table.names)],
         "input_range": storage.ends(table),
         "eps": model.eps_.tolist(),

@@ -52,4 +52,4 @@ def examine(subject: Subject, request: nodes.Request, out: Path) -> dict[str, An
 def terminal(report: dict[str, Any]) -> str:
     changed = " The data differs from that in training." if report.get("data_changed") else ""
     parts = f"Attacked {report['data']}.{changed}", tables.aligned(graph_page.by_attack(report))
-    return "\n\n".join([*parts, *graph_page.cautions(report)])
+    return "\n\n".join([*parts, *tables.cautions(report)])

@@ -137,7 +137,7 @@ def terminal(report: dict[str, Any]) -> str:
         tables.aligned(rows) for rows in (graph_page.by_flips(report), graph_page.by_attack(report)) if rows
     ]
     parts += ["\n".join(graph_page.remarks(report)), "\n".join(baseline.sentences(report))]
-    return "\n\n".join(filter(None, [*parts, *graph_page.cautions(report)]))
+    return "\n\n".join(filter(None, [*parts, *tables.cautions(report)]))
 
 
 def _refusal(subject: Subject, request: Request) -> str:

@@ -6,9 +6,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from lipnets import ownership
 from lipnets.errors import UserError
-from lipnets.evaluation import images, nodes
-from lipnets.reports import tables
+from lipnets.evaluation import images
 from lipnets.runs import folder
 
 
@@ -54,13 +54,5 @@ def _check_reusable(out: Path) -> None:
         raise UserError(f"{out} is a run folder, whose {folder.REPORT} is its own. Choose another --out.")
     if (out / images.BROKEN).exists():
         raise UserError(f"{out} holds the evidence of a failed audit. Choose another --out.")
-    headers = tuple(
-        ",".join(columns).encode()
-        for columns in (tables.EXAMPLE_COLUMNS, tables.INTERVAL_COLUMNS, nodes.COLUMNS)
-    )
-    with contextlib.suppress(FileNotFoundError), (out / images.EXAMPLES).open("rb") as file:
-        if file.read(256).startswith(headers):
-            return
-    for name in (folder.REPORT, images.EXAMPLES, images.PAGE):
-        if (out / name).exists():
-            raise UserError(f"{out} holds a file {name} that certify did not write. Choose another --out.")
+    for name, kind in (folder.REPORT, "record"), (images.EXAMPLES, "examples"), (images.PAGE, "page"):
+        ownership.check(out / name, kind)

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array, lax
 from scipy import sparse
 
+from lipnets import forking
 from lipnets.graphs.attacks import Adjacency, edge_list, flipped
 from lipnets.graphs.features import unit_length
 
@@ -50,6 +51,7 @@ def gma(
     `embed` maps ties to embeddings, `restart` is that of diffused ties or else None, and the kernel is
     `exp(sharpness * cosine)`.
     """
+    forking.check()
     budget, nodes = round(rate * own.adjacency.nnz / 2), len(own.embeddings)
     if not budget or len(other.free) < 2:
         return own.adjacency

@@ -23,7 +23,7 @@ from lipnets.graphs.trained_on import Record
 from lipnets.inputs import parse_number
 from lipnets.models.ernn import FrozenERNN
 
-KEY, FORMAT_VERSION = "votes", 2
+KEY = "votes"
 MOST = 10_000  # of the own vote and the sharpness, so that `votes.SUM_SLACK` stays far above their rounding
 
 
@@ -220,7 +220,7 @@ class VoteModel:
             arrays |= {"control/weight": self.control.weights[0], "control/bias": self.control.biases[0]}
         header = vars(self) | {"network": description, "control": self.control is not None}
         header["trained_on"] = trained_on.to_header(self.trained_on)
-        header = {"format_version": FORMAT_VERSION, "config": header.pop("config"), KEY: header}
+        header = {"config": header.pop("config"), KEY: header}
         model_file.write(user_path(path, "The model file"), header, arrays)
 
     def _read(self, graph: Any, attributes: Any, labels: Any = None) -> objects.Given:

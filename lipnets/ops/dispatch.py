@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 
+from lipnets import forking
 from lipnets.errors import UserError
 from lipnets.ops import cpu, cuda, mends, xla
 from lipnets.ops.backend import Backend, Pair, UnavailableError, vary_alike
@@ -78,6 +79,7 @@ def _on_default_device(names: dict[str, str]) -> str:
 
 
 def _default_platform() -> str:
+    forking.check()
     device = jax.default_device.value or jax.devices()[0]
     platform = device if isinstance(device, str) else device.platform
     if platform != "gpu":

@@ -13,11 +13,6 @@ from lipnets.reports import baseline, page, tables
 NAME = "report.html"
 CONTROLS = {"memorised_accuracy": "memorised", "graph_free_accuracy": "graph-free"}
 HEADLINES = ("accuracy", "certified_accuracy", "attacked_accuracy", "dunn", "nmi", "hits_at_1", "hits_at_10")
-NO_TEST = {
-    "train": "These figures are no test result: the model was trained on these examples.",
-    "unverified": "These figures are no test result: nothing shows that training did not know their answers. "
-    "Train again for a model that can tell.",
-}
 
 Rows = list[tuple[str, ...]]
 
@@ -54,12 +49,6 @@ def by_attack(report: dict[str, Any]) -> Rows:
     return [head, *((name, *map(tables.figure_text, row, row.values())) for name, row in scores.items())]
 
 
-def cautions(report: dict[str, Any]) -> list[str]:
-    """What a reader must see before trusting the figures."""
-    doubt = NO_TEST.get(report.get("split", "")) if report.get("labelled_examples", True) else None
-    return [*filter(None, [doubt]), *tables.cautions(report)]
-
-
 def remarks(report: dict[str, Any]) -> list[str]:
     """What the certificates cover, and what the controls are."""
     lines = list(report.get("covers", ()))
@@ -89,7 +78,7 @@ def write(path: Path, report: dict[str, Any], history: Sequence[dict[str, Any]] 
         entries=[entry for key, entry in entries.items() if key not in (*HEADLINES, *CONTROLS)],
         tables=[rows for rows in (by_flips(report), by_attack(report)) if rows],
         remarks=[*remarks(report), *baseline.sentences(report)],
-        cautions=cautions(report),
+        cautions=tables.cautions(report),
         curve=_curve(report) if by_flips(report) else None,
         losses=_losses(history) if history else None,
     )

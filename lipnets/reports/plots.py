@@ -172,5 +172,4 @@ def write_curves(path: Path, history: list[dict[str, Any]]) -> None:
         axes.grid(alpha=0.3)
         if axes.lines:
             axes.legend()
-    with files.replacing(path) as scratch:
-        figure.savefig(scratch, dpi=110)
+    files.write_figure(path, figure)

@@ -78,9 +78,9 @@ def write_plot(path: Path, groups: Sequence[Group]) -> None:
     panels[0].set_yticks(range(len(groups)), labels, fontsize=8, parse_math=False)
     panels[0].set_ylim(len(groups) - 0.5, -0.5)
     figure.suptitle("Runs (dots) and their median (bar)", fontsize=10)
-    with files.replacing(path) as scratch, warnings.catch_warnings():
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(scratch, dpi=110)
+        files.write_figure(path, figure)
 
 
 def _best_run(scores: dict[str, float]) -> str:

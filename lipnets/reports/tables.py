@@ -150,7 +150,7 @@ def remarks(report: dict[str, Any]) -> list[str]:
 def cautions(report: dict[str, Any]) -> list[str]:
     """What a reader must see before trusting the figures."""
     lines = [f"Warning: {report['warning']}"] if report.get("warning") else []
-    if report.get("split") in NOT_TESTS and report.get("labelled_examples"):
+    if report.get("split") in NOT_TESTS and report.get("labelled_examples", True):
         lines.append(f"These figures are not a test result: {NOT_TESTS[report['split']]}.")
     return lines + ([user_layers_note(report["user_layers"])] if report.get("user_layers") else [])
 

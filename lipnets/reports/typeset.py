@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from lipnets import files
+from lipnets import files, ownership
 from lipnets.reports import tables
 
 SUFFIXES = (".md", ".csv", ".tex")
@@ -36,7 +36,7 @@ class Table:
         grid = "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
         caveat = self.caveat and f"**{_markdown(self.caveat)}**"
         return "\n\n".join(
-            filter(None, [f"# {self.title}", caveat, grid, self.note, f"<!-- {files.MARK} -->\n"])
+            filter(None, [f"# {self.title}", caveat, grid, self.note, f"<!-- {ownership.MARK} -->\n"])
         )
 
     def latex(self) -> str:
@@ -44,7 +44,7 @@ class Table:
         columns = "".join("l" if isinstance(value, str) else "r" for value in self.rows[0])
         caption = " ".join(map(_latex, filter(None, [f"{self.title}.", self.caveat, self.note])))
         lines = [
-            f"% {files.MARK} It needs booktabs and graphicx.",
+            f"% {ownership.MARK} It needs booktabs and graphicx.",
             r"\begin{table}",
             rf"\caption{{{caption}}}",
         ]

@@ -109,6 +109,7 @@ def _read(path: Path) -> _Run:
     if not scores:
         raise UserError(f"{path} has no result in its {folder.REPORT}.")
     settings = configs.decisive(record["config"]) | record.get("given", {})
+    del settings["data.rules"], settings["graph.earlier_rules"]  # the fingerprint shows whether they matter
     if settings["task"] == "table":  # which has none of these
         settings = {field: value for field, value in settings.items() if field not in ALWAYS_SHOWN}
     data, _, _ = str(record["fingerprint"]).partition("/")  # the rest depends on the seed

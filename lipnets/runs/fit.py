@@ -7,6 +7,7 @@ import math
 import os
 import signal
 import tempfile
+from collections.abc import Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -16,7 +17,7 @@ import optax
 from ml_collections import ConfigDict
 
 from lipnets import config as configs
-from lipnets import data, models
+from lipnets import data, forking, models
 from lipnets.certification.certifiable import trusted_layers
 from lipnets.classifier import Classifier
 from lipnets.errors import UserError
@@ -25,6 +26,7 @@ from lipnets.inputs import InputSpec
 from lipnets.layers.base import settings_of
 from lipnets.layers.sequence import Chain
 from lipnets.runs import driver, folder
+from lipnets.runs.driver import Callback
 from lipnets.tasks import fine_tuning
 from lipnets.tasks.classification import ImageTask
 from lipnets.training import batches
@@ -57,6 +59,7 @@ def fit(
     optimizer: optax.GradientTransformation | None = None,
     init: Classifier | str | os.PathLike[str] | None = None,
     balance: bool = False,
+    callbacks: Sequence[Callback] = (),
     **settings: Any,
 ) -> Classifier:
     """Trains a classifier to be certified at `eps`, on all of `x`.
@@ -86,6 +89,8 @@ def fit(
             class that it lacks, the class layer is new.
         balance: draw every class equally often, so that a rare one is not given up. For a few images, add
             `crop=1`, or they are memorised.
+        callbacks: functions of each epoch's metrics. One that returns True pauses the run, and the model
+            so far is returned. With a `workdir`, the same call resumes it.
         settings: config fields by their last name, such as width, depth, fan_in, epochs, lr, theta or seed.
 
     Example:
@@ -94,6 +99,7 @@ def fit(
         >>> classifier.certify(x, y, eps=0.1).certified.tolist()
         [True, True]
     """
+    forking.check()
     start = None if init is None else folder.load_init(init)
     if start is not None:
         range = start.inputs.range if range is None else range
@@ -129,7 +135,7 @@ def fit(
         optimizer=optimizer,
         init=start,
     )
-    return trained(config, task, workdir)
+    return trained(config, task, workdir, callbacks)
 
 
 def _rules(workdir: Any) -> int:
@@ -140,12 +146,14 @@ def _rules(workdir: Any) -> int:
     return configs.DEFAULTS["data"]["rules"]
 
 
-def trained(config: ConfigDict, task: Task, workdir: str | os.PathLike[str] | None) -> Any:
+def trained(
+    config: ConfigDict, task: Task, workdir: str | os.PathLike[str] | None, callbacks: Sequence[Callback] = ()
+) -> Any:
     """The model of a finished run in `workdir`, or in a folder that is then deleted."""
     with contextlib.ExitStack() as stack:
         if workdir is None:
             workdir = stack.enter_context(tempfile.TemporaryDirectory(prefix="lipnets-"))
-        outcome = driver.train(config, user_path(workdir, "workdir"), task)
+        outcome = driver.train(config, user_path(workdir, "workdir"), task, callbacks)
         model = folder.load(workdir)
     if outcome.signal:  # the run has paused for it; the caller must not take the model for a finished one
         signal.raise_signal(outcome.signal)

@@ -1,15 +1,19 @@
 """Training on a graph in one call."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
 
+from lipnets import config as configs
 from lipnets.errors import UserError
+from lipnets.files import user_path
 from lipnets.graphs import objects
 from lipnets.graphs.readers.columns import Choices
 from lipnets.graphs.tasks.votes import VotesTask
-from lipnets.runs import fit_graph_rules
+from lipnets.runs import folder
+from lipnets.runs.driver import Callback
 from lipnets.runs.fit import check_names, preset_for_devices, trained
 
 FIELDS = (
@@ -27,6 +31,7 @@ def fit_graph(
     *,
     attributes: Any = None,
     workdir: str | os.PathLike[str] | None = None,
+    callbacks: Sequence[Callback] = (),
     **settings: Any,
 ) -> Any:
     """Trains a `graphs.VoteModel`, a node classifier that is certified against flips of edges.
@@ -41,6 +46,8 @@ def fit_graph(
             or the names of NetworkX node attributes. With them, the model takes nodes that it never saw.
             A file brings its own, which False leaves out.
         workdir: a run folder, which keeps the metrics and the report, and lets the same call resume.
+        callbacks: functions of each epoch's metrics. One that returns True pauses the run, and the model
+            so far is returned. With a `workdir`, the same call resumes it.
         settings: config fields by their last name, such as own_vote, teacher, depth, epochs or seed.
             `validation` (0.1) is the share of the labels that is not learned. It calibrates the
             probabilities, and judges whether the edges around the labelled nodes can be trusted.
@@ -60,7 +67,7 @@ def fit_graph(
     config.graph.attributes = attributes is not False and given.graph.attributes is not None
     task = VotesTask(config, given.graph)
     task.classes = tuple(given.classes)
-    return trained(config, task, workdir)
+    return trained(config, task, workdir, callbacks)
 
 
 def configured(
@@ -76,5 +83,10 @@ def configured(
     settings = settings | {
         name: vars(reading)[name] for name in settings.keys() & {"missing_labels", "header"}
     }
-    chosen = {fields[name]: value for name, value in settings.items()} | fit_graph_rules.stored(workdir)
-    return preset_for_devices(preset, {"data.name": "arrays"} | (usual or {}) | chosen)
+    chosen = {fields[name]: value for name, value in settings.items()}
+    config = preset_for_devices(preset, {"data.name": "arrays"} | (usual or {}) | chosen)
+    return (
+        config
+        if workdir is None
+        else configs.override(config, folder.earlier_values(user_path(workdir, "workdir"), config))
+    )

@@ -1,6 +1,7 @@
 """Training a classifier of whole graphs in one call."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from lipnets.errors import UserError
 from lipnets.graphs.readers.columns import Choices
 from lipnets.graphs.sets import reading
 from lipnets.graphs.tasks.whole_graphs import GraphsTask
+from lipnets.runs.driver import Callback
 from lipnets.runs.fit import trained
 from lipnets.runs.fit_graph import configured
 
@@ -28,6 +30,7 @@ def fit_graph_set(
     edge_labels: Any = None,
     attributes: Any = None,
     workdir: str | os.PathLike[str] | None = None,
+    callbacks: Sequence[Callback] = (),
     **settings: Any,
 ) -> Any:
     """Trains a `graphs.GraphClassifier`, which classifies whole graphs and is certified against edge flips.
@@ -38,6 +41,8 @@ def fit_graph_set(
         node_labels, edge_labels: as for `GraphClassifier`.
         attributes: as for `GraphClassifier`. Files bring their own, which False leaves out.
         workdir: a run folder, which keeps the cross-validated accuracy and lets the same call resume.
+        callbacks: functions of each epoch's metrics. One that returns True pauses the run, and the model
+            so far is returned. With a `workdir`, the same call resumes it.
         settings: config fields by their last name, such as margin, folds, width, epochs or seed.
 
     Example:
@@ -61,4 +66,4 @@ def fit_graph_set(
     config.graph.attributes = attributes is not False and found.union.attributes is not None
     task = GraphsTask(config, found)
     task.classes = classes
-    return trained(config, task, workdir)
+    return trained(config, task, workdir, callbacks)

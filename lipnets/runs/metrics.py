@@ -8,7 +8,7 @@ from typing import Any
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from lipnets import files
+from lipnets import files, ownership
 from lipnets.reports import plots
 from lipnets.runs import folder
 
@@ -26,10 +26,12 @@ class Metrics:
 
     def __init__(self, workdir: Path, history: list[dict[str, Any]]) -> None:
         self.workdir, self.plotted = workdir, time.monotonic()
-        files.write_text(workdir / folder.METRICS, "".join(map(_line, history)))
+        with ownership.forced():  # a new run has checked that these names are free
+            files.write_text(workdir / folder.METRICS, "".join(map(_line, history)))
         (workdir / folder.EVENTS).mkdir(exist_ok=True)
         for stale in (workdir / folder.EVENTS).glob("events.out.tfevents.*"):
-            stale.unlink()
+            if stale.name.rpartition("tfevents.")[2].isdigit():  # other writers add their host
+                stale.unlink()
         # This writer has no thread, so a full disk raises here and not in the background.
         self.events = RecordWriter(
             (workdir / folder.EVENTS / f"events.out.tfevents.{time.time():.0f}").open("wb")
@@ -46,7 +48,8 @@ class Metrics:
     def plot(self, history: list[dict[str, Any]], last: bool) -> None:
         """Drawing takes a second, so a run that goes on redraws only now and then."""
         if history and (last or time.monotonic() - self.plotted > PLOT_SECONDS):
-            plots.write_curves(self.workdir / folder.CURVES, list(map(scores, history)))
+            with ownership.forced():
+                plots.write_curves(self.workdir / folder.CURVES, list(map(scores, history)))
             self.plotted = time.monotonic()
 
     def close(self) -> None:

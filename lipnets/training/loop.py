@@ -13,6 +13,7 @@ import optax
 from flax import jax_utils
 from jax import Array, lax
 
+from lipnets import forking
 from lipnets.errors import UserError
 from lipnets.training.batches import prefetch
 from lipnets.training.task import Problem, TrainState
@@ -38,6 +39,7 @@ class Readings(NamedTuple):
 
 def keys(seed: int) -> tuple[Array, Array, Array]:
     """Independent keys for initialisation, for the steps and for evaluation."""
+    forking.check()
     first, second, third = jax.random.split(jax.random.key(np.uint32(seed)), 3)
     return first, second, third
 

@@ -63,7 +63,7 @@ def test_the_defaults_cover_every_test_image_in_a_new_folder(run, capsys, monkey
     report, rows = results(run / "certify-eps0.1")
     expected = classifier().certify(IMAGES, LABELS, EPS)
     assert 0 < expected.certified_accuracy < expected.clean_accuracy < 1
-    assert report.items() >= {"format_version": 1, "task": "images", "examples": 90, "eps": EPS}.items()
+    assert report.items() >= {"format_version": 3, "task": "images", "examples": 90, "eps": EPS}.items()
     assert (report["method"], report["data_changed"]) == ("interval", False)
     assert report["clean_accuracy"] == expected.clean_accuracy
     assert report["certified_accuracy"] == expected.certified_accuracy

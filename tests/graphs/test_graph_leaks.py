@@ -66,8 +66,8 @@ def test_an_old_file_gives_no_test_result(tmp_path, capsys):
     dataclasses.replace(lipnets.load(model), trained_on={}).save(model)
     report, _ = certify(model, tmp_path / "out")
     assert (report["split"], "test" in report["data"]) == ("unverified", False)
-    assert "no test result" in capsys.readouterr().out
-    assert "no test result" in (tmp_path / "out" / "report.html").read_text()
+    assert "not a test result" in capsys.readouterr().out
+    assert "not a test result" in (tmp_path / "out" / "report.html").read_text()
 
 
 def test_training_nodes_are_known_by_their_attributes_and_new_ones_despite_their_ids(tmp_path):

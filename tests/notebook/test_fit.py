@@ -161,3 +161,16 @@ def test_importing_the_models_loads_no_heavy_library():
     ).stdout.split()
     assert "flax" in loaded
     assert not {"orbax", "tensorflow", "tensorflow_datasets", "matplotlib", "tensorboardX"} & set(loaded)
+
+
+def test_a_callback_pauses_fit_and_the_same_call_resumes_it(tmp_path):
+    x, y, epochs = np.float32([[0, 0], [1, 1]]), [0, 1], []
+
+    def watch(row):
+        epochs.append(row["epoch"])
+        return row["epoch"] == 1
+
+    for finished in False, True:
+        lipnets.fit(x, y, eps=0.1, width=4, depth=1, epochs=4, workdir=tmp_path, callbacks=[watch])
+        assert (tmp_path / "report.json").exists() == finished
+    assert epochs == [0, 1, 2, 3]

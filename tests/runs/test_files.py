@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from lipnets import UserError, files
+from lipnets import UserError, files, ownership
 
 NAMES = ("examples.csv", "report.html", "report.json")
-OLD = dict.fromkeys((*NAMES, "mine.txt"), "old")
+OLD_TEXT, NEW_TEXT = (f"{age}\n{ownership.MARK}" for age in ("old", "new"))
+OLD = dict.fromkeys((*NAMES, "mine.txt"), OLD_TEXT)
 
 
 @pytest.fixture
@@ -26,12 +27,12 @@ def contents(folder):
 def write_set(out, names=NAMES):
     with files.replacing_set(out, NAMES) as scratch:
         for name in names:
-            files.write_text(scratch / name, "new")
+            files.write_text(scratch / name, NEW_TEXT)
 
 
 def test_a_new_set_replaces_all_of_the_old_one_and_nothing_else(out):
     write_set(out, ["examples.csv", "report.json"])
-    assert contents(out) == {"examples.csv": "new", "report.json": "new", "mine.txt": "old"}
+    assert contents(out) == {"examples.csv": NEW_TEXT, "report.json": NEW_TEXT, "mine.txt": OLD_TEXT}
     assert len(os.listdir(out)) == 3
 
 

@@ -31,7 +31,7 @@ def test_a_run_learns_and_its_report_is_its_models(unbroken, bars):
     result = lipnets.load(unbroken).certify(data["x_test"], data["y_test"], 0.02)
     assert report["certified_accuracy"] == result.certified_accuracy > 0.6
     assert report["clean_accuracy"] == result.clean_accuracy
-    assert (report["format_version"], report["task"], report["examples"]) == (1, "images", 67)
+    assert (report["format_version"], report["task"], report["examples"]) == (3, "images", 67)
     assert (unbroken / "curves.png").read_bytes().startswith(b"\x89PNG")
 
 

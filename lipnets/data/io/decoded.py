@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from lipnets import files
+from lipnets import files, ownership
 from lipnets.data import sensitivity
 from lipnets.data.dataset import Decoded, Split, digest_of
 from lipnets.data.io import limits
@@ -93,7 +93,12 @@ class _Writer:
         runs, path = self.runs[role], self.folder / f"{role}.images"
         if all((run.shape, run.dtype) == (self.shape, self.dtype) for run in runs):
             return
-        with files.replacing(path) as scratch, path.open("rb") as narrow, scratch.open("wb") as wide:
+        with (
+            ownership.forced(),
+            files.replacing(path) as scratch,
+            path.open("rb") as narrow,
+            scratch.open("wb") as wide,
+        ):
             for run in runs:
                 size = math.prod(run.shape)
                 for rows in blocks(run.count, size * run.dtype.itemsize):

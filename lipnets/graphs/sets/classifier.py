@@ -23,7 +23,6 @@ from lipnets.graphs.sets.panel import Panel
 from lipnets.graphs.vote_model import checked_flips
 
 KEY = "whole_graphs"  # in the header, beside a graph model's fields
-OFFSET_VERSION = 2  # of the format: an earlier release would drop the offset
 
 
 class GraphCertificates(NamedTuple):
@@ -202,8 +201,7 @@ class GraphClassifier(GraphModel):
         del header["network"]
         header["trained_on"] = trained_on.to_header(self.trained_on)
         header |= {graph_model.KEY: description, KEY: own}
-        version = {"format_version": OFFSET_VERSION} if self.offset else {}
-        model_file.write(user_path(path, "The model file"), version | header, arrays)
+        model_file.write(user_path(path, "The model file"), header, arrays)
 
     def _read(self, graphs: Any, parts: dict[str, Any]) -> tuple[GraphSet, list[Any]]:
         known = ("node_labels", "edge_labels", "attributes", "header")

@@ -16,6 +16,7 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from lipnets import forking
 from lipnets.graphs.graph import GraphSet
 
 EPISODES = 50  # each asks for the class of each graph once
@@ -160,6 +161,7 @@ def rl_s2v(
     `predict(pairs)` gives each graph's class with those pairs flipped. A graph that resists, or that
     is wrong already, gets no flip. Without `learn` this is a random search with as many queries.
     """
+    forking.check()
     right = predict(np.empty((0, 2), int)) == classes
     budgets, everyone = np.where(right, budgets, 0), np.arange(len(classes))
     if not budgets.any():

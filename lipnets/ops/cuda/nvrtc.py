@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from lipnets import files
+from lipnets import files, ownership
 
 SOURCE = Path(__file__).with_name("src")
 MAIN = "kernels.cu"
@@ -87,7 +87,7 @@ class Compiler:
         code = self.compile(texts, architecture).code
         with contextlib.suppress(OSError):  # without a cache, each process compiles for itself
             path.parent.mkdir(parents=True, exist_ok=True)
-            with files.replacing(path) as scratch:
+            with ownership.forced(), files.replacing(path) as scratch:
                 scratch.write_bytes(_digest(code) + b"\n" + code)
         return code
 
