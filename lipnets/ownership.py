@@ -14,8 +14,8 @@ MARK = "Written by lipnets."  # in each file whose format has room for it
 
 # The start of each kind of file, in every release. A table is known by its header.
 _STARTS = {
-    "record": rb'\{\r?\n  "format_version": \d+,',
-    "page": rb"<!doctype html>.*Content-Security-Policy.*img-src data:; style-src 'unsafe-inline'",
+    "record": rb'\{\s*"format_version": \d+,',
+    "page": rb"\s*<!doctype html>.*Content-Security-Policy.*img-src data:; style-src 'unsafe-inline'",
     "ONNX": rb"\x08.\x12\x07lipnets",
     "property": rb"; unsat means that output ",
     "instances": rb'"?\.\./[^\n]*\.onnx"?,0\.vnnlib,\d+\r?\n',
@@ -54,7 +54,7 @@ def check(path: Path, expected: str | None = None, header: bytes = b"") -> None:
     if (expected and kind(path) == expected) or (header and _header(path) == header):
         return
     raise UserError(
-        f"{path} exists, and is not a file of this kind that lipnets wrote. Move it away, or choose another "
+        f"{path} exists, and lipnets did not write it as such an output. Move it away, or choose another "
         "place for the output (on the command line with --out, or add --force where a command has it)."
     )
 

@@ -152,9 +152,13 @@ class Classifier:
             >>> classifier.logits([[0.25, 1.0]]).tolist()
             [[-0.25, -1.0]]
         """
+        if not isinstance(images, jax.core.Tracer):
+            return self._logits(images)
         now = self._current()
-        if isinstance(images, jax.core.Tracer):
-            return now.evaluator.model.apply(now.evaluator.variables, _traced(images, now.inputs))
+        return now.evaluator.model.apply(now.evaluator.variables, _traced(images, now.inputs))
+
+    def _logits(self, images: Any) -> np.ndarray:
+        now = self._current()
         return np.concatenate([now.evaluator.logits(x) for _, x in Examples(images, now.inputs)])
 
     def predict(self, images: Any) -> np.ndarray:
@@ -188,7 +192,7 @@ class Classifier:
             [[0.88, 0.12]]
         """
         offsets = _checked_offsets(self.offsets, len(self.class_names))
-        return temperatures.probabilities(self.logits(images), self.effective_temperature, offsets or 0.0)
+        return temperatures.probabilities(self._logits(images), self.effective_temperature, offsets or 0.0)
 
     @property
     def effective_temperature(self) -> float:
@@ -210,7 +214,7 @@ class Classifier:
             >>> classifier.fit_temperature(x, [0] * 90 + [1] * 9).probabilities(x[:1]).round(1).tolist()
             [[0.9, 0.1]]
         """
-        logits = self.logits(images)
+        logits = self._logits(images)
         labels = validation.label_indices(labels, len(logits), self.class_names)
         usable = (labels >= 0) & np.isfinite(logits).all(axis=1)
         if not usable.any():

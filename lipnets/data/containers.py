@@ -8,7 +8,6 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from PIL import Image
 
@@ -91,12 +90,12 @@ def to_numpy(x: Any, origin: str) -> np.ndarray:
         raise UserError(f"{origin} has masked values. Remove or fill those examples.")
     try:
         array = np.asarray(x)
-    except jax.errors.TracerArrayConversionError:
-        raise UserError(
-            f"{origin} is being traced by jax.grad, jit or vmap. Only a classifier's logits can be, as in "
-            "jax.grad(lambda x: classifier.logits(x).sum())."
-        ) from None
     except (TypeError, ValueError) as error:
+        if type(error).__name__ == "TracerArrayConversionError":  # by name, since readers import no JAX
+            raise UserError(
+                f"{origin} is being traced by jax.grad, jit or vmap. Only a classifier's logits can be, as "
+                "in jax.grad(lambda x: classifier.logits(x).sum())."
+            ) from None
         raise UserError(f"{origin} must be an array whose rows have one shape: {error}") from None
     if array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32):  # such as bfloat16
         return array.astype(np.float32)

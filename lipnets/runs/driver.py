@@ -224,6 +224,7 @@ class _Run:
             ),
             "seconds": round(self.seconds, 3),
             "time": round(time.time(), 3),
+            "format_version": files.FORMAT_VERSION,
         }
         if _due(epochs, self.config.log.eval_epochs):
             row |= self.task.monitor(self.task.snapshot(state, final=False))

@@ -7,6 +7,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from lipnets import config as configs
+from lipnets import forking
 from lipnets.errors import UserError
 from lipnets.files import user_path
 from lipnets.graphs import objects
@@ -78,6 +79,7 @@ def configured(
     fields: dict[str, str] = SETTINGS,
 ) -> ConfigDict:
     """A shipped config for data in memory, with `usual` by dotted field and then the user's `settings`."""
+    forking.check()
     check_names(settings, fields, "There is no setting")
     reading = Choices.of(settings)  # which spells -1 and False as a config does
     settings = settings | {

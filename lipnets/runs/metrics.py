@@ -13,7 +13,7 @@ from lipnets.reports import plots
 from lipnets.runs import folder
 
 PLOT_SECONDS = 120
-DIAGNOSTICS = ("lr", "p", "lambda", "train_eps", "grad_norm", "examples_per_second")
+DIAGNOSTICS = ("lr", "p", "lambda", "train_eps", "grad_norm", "examples_per_second", "format_version")
 
 
 def scores(row: dict[str, Any]) -> dict[str, Any]:
@@ -41,7 +41,8 @@ class Metrics:
             self._write_events(row)
 
     def append(self, row: dict[str, Any]) -> None:
-        with (self.workdir / folder.METRICS).open("a", encoding="utf-8") as file:
+        path = self.workdir / folder.METRICS
+        with files.writing(path), path.open("a", encoding="utf-8") as file:
             file.write(_line(row))
         self._write_events(row)
 
@@ -53,15 +54,18 @@ class Metrics:
             self.plotted = time.monotonic()
 
     def close(self) -> None:
-        self.events.close()
+        with files.writing(self.workdir / folder.EVENTS):
+            self.events.close()
 
     def _write_events(self, row: dict[str, Any]) -> None:
         event = Event(wall_time=row["time"], step=row["epoch"])
-        for name in sorted(row.keys() - {"epoch", "step", "time"}):
+        for name in sorted(row.keys() - {"epoch", "step", "time", "format_version"}):
             event.summary.value.add(tag=name, simple_value=row[name])
-        self.events.write(event.SerializeToString())
-        self.events.flush()
+        with files.writing(self.workdir / folder.EVENTS):
+            self.events.write(event.SerializeToString())
+            self.events.flush()
 
 
 def _line(row: dict[str, Any]) -> str:
-    return json.dumps({**row, "format_version": files.FORMAT_VERSION}) + "\n"
+    """A row keeps the version that it was written with, which the checkpoints of 1 and 2 do not record."""
+    return json.dumps({"format_version": 1} | row) + "\n"

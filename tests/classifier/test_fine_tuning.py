@@ -19,7 +19,7 @@ SIZES = ("small", "medium", "large")
 @pytest.fixture(params=["fit", "train"])
 def read(request, tmp_path, monkeypatch):
     """The data of the task that fine-tunes a model, through `fit` or through a config and a file."""
-    monkeypatch.setattr(fitting, "trained", lambda config, task, workdir: task)
+    monkeypatch.setattr(fitting, "trained", lambda config, task, *_: task)
 
     def task(model, x, y):
         if request.param == "fit":

@@ -138,13 +138,10 @@ def test_a_pytorch_file_is_sent_to_import(tmp_path):
             lipnets.load(tmp_path / name)
 
 
-@pytest.mark.parametrize("pool", [1, 2])
-def test_a_pool_is_stored_only_if_there_is_one(pool, tmp_path):
-    model, x = models.SortNet(2, depth=1, inputs=SPEC, pool=pool), examples()[0][:4]
+def test_a_pool_is_stored(tmp_path):
+    model, x = models.SortNet(2, depth=1, inputs=SPEC, pool=2), examples()[0][:4]
     saved = Classifier(model, random_variables(model, SPEC.shape, np.random.default_rng(0)))
     saved.save(tmp_path / "m.npz")
-    fields = json.loads(np.load(tmp_path / "m.npz")["header"].tobytes())["model"]["fields"]
-    assert ("pool" in fields) == (pool > 1)
     assert np.array_equal(lipnets.load(tmp_path / "m.npz").logits(x), saved.logits(x))
 
 

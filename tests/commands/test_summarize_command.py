@@ -23,7 +23,9 @@ def test_runs_are_grouped_by_all_but_the_seed_and_strays_are_named(tmp_path, cap
     make_run(tmp_path / "paused")
     (make_run(tmp_path / "damaged") / "report.json").write_text("{")
     (tmp_path / "notes").mkdir()
-    (tmp_path / "summary.csv").write_text("from the last time")
+    (tmp_path / "summary.csv").write_text(
+        "metric,runs,best,median,mean,std,worst,best_run\nfrom the last time"
+    )
     assert cli.main(["summarize", *map(str, sorted(tmp_path.iterdir())), str(tmp_path / "a0")]) == 0
 
     out, err = capsys.readouterr()

@@ -62,7 +62,9 @@ def test_a_checkpoint_of_the_first_release_needs_no_digest_and_no_plain_path(nam
         patch.setattr(Checkpoints, "_read", lambda *_: None)
         saved(tmp_path / name, 1)
     assert (tmp_path / name / "1/state/ocdbt.process_0").is_dir()
-    files.write_json(tmp_path / name / "1/progress/metadata", {"history": [], "seconds": 1.5})
+    (tmp_path / name / "1/progress/metadata").write_text(
+        '{"format_version": 1, "history": [], "seconds": 1.5}'
+    )
     assert restored_step(tmp_path / name) == 1
 
 
