@@ -12,7 +12,7 @@ from lipnets.reports import graph_page, tables
 from lipnets.runs import folder
 
 TASKS = ("embedding", "matching")
-FILES = (nodes.PAGE, folder.REPORT)
+FILES = (nodes.EXAMPLES, nodes.PAGE, folder.REPORT)
 
 
 def examine(subject: Subject, request: nodes.Request, out: Path) -> dict[str, Any]:

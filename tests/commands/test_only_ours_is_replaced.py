@@ -93,7 +93,7 @@ def test_each_kind_of_report_replaces_each_other_kind_whole():
         "certify graphs --out out",
         "certify nodes --out out",
         CERTIFY,
-        "certify matching --out out",
+        "certify matching --out out --attack rnd",
     ):
         assert run(command) == 0
     assert sorted(os.listdir("out")) == ["report.html", "report.json"]
