@@ -16,15 +16,16 @@ from pathlib import Path
 
 import numpy as np
 
-from lipnets import ops
+from lipnets import Classifier, kinds, ops
 from lipnets.data import Split
-from lipnets.evaluation.stored_run import Subject
+from lipnets.images.own_examples import ExampleFinder, asked_eps
+from lipnets.runs.kind import Request
 
 
-def load(run: Path, limit: int | None) -> tuple[Subject, Split]:
-    subject = Subject.load(run)
-    split, _ = subject.own_examples("test", None)
-    return subject, Split(np.array(split.images[:limit]), split.labels[:limit])
+def load(run: Path, limit: int | None) -> tuple[Classifier, float, Split]:
+    _, stored = kinds.opened(run, Request())
+    split, _ = ExampleFinder(stored).own_examples("test")
+    return stored.model, asked_eps(stored, None), Split(np.array(split.images[:limit]), split.labels[:limit])
 
 
 def seconds(job: Callable[[], object]) -> float:
@@ -34,8 +35,7 @@ def seconds(job: Callable[[], object]) -> float:
 
 
 def compare_times(run: Path, limit: int | None, repeats: int, radii: bool) -> None:
-    subject, split = load(run, limit)
-    model, eps = subject.classifier, subject.eps(None)
+    model, eps, split = load(run, limit)
     jobs: dict[str, Callable[[], object]] = {"inference": partial(model.logits, split.images)}
     for method in dict.fromkeys(["margin", "interval", model.prover.resolve("auto")]):
         jobs[f"certify, {method}"] = partial(model.certify, split.images, split.labels, eps, method)
@@ -55,9 +55,9 @@ def compare_times(run: Path, limit: int | None, repeats: int, radii: bool) -> No
 
 def peak_megabytes(run: Path, limit: int | None, copies: int) -> float:
     """The peak resident size of this process after certifying. The copies are views of the one split."""
-    subject, split = load(run, limit)
+    model, eps, split = load(run, limit)
     many = split.take(np.tile(np.arange(len(split)), copies))
-    subject.classifier.certify(many.images, many.labels, subject.eps(None))
+    model.certify(many.images, many.labels, eps)
     return (
         resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
     )

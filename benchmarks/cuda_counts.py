@@ -21,10 +21,10 @@ import numpy as np
 
 from lipnets import config as configs
 from lipnets import data, ops
+from lipnets.images.task import ImageTask
 from lipnets.ops import cuda
 from lipnets.ops.cuda.launches import Kernels
 from lipnets.ops.cuda.tiles import Sizes
-from lipnets.tasks.classification import ImageTask
 from lipnets.training import loop
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "cuda"))

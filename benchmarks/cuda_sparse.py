@@ -19,11 +19,11 @@ from jax.extend.core import subjaxprs
 
 from lipnets import config as configs
 from lipnets import data, ops
+from lipnets.images.task import ImageTask
 from lipnets.ops import cuda
 from lipnets.ops.backend import TILE
 from lipnets.ops.cuda.launches import Kernels
 from lipnets.ops.cuda.tiles import CHUNK
-from lipnets.tasks.classification import ImageTask
 from lipnets.training import loop
 from lipnets.training.batches import augment
 

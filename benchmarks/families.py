@@ -17,8 +17,8 @@ from ml_collections import ConfigDict
 
 from lipnets import config as configs
 from lipnets import data
+from lipnets.images.task import ImageTask
 from lipnets.runs import driver
-from lipnets.tasks.classification import ImageTask
 from lipnets.training import loop
 
 BUDGET = 120  # seconds of processor time, summed over the cores, for each cell's training steps
@@ -60,7 +60,7 @@ def pace(config: ConfigDict, mnist: data.Dataset) -> str:
 
 def train(config: ConfigDict, dataset: data.Dataset, workdir: Path) -> str:
     task = ImageTask(config, dataset)
-    report = driver.train(config, workdir, task).report
+    report = driver.train(config, workdir, lambda _: task).report
     if report is None:
         raise SystemExit("Paused. The same command resumes.")
     clean, certified = (f"{100 * report[f'{name}_accuracy']:.2f}" for name in ("clean", "certified"))

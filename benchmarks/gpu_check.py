@@ -24,7 +24,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 # Modules, and their packages where the names differ.
 NEEDED = ("jax", "flax", "optax", "orbax", "ml_collections", "platformdirs", "jaxtyping", "filelock", "scipy")
-NEEDED += ("PIL", "tqdm", "jinja2", "matplotlib")
+NEEDED += ("PIL", "tqdm", "jinja2", "matplotlib", "lazy_loader")
 PACKAGES = {"orbax": "orbax-checkpoint", "PIL": "pillow"}
 # The most seconds that each stage may take. What it does not use goes to the next ones.
 LIMITS = {

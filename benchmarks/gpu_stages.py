@@ -199,7 +199,7 @@ def torch() -> Findings:
 
 def quickstart() -> Findings:
     from lipnets import config
-    from lipnets.tasks.classification import ImageTask
+    from lipnets.images.task import ImageTask
     from lipnets.training import loop
 
     task = ImageTask(config.load("quickstart", {"model.width": "64", "train.epochs": "2"} if SMALL else {}))
@@ -215,7 +215,7 @@ def quickstart() -> Findings:
 def certify() -> Findings:
     from train_step import synthetic_task
 
-    from lipnets.classifier import Classifier
+    from lipnets.images.classifier import Classifier
 
     task, count = synthetic_task("cifar10", REDUCED if SMALL else {}), 64 if SMALL else 10_000
     classifier = Classifier(task.model, jax.jit(task.init)(jax.random.key(0)), task.data.spec)

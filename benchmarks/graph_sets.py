@@ -12,7 +12,7 @@ import time
 import numpy as np
 
 from lipnets import config as configs
-from lipnets import tasks
+from lipnets.graphs.kinds import shared
 from lipnets.training import loop
 
 FLIPS = (1, 2, 3)
@@ -28,9 +28,9 @@ def matching(task, model, _):
 
 
 def classification(task, models, episodes):
-    panel = task.panel(models, task.data)
-    predicted, survived = panel.logits().argmax(axis=1), panel.flips()
-    report = panel.report(predicted, survived, 1)
+    examiner = task.examiner(models, task.data)
+    predicted, survived = examiner.logits().argmax(axis=1), examiner.flips()
+    report = examiner.report(predicted, survived, 1)
     row = {"clean": report["accuracy"]}
     row |= {f"certified at {k}": report["certified_by_flips"][str(k)] for k in FLIPS}
     attacked = {
@@ -43,7 +43,7 @@ def classification(task, models, episodes):
         changed = abs(graphs.union.adjacency - task.data.union.adjacency).sum(axis=1)
         if ((now != predicted) & (np.bincount(graphs.owner, changed) / 2 <= survived)).any():
             raise SystemExit(f"{name} broke a certificate.")
-        row[name] = panel.share(now)
+        row[name] = examiner.share(now)
     return row | {name: report[f"{name}_accuracy"] for name in ("graph_free", "memorised", "constant")}
 
 
@@ -58,7 +58,7 @@ def main() -> None:
     fields = {"data.dir": args.data} | dict(item.split("=", 1) for item in args.set)
     measure, rows = matching if args.preset == "ernn_matching" else classification, []
     for seed in range(args.seeds):
-        task = tasks.create(configs.load(args.preset, {"seed": seed} | fields))
+        task = shared.create(configs.load(args.preset, {"seed": seed} | fields))
         steps = range(task.steps_per_epoch * task.config.train.epochs)
         state, _ = collections.deque(loop.run(task, loop.start(task), steps), maxlen=1)[0]
         rows.append(measure(task, task.snapshot(state, final=True), args.episodes))

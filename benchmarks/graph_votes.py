@@ -13,8 +13,8 @@ import graphs
 import numpy as np
 
 from lipnets import config as configs
-from lipnets import tasks
 from lipnets.graphs import controls, node_attacks
+from lipnets.graphs.kinds import shared
 
 FLIPS = (1, 2, 5)
 SETTINGS = {
@@ -62,7 +62,7 @@ def main() -> None:
     for name in args.only:
         for seed in range(args.seeds):
             preset, setting = SETTINGS[name]
-            task = tasks.create(configs.load(preset, setting | fields | {"seed": seed}))
+            task = shared.create(configs.load(preset, setting | fields | {"seed": seed}))
             model = graphs.trained(task)
             for eps in [0.0, *(args.eps if task.config.graph.attributes else ())]:
                 for column, share in figures(task, model, task.split[role], eps).items():

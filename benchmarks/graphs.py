@@ -38,9 +38,9 @@ import numpy as np
 import optax
 
 from lipnets import config as configs
-from lipnets import tasks
 from lipnets.graphs.features import scaled
 from lipnets.graphs.graph import subgraph
+from lipnets.graphs.kinds import shared
 from lipnets.graphs.tasks.embedding import cluster_scores, negative_sampling
 from lipnets.graphs.tasks.nodes import label_scores
 from lipnets.training import loop
@@ -151,7 +151,7 @@ def main() -> None:
                 continue
             kind = "votes" if name == VOTES else args.task
             config = configs.load(f"ernn_{kind}", fields | VARIANTS.get(name, {}) | {"seed": seed})
-            task = tasks.TASKS[kind](config, data)
+            task = shared.TASKS[kind](config, data)
             if not config.graph.poison:
                 data = task.data
             if not graphs:

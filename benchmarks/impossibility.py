@@ -14,7 +14,8 @@ import numpy as np
 import optax
 from matplotlib.figure import Figure
 
-from lipnets import Classifier, InputSpec, constructions, files, models
+from lipnets import Classifier, InputSpec, constructions, models
+from lipnets.io import files
 
 DIMENSIONS = (2, 4, 8, 16, 32)
 WIDTH, AFFINE_DEPTH = 64, 3

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lipnets.evaluation.stored_run import Subject
+from certify import load
 
 # A process of its own, so that its peak memory is ONNX Runtime's alone.
 SERVICE = """
@@ -33,8 +33,7 @@ def main() -> None:
     parser.add_argument("run", type=Path)
     parser.add_argument("--limit", type=int, default=2000)
     args = parser.parse_args()
-    subject = Subject.load(args.run)
-    classifier, eps, split = subject.classifier, subject.eps(None), subject.own_examples("test", None)[0]
+    classifier, eps, split = load(args.run, args.limit)
     x, labels = classifier.inputs.to_float(split.images[: args.limit]), split.labels[: args.limit]
     with tempfile.TemporaryDirectory() as scratch:
         model, inputs, outputs = (Path(scratch, name) for name in ("model.onnx", "x.npy", "out.npz"))

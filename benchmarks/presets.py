@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 from lipnets.cli.flags import split_overrides
-from lipnets.reports import tables
+from lipnets.reports import text
 
 TRAIN = Path(__file__).parents[1] / "train.py"
 
@@ -51,7 +51,7 @@ def table(reports: dict[str, list[dict[str, float]]]) -> str:
         for key in ("training_seconds", "command_seconds"):
             row += [f"{median(name, key):.0f} s", f"{median(name, key) / median(first, key):.2f}"]
         rows.append(tuple(row))
-    return tables.aligned(rows)
+    return text.aligned(rows)
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ import numpy as np
 
 import lipnets
 from lipnets import config as configs
-from lipnets.tasks.classification import load_data
+from lipnets.images.task import load_data
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import oracles

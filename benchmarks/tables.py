@@ -27,7 +27,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, minmax_scale
 
 from lipnets.estimators import CertifiedClassifier, CertifiedRegressor
-from lipnets.reports.tables import aligned
+from lipnets.reports.text import aligned
 
 LINEAR_ROWS = 10_000  # the linear program takes minutes beyond that
 CARS = {"weight": 50, "horsepower": 5, "displacement": 5}

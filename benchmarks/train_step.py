@@ -24,8 +24,8 @@ from timing import machine, now
 from lipnets import config as configs
 from lipnets import data, ops
 from lipnets.cli.flags import split_overrides
+from lipnets.images.task import ImageTask
 from lipnets.ops import Interval
-from lipnets.tasks.classification import ImageTask
 from lipnets.training import allocator, loop, losses, schedules
 
 # An image's shape and the number of classes, by `data.name`.

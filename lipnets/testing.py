@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from lipnets.classifier import Classifier
 from lipnets.errors import UserError
+from lipnets.images.classifier import Classifier
 from lipnets.inputs import InputSpec
 from lipnets.layers import Negate, registry, sequence
 from lipnets.layers.base import Layer, Mode, largest, per_example

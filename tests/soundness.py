@@ -74,7 +74,9 @@ def threshold(classifier, x, method):
     labels, as_float = classifier.predict(x), classifier.inputs.to_float(x)
 
     def proved(bits):
-        return classifier.prover.room(as_float, labels, bits.astype(np.int32).view(np.float32), method) > 0
+        return (
+            classifier.prover.least_gap(as_float, labels, bits.astype(np.int32).view(np.float32), method) > 0
+        )
 
     low, high = np.zeros(len(x), np.int64), np.full(len(x), np.float32(1).view(np.int32), np.int64)
     possible = proved(low)

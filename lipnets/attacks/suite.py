@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers
+from typing import Any
 
 import numpy as np
 
@@ -97,3 +98,9 @@ def search(
         if eps > 0 and state and plan.method != "pgd":
             square.square(state, plan.queries)
     return state.adversarial, state.broken_by
+
+
+def facts(plan: Plan | None) -> dict[str, Any]:
+    """What a report says of its attack."""
+    settings = dataclasses.asdict(plan) if plan else {}
+    return {"attack": settings.pop("method", "none")} | ({"attack_settings": settings} if plan else {})

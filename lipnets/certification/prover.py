@@ -96,7 +96,7 @@ class Prover:
             return "crown" if crown.applies(self.layers) else "interval"
         return method
 
-    def room(
+    def least_gap(
         self, x: np.ndarray, labels: np.ndarray, eps: np.ndarray, method: str, cheap_first: bool = True
     ) -> np.ndarray:
         """A score per example that is positive only if it is certified at its eps.
@@ -106,13 +106,13 @@ class Prover:
         if len(x) == 0:
             return np.empty(0)
         labels, eps = labels.astype(np.int32), eps.astype(np.float32)
-        gaps, room, rows = None, np.full(len(x), np.nan), np.arange(len(x))
+        gaps, gap, rows = None, np.full(len(x), np.nan), np.arange(len(x))
         if cheap_first or method == "margin":
             gaps = self.evaluator.map(propagation.margin, x, labels, eps)
-            room[:] = gaps.min(axis=1)
-            rows = np.flatnonzero(~(room > 0))
+            gap[:] = gaps.min(axis=1)
+            rows = np.flatnonzero(~(gap > 0))
         if method == "margin" or len(rows) == 0:
-            return room
+            return gap
         tighter, features = self.evaluator.map(
             propagation.interval,
             x[rows],
@@ -123,12 +123,12 @@ class Prover:
         )
         best = tighter if gaps is None else np.fmax(gaps[rows], tighter)
         if method == "crown":
-            room[rows] = self._relax(
+            gap[rows] = self._relax(
                 best.astype(float), ~np.isnan(tighter).any(axis=1), features, labels[rows]
             )
         else:
-            room[rows] = best.min(axis=1)
-        return room
+            gap[rows] = best.min(axis=1)
+        return gap
 
     def _relax(
         self, gaps: np.ndarray, finite: np.ndarray, features: Interval, labels: np.ndarray

@@ -1,28 +1,39 @@
 """Flags in, messages and exit codes out."""
 
 import errno
-import importlib
 import importlib.metadata
 import logging
 import os
 import sys
 from collections.abc import Sequence
 
+from lipnets.cli import (
+    certify,
+    compress,
+    configs,
+    export,
+    import_torch,
+    info,
+    paper,
+    predict,
+    summarize,
+    train,
+)
 from lipnets.errors import UserError
-from lipnets.files import cache_folder
+from lipnets.io.files import cache_folder
 
-# Each is a module here with `main(argv) -> int`, imported when it runs so that help is instant.
+# Each imports JAX only once its flags are parsed, so that help is instant.
 COMMANDS = {
-    "train": ("train", "train a model, or resume its run"),
-    "certify": ("certify", "certify and attack a trained model"),
-    "predict": ("predict", "classify images, arrays or a table, with proved radii, as CSV"),
-    "compress": ("compress", "make a trained model sparse: smaller and faster"),
-    "export": ("export", "write a run's model as one portable file, or as ONNX"),
-    "import": ("import_torch", "convert one of the SortNet authors' PyTorch checkpoints"),
-    "summarize": ("summarize", "compare runs, grouped by config"),
-    "paper": ("paper", "reproduce the tables of the SortNet paper"),
-    "configs": ("configs", "list the shipped configs, with their results and costs"),
-    "info": ("info", "show versions, devices and the kernels in use"),
+    "train": (train.main, "train a model, or resume its run"),
+    "certify": (certify.main, "certify and attack a trained model"),
+    "predict": (predict.main, "classify images, arrays or a table, with proved radii, as CSV"),
+    "compress": (compress.main, "make a trained model sparse: smaller and faster"),
+    "export": (export.main, "write a run's model as one portable file, or as ONNX"),
+    "import": (import_torch.main, "convert one of the SortNet authors' PyTorch checkpoints"),
+    "summarize": (summarize.main, "compare runs, grouped by config"),
+    "paper": (paper.main, "reproduce the tables of the SortNet paper"),
+    "configs": (configs.main, "list the shipped configs, with their results and costs"),
+    "info": (info.main, "show versions, devices and the kernels in use"),
 }
 USER_ERROR, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
 
@@ -46,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if command not in COMMANDS:
             raise UserError(f"There is no command {command!r}. The commands are {', '.join(COMMANDS)}.")
         _keep_compiled_programs()
-        code = importlib.import_module(f"lipnets.cli.{COMMANDS[command][0]}").main(rest)
+        code = COMMANDS[command][0](rest)
         sys.stdout.flush()  # here, where a closed pipe is handled
         return code
     except UserError as error:

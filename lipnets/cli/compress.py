@@ -24,34 +24,34 @@ def main(argv: Sequence[str]) -> int:
         "whose training split chooses and whose test split compares)",
     )
     rest, overrides = flags.split_overrides(argv)
-    args, moved_to = parser.parse_args(rest), overrides.pop("data.dir", None)
-    for field in overrides:
-        raise UserError(f"compress takes no --config.{field}. {MOVED}")
+    args = parser.parse_args(rest)
     out = export.output_file(args.out or Path(f"{args.model.resolve().stem}_sparse.npz"), args.force)
     if out.suffix.lower() != ".npz":
         raise UserError(f"compress writes a model file, so --out must end in .npz; got {out}.")
 
-    from lipnets.classifier import Classifier, validation
-    from lipnets.evaluation.stored_run import Subject
-    from lipnets.runs.compress import comparison, compress
+    from lipnets import kinds
+    from lipnets.images import validation
+    from lipnets.images.classifier import Classifier
+    from lipnets.images.compress import comparison, compress
+    from lipnets.images.own_examples import ExampleFinder, asked_eps
 
-    subject = Subject.load(args.model)
-    if not isinstance(subject.classifier, Classifier):
-        raise UserError(f"{args.model} is no classifier of images or features, so it cannot be compressed.")
-    dense, eps = subject.classifier, subject.eps(args.eps)
+    kind, stored = kinds.opened(args.model, flags.request(args, overrides))
+    if not isinstance(stored.model, Classifier):
+        raise UserError(f"{args.model} is {kind.NOUN}, so it cannot be compressed.")
+    dense, eps, finder = stored.model, asked_eps(stored, args.eps), ExampleFinder(stored, overrides)
     if args.data:
-        train = test = subject.new_examples(args.data)
+        train = test = finder.new_examples(args.data)
         source = f"{args.data}, which also chose the inputs"
     else:
-        train, _ = subject.own_examples("train", moved_to)
-        test, rows, facts = subject.to_score(None, "test", moved_to)
+        train, _ = finder.own_examples("train")
+        test, rows, facts = finder.to_score(None, "test")
         test, source = test.take(rows), facts["data"]
     labels = validation.Indices(train.labels)
     sparse = compress(
         dense, train.images, args.fan_in, labels=labels, epochs=args.epochs, eps=eps, verbose=False
     )
     if args.epochs and not args.data:  # the data set's own record keeps a published test split whole
-        sparse = sparse.replace(seen=dense.seen | subject.dataset(moved_to).seen)
+        sparse = sparse.replace(seen=dense.seen | finder.dataset.seen)
     export.save(sparse, out, args.force)
     print(
         f"On {len(test):,} examples of {source}:\n{comparison(dense, sparse, test.images, test.labels, eps)}"

@@ -1,32 +1,20 @@
 """Write a model as one portable file, without optimiser state or pickle, or as ONNX with its certificates."""
 
 import argparse
-import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from lipnets import files, ownership
 from lipnets.cli import flags
 from lipnets.errors import UserError
-
-if TYPE_CHECKING:
-    from lipnets.evaluation.stored_run import Subject
-
-log = logging.getLogger(__name__)
+from lipnets.io import ownership
 
 NPZ, ONNX = ".npz", ".onnx"
-PROPERTIES, INSTANCES, TIMEOUT_SECONDS = 100, "instances.csv", 300
 
 
 def main(argv: Sequence[str]) -> int:
     args = _parse(argv)
-    with ownership.forced(args.force):
-        return _export(args)
-
-
-def _export(args: argparse.Namespace) -> int:
     run = args.run or args.workdir
     name = Path(os.path.realpath(run)).name
     default = name.removesuffix(NPZ) + ONNX if args.verifier else name + NPZ
@@ -38,60 +26,21 @@ def _export(args: argparse.Namespace) -> int:
             f"Use {NPZ} for lipnets, or {ONNX} for ONNX Runtime and for --verifier."
         )
 
-    from lipnets.evaluation.stored_run import Subject
-
-    subject = Subject.load(run)
-    if suffix == NPZ:
-        save(subject.classifier, out, args.force)
-    elif not hasattr(subject.classifier, "export_onnx"):
-        raise UserError(f"{run} is a model of graphs, which has no ONNX form. Export it as {NPZ}.")
-    elif args.verifier and subject.is_table:
-        raise UserError(f"{run} is a table's model, which has no form for verifiers. Leave out --verifier.")
-    elif args.verifier:
-        _for_verifier(subject, out, args)
-    else:
-        subject.classifier.export_onnx(out)
-        _announce(subject.classifier, out)
-        regresses = hasattr(subject.classifier, "predict_interval")
-        outputs = "prediction, lower and upper" if regresses else "logits and radius"
-        print(f"Checked under ONNX Runtime. Input: x. Outputs: {outputs}.")
-    return 0
-
-
-def _for_verifier(subject: "Subject", out: Path, args: argparse.Namespace) -> None:
-    from lipnets.classifier import vnnlib
-    from lipnets.classifier.validation import Indices
-
-    folder = out.with_name(f"{out.stem}-properties")
-    if folder.exists() and not (args.force and folder.is_dir()):
+    if args.verifier and (folder := out.with_name(f"{out.stem}-properties")).exists() and not args.force:
         raise UserError(f"{folder} exists. Choose another --out, or add --force to replace its properties.")
-    try:
-        eps = subject.eps(args.eps)
-        split, rows, _ = subject.to_score(args.data, "test", None, args.limit or PROPERTIES)
-    except UserError as error:
-        if args.data or args.eps or args.limit:
-            raise
-        log.warning("warning: No properties are written. %s", error)
-        split = None
-    subject.classifier.export_onnx(out, verifier=True)
-    _announce(subject.classifier, out)
-    if split is None:
-        return
-    from lipnets.reports import tables
 
-    names = [f"example {row}" if split.names is None else split.names[row] for row in rows]
-    folder.mkdir(exist_ok=True)
-    stale = [path.name for path in folder.glob("*.vnnlib") if path.stem.isdigit()]
-    with files.replacing_set(folder, [*stale, INSTANCES]) as scratch:
-        paths = vnnlib.write(
-            subject.classifier, scratch, split.images[rows], Indices(split.labels[rows]), eps, names
-        )
-        with (scratch / INSTANCES).open("w", encoding="utf-8", newline="") as file:
-            tables.write_rows(file, [(f"../{out.name}", path.name, TIMEOUT_SECONDS) for path in paths])
-    print(
-        f"Wrote VNN-LIB 1.0 properties at eps {tables.eps_text(eps)} for {len(paths):,} of {len(split):,} "
-        f"examples in {folder}. A verifier's unsat confirms that one is robust."
-    )
+    from lipnets import kinds
+
+    request = flags.request(args, {})
+    kind, stored = kinds.opened(run, request)
+    if suffix == NPZ:
+        save(stored.model, out, args.force)
+        return 0
+    with ownership.forced(args.force):
+        contents = kind.export(stored, out, request)
+    _announce(stored.model, out)
+    print(contents)
+    return 0
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -106,9 +55,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     )
     group.add_argument("--data", type=Path, metavar="PATH", help="their examples (default: the test split)")
     group.add_argument("--eps", help="their eps (default: what the model was trained for)")
-    group.add_argument(
-        "--limit", type=int, metavar="N", help=f"how many, drawn at random (default: {PROPERTIES})"
-    )
+    group.add_argument("--limit", type=int, metavar="N", help="how many, drawn at random (default: 100)")
     args = parser.parse_args(argv)
     for name in ("data", "eps", "limit"):
         if vars(args)[name] is not None and not args.verifier:

@@ -3,22 +3,13 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from lipnets.errors import UserError
-from lipnets.files import user_path
+from lipnets.io.files import user_path
 
-# How a new file is read, which may differ from how a table's model was trained.
-TABLE_FIELDS = tuple(
-    f"table.{name}" for name in ("target", "separator", "decimal", "encoding", "skip_rows", "missing_values")
-)
-GRAPH_FIELDS = tuple(
-    f"graph.{name}"
-    for name in (
-        *("edge_columns", "label_columns", "feature_columns", "anchor_columns"),
-        *("missing_labels", "header", "label_check"),
-    )
-)
+if TYPE_CHECKING:
+    from lipnets.runs.kind import Request
 
 
 class Parser(argparse.ArgumentParser):
@@ -54,11 +45,10 @@ def split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     return rest, overrides
 
 
-def check_table_fields(overrides: dict[str, str], subject: Any) -> None:
-    for field in overrides:
-        if not subject.is_table:
-            raise UserError(f"--config.{field} is for a table's model, and {subject.source} is none.")
-        if field not in TABLE_FIELDS:
-            raise UserError(
-                f"Of a trained model's config, {field} cannot change. These can: {', '.join(TABLE_FIELDS)}."
-            )
+def request(args: argparse.Namespace, fields: dict[str, str]) -> "Request":
+    """Of those flags that a command has, the ones that were given."""
+    from lipnets.runs.kind import Request  # after parsing, so that help is instant
+
+    return Request(
+        **{k: v for k, v in vars(args).items() if k in vars(Request()) and v is not None}, fields=fields
+    )

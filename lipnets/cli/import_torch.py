@@ -12,8 +12,8 @@ from lipnets.errors import UserError
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
-    from lipnets.classifier import Classifier
     from lipnets.data import Dataset
+    from lipnets.images.classifier import Classifier
     from lipnets.inputs import InputSpec
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def main(argv: Sequence[str]) -> int:
         raise UserError(f"{out} is the checkpoint itself. Choose another --out.")
 
     from lipnets import config as configs
-    from lipnets.classifier import class_order, torch_import
+    from lipnets.images import class_order, torch_import
 
     config = configs.load(args.config, overrides)
     state = torch_import.read_checkpoint(source)
@@ -68,8 +68,8 @@ def main(argv: Sequence[str]) -> int:
 
 def _find_order(classifier: "Classifier", config: "ConfigDict", dataset: "Dataset | None") -> str | None:
     """Chosen by accuracy if there is data. Otherwise the labels' own, or None for ImageNet's classes."""
-    from lipnets.classifier import class_order
     from lipnets.data.examples import WORDNET_ID, read_examples
+    from lipnets.images import class_order
 
     names = classifier.class_names
     in_doubt = all(map(WORDNET_ID.fullmatch, names)) and list(names) != sorted(names)
@@ -95,8 +95,8 @@ def _inputs_and_classes(config: "ConfigDict") -> tuple["InputSpec", Sequence[str
     """The paper's data sets are known by name. Any other has to be read."""
     from lipnets.data import catalog
     from lipnets.data.readers import cifar, imagenet
+    from lipnets.images.task import load_data
     from lipnets.inputs import InputSpec
-    from lipnets.tasks.classification import load_data
 
     name = config.data.name.removeprefix("tfds:").replace("imagenet_resized/64x64", "imagenet64")
     papers: dict[str, tuple[tuple[int, ...], Callable[[], Sequence[str]]]] = {

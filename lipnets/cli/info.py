@@ -18,7 +18,7 @@ def main(argv: Sequence[str]) -> int:
     import jax
 
     from lipnets import ops
-    from lipnets.files import cache_folder
+    from lipnets.io.files import cache_folder
     from lipnets.ops import cpu, dispatch
 
     facts = {"python": f"{platform.python_version()} on {platform.system()} {platform.machine()}"}

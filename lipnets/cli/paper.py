@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lipnets import files
 from lipnets.cli import certify, flags, train
 from lipnets.errors import UserError
+from lipnets.io import files
 
 if TYPE_CHECKING:
     from lipnets.paper.plan import Plan, Run

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from lipnets import files
 from lipnets.cli import flags
 from lipnets.errors import UserError
+from lipnets.io import files
 
 TABLE, PLOT = "summary.csv", "summary.png"
 
@@ -18,7 +18,7 @@ def main(argv: Sequence[str]) -> int:
     )
     args = parser.parse_intermixed_args(argv)
 
-    from lipnets.reports import summary, tables
+    from lipnets.reports import summary, text
     from lipnets.runs import compare
 
     # `runs/*` also matches what the last summary wrote.
@@ -33,5 +33,5 @@ def main(argv: Sequence[str]) -> int:
             summary.write_plot(scratch / PLOT, found)
     except OSError as error:
         raise UserError(f"Cannot write in {out}: {error.strerror}. Choose a folder with --out.") from None
-    print(tables.visible(f"Wrote {TABLE} and {PLOT} in {out}"))
+    print(text.visible(f"Wrote {TABLE} and {PLOT} in {out}"))
     return 0

@@ -13,7 +13,6 @@ from lipnets.cli import flags
 log = logging.getLogger(__name__)
 
 MAX_NAME = 120
-GRAPHS_ONLY, IMAGES_ONLY = ("graph.", "ernn.", "table."), ("eps", "data.resize", "data.crop", "data.flip")
 
 
 def main(argv: Sequence[str]) -> int:
@@ -39,32 +38,23 @@ def main(argv: Sequence[str]) -> int:
     config = configs.load(args.config, overrides)
     plain, changed = configs.flatten(configs.load(args.config)), configs.flatten(config)
     # Another file to split, attack or start from is a new experiment, though a run can follow a moved one.
-    named = {*configs.decisive(config), *configs.PATHS} & set(overrides) - {"data.dir"}
+    named = {*configs.result_fields(config), *configs.PATHS} & set(overrides) - {"data.dir"}
     differences = {field: changed[field] for field in sorted(named) if changed[field] != plain[field]}
     workdir = args.workdir or Path("runs", run_name(Path(args.config).stem, differences))
-    if config.task == "table":
-        from lipnets.estimators import train_command
 
-        train_command.run(config, workdir, differences)
-        return 0
-    for field in differences:
-        if field.startswith(GRAPHS_ONLY if config.task == "images" else IMAGES_ONLY):
-            log.warning("warning: %s has no effect on the task %s.", field, config.task)
-
-    from lipnets.reports import baseline, tables
-    from lipnets.runs import driver, folder, preflight
-    from lipnets.tasks import fine_tuning
+    from lipnets import kinds
+    from lipnets.reports import sentences, writer
     from lipnets.training import hosts
 
-    hosts.connect(args.coordinator, args.processes, args.process_id, args.independent)
-    asked = {
-        field.removeprefix("model."): changed[field] for field in overrides if field.startswith("model.")
-    }
-    if not config.train.init:
-        preflight.warn_if_long(config)
-    elif asked:
-        hosts.on_all(lambda: fine_tuning.check_settings(folder.load_init(config.train.init), asked))
-    outcome = driver.train(config, workdir)
+    kind, joining = (
+        kinds.named(config.task),
+        (args.coordinator, args.processes, args.process_id, args.independent),
+    )
+    used = [flag for flag, value in zip(hosts.FLAGS, joining, strict=True) if value not in (None, False)]
+    kinds.refuse_others(kind, used, differences, training=True)
+    if set(hosts.FLAGS) <= set(kind.FLAGS):
+        hosts.connect(*joining)
+    outcome = kind.train(config, workdir, {field: changed[field] for field in overrides})
     if hosts.is_leader() and outcome.report is None:
         how = (
             "The same command continues it"
@@ -73,20 +63,10 @@ def main(argv: Sequence[str]) -> int:
         )
         print(f"Paused at step {outcome.step:,} of {outcome.total_steps:,} and saved in {workdir}. {how}.")
     elif hosts.is_leader() and outcome.report is not None:
-        print(f"Finished in {workdir}.")
-        for name, value in outcome.report.items():
-            if name not in ("format_version", "task", *baseline.KEYS) and not isinstance(value, dict | list):
-                print(f"  {name.replace('_', ' '):<31}{tables.figure_text(name, value)}")
-        for line in [*outcome.report.get("covers", ()), *baseline.sentences(outcome.report)]:
-            print(line)
-        if names := outcome.report.get("user_layers"):
-            print(tables.user_layers_note(names))
-        if outcome.report.get("warning"):
-            log.warning("warning: %s", outcome.report["warning"])
-        if config.task == "images":
-            print(
-                f"For radii, attacks and a report: lipnets certify {shlex.quote(str(workdir))} --attack pgd"
-            )
+        print(f"Finished in {workdir}.\n{writer.run_summary(outcome.report, outcome.notes)}")
+        for caution in sentences.cautions(outcome.report):
+            log.warning("%s", caution)
+        print(f"For a full report: lipnets certify {shlex.quote(str(workdir))} --attack {kind.ATTACKS[0]}")
     return 128 + outcome.signal if outcome.signal else 0
 
 

@@ -12,8 +12,8 @@ from ml_collections import ConfigDict, FrozenConfigDict
 
 from lipnets.config import data, graphs, tables
 from lipnets.errors import UserError
-from lipnets.files import user_path
 from lipnets.inputs import parse_number
+from lipnets.io.files import user_path
 
 __all__ = ["defaults", "load"]
 
@@ -194,7 +194,7 @@ def completed(stored: Any) -> dict[str, Any]:
     return flatten(DEFAULTS) | EARLIER | flatten(stored)
 
 
-def decisive(config: Any) -> dict[str, Any]:
+def result_fields(config: Any) -> dict[str, Any]:
     """The fields that change a run's result."""
     fields = completed(config)
     return {

@@ -30,3 +30,8 @@ EARLIER: dict[str, Any] = {}
 RULES = {
     "at least 0": "table.skip_rows",
 }
+
+# How a new file is read, which may differ from how a table's model was trained.
+READING = tuple(
+    f"table.{name}" for name in ("target", "separator", "decimal", "encoding", "skip_rows", "missing_values")
+)

@@ -23,8 +23,8 @@ from lipnets.data.readers import cifar, folders, idx, imagenet, npz, tfds
 from lipnets.data.readers.pixels import check_resize
 from lipnets.data.readers.source import RULES, Source
 from lipnets.errors import UserError
-from lipnets.files import cache_folder
 from lipnets.inputs import InputSpec
+from lipnets.io.files import cache_folder
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ from lipnets.data.io import file_tree
 from lipnets.data.readers import folders, npz, pixels
 from lipnets.data.readers.source import blocks, reading
 from lipnets.errors import UserError
-from lipnets.files import user_path
 from lipnets.inputs import InputSpec
+from lipnets.io.files import user_path
 
 log = logging.getLogger(__name__)
 

@@ -1,12 +1,11 @@
 """Certified models of tables, as scikit-learn estimators. See docs/tables.md."""
 
-import importlib
-
 from lipnets.errors import UserError
 
 try:
-    for _package in ("pandas", "pyarrow", "sklearn"):
-        importlib.import_module(_package)
+    import pandas  # noqa: F401
+    import pyarrow  # noqa: F401
+    import sklearn  # noqa: F401
 except ImportError as error:
     raise UserError(
         f"Tables need pandas, pyarrow and scikit-learn ({error}). Install them: pip install '.[tables]'"

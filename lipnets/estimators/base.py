@@ -1,6 +1,5 @@
 """What the classifier and the regressor share: settings, reading tables, fitting and files."""
 
-import importlib
 import os
 import warnings
 from collections.abc import Callable
@@ -14,7 +13,6 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from lipnets import files
 from lipnets.errors import UserError
 from lipnets.estimators import (
     fitting,
@@ -22,8 +20,10 @@ from lipnets.estimators import (
     networks,
     per_column,
     selection,
+    storage,
 )
 from lipnets.estimators.table_file import listed
+from lipnets.io import files
 from lipnets.seen import Seen
 
 
@@ -69,7 +69,7 @@ class TableModel(BaseEstimator):
             ['low']
         """
         check_is_fitted(self)
-        importlib.import_module("lipnets.estimators.storage").write(self, files.user_path(path, "The file"))
+        storage.write(self, files.user_path(path, "The file"))
 
     def export_onnx(self, path: str | os.PathLike[str]) -> None:
         """Writes an ONNX graph with its proofs, after checking it under ONNX Runtime. See docs/tables.md.
@@ -82,7 +82,9 @@ class TableModel(BaseEstimator):
             >>> model.fit([[0], [1], [8], [9]], [0, 0, 1, 1]).export_onnx("model.onnx")
         """
         check_is_fitted(self)
-        importlib.import_module("lipnets.estimators.to_onnx").export(self, files.user_path(path, "The file"))
+        from lipnets.estimators import to_onnx  # it needs an extra
+
+        to_onnx.export(self, files.user_path(path, "The file"))
 
     def _training_rows(
         self, X: Any, y: Any, sample_weight: Any

@@ -12,10 +12,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from lipnets.data.arrays import some
 from lipnets.errors import UserError
 from lipnets.estimators import base, categories, frames, networks
+from lipnets.estimators.networks import RADIUS_ENDS, RADIUS_STEPS
 
 MOST_CLASSES = 256
 # The search for a radius halves the ratio of these two ends on a log scale, and so tries 1 first.
-RADIUS_ENDS, RADIUS_STEPS = (2.0**-16, 2.0**16), 18
 
 
 @dataclasses.dataclass(frozen=True)

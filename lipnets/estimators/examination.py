@@ -1,24 +1,30 @@
 """Certifies and attacks rows of a table, and totals what was found, for `train` and `certify`."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from lipnets.attacks import suite
 from lipnets.attacks.suite import Plan
 from lipnets.estimators import attacks, networks, storage
 from lipnets.estimators.categories import OTHER
 from lipnets.estimators.classifier import CertifiedClassifier
 from lipnets.estimators.columns import Columns
 from lipnets.estimators.regressor import CertifiedRegressor, furthest
-from lipnets.reports import tables
 from lipnets.reports.findings import Exhibit, Findings
+from lipnets.reports.verdicts import Reach, Verdicts
 
 FIGURES = (
-    *("clean_accuracy", "certified_accuracy"),
-    *("r2", "attacked_r2", "certified_r2", "constant_r2", "root_mean_squared_error", "mean_interval_width"),
+    "r2",
+    "attacked_r2",
+    "certified_r2",
+    "constant_r2",
+    "root_mean_squared_error",
+    "mean_interval_width",
 )
+REACH = Reach(1.0, "times the tolerances", "within the tolerances", "table")
 EXHIBITS = 12  # of the weakest rows, and of the wrong ones
 
 
@@ -29,17 +35,6 @@ class Rows:
     values: np.ndarray
     targets: np.ndarray
     places: Sequence[str]
-
-
-@dataclasses.dataclass(frozen=True)
-class Result:
-    """`attacked` has the worst row that was found for each. Only a classifier has `findings`."""
-
-    report: dict[str, Any]
-    header: Sequence[str]
-    lines: Iterable[Sequence[Any]]
-    attacked: np.ndarray
-    findings: Findings | None = None
 
 
 def description(model: Any, eps: np.ndarray) -> dict[str, Any]:
@@ -89,35 +84,37 @@ def column_rows(report: dict[str, Any]) -> list[list[str]]:
     return rows
 
 
-def columns_text(report: dict[str, Any]) -> str:
-    return tables.aligned(column_rows(report), 2)
-
-
 def examine(
     model: Any, rows: Rows, eps: np.ndarray, plan: Plan | None = None, audit: bool = False, radii: bool = True
-) -> Result:
+) -> Findings:
     if isinstance(model, CertifiedClassifier):
-        result = _classification(model, rows, eps, plan, audit, radii)
+        found, attacked = _classification(model, rows, eps, plan, audit, radii)
     else:
-        result = _regression(model, rows, eps, plan)
-    settings = dataclasses.asdict(plan) if plan else {}
-    report: dict[str, Any] = description(model, eps) | {"examples": len(rows.values), "audit": audit}
-    report |= {"attack": settings.pop("method", "none")} | ({"attack_settings": settings} if plan else {})
-    for column, moved in zip(report["columns"], _moved(rows.values, result.attacked).T, strict=True):
-        column |= {"changed_by_attacks": int(moved.sum())} if plan else {}
-    return dataclasses.replace(result, report=report | result.report)
+        found, attacked = _regression(model, rows, eps, plan)
+    facts: dict[str, Any] = description(model, eps) | {
+        "examples": len(rows.values),
+        "audit": audit,
+        **suite.facts(plan),
+    }
+    moved = _moved(rows.values, attacked)
+    for column, count in zip(facts["columns"], moved.sum(axis=0).tolist(), strict=True):
+        column |= {"changed_by_attacks": count} if plan else {}
+    changes = [""] * len(moved)
+    for i in np.flatnonzero(moved.any(axis=1)):
+        changes[i] = _changes(model.columns_, rows.values[i], attacked[i])
+    columns, tables = {**(found.examples or {}), "attack": changes}, {"Columns": column_rows(facts)}
+    return dataclasses.replace(found, scores=facts | found.scores, columns=columns, tables=tables)
 
 
 def _classification(
     model: CertifiedClassifier, rows: Rows, eps: np.ndarray, plan: Plan | None, audit: bool, radii: bool
-) -> Result:
+) -> tuple[Findings, np.ndarray]:
     values, table = rows.values, model.columns_
     predicted = model._outputs(values).argmax(axis=1)
     proved = ((predicted == rows.targets) | (rows.targets < 0)) & model._proved(values, predicted, eps)
     names = [str(label) for label in model.classes_.tolist()]
-    # Radii are multiples of the tolerances, so in their units eps is 1.
-    findings = Findings(1.0, "interval", names, rows.places, rows.targets, predicted, {"interval": proved})
-    findings.radius = model._radius(values, predicted, eps) if radii else None
+    verdicts = Verdicts(REACH, "interval", names, rows.places, rows.targets, predicted, {"interval": proved})
+    verdicts.radius = model._radius(values, predicted, eps) if radii else None
     attacked = values.copy()
 
     def lead(x: np.ndarray, which: np.ndarray) -> np.ndarray:
@@ -126,25 +123,25 @@ def _classification(
         return np.where(outputs.argmax(axis=1) == predicted[which], gap + 2.0**-60, gap)  # a tie may hold
 
     if plan:
-        chosen = np.flatnonzero(findings.correct & (audit | ~proved))
+        chosen = np.flatnonzero(verdicts.correct & (audit | ~proved))
         found, searches = _attack(table, values, chosen, eps, lead, plan)
         broken = model._outputs(found).argmax(axis=1) != predicted
-        attacked[broken], findings.broken_by = found[broken], np.where(broken, searches, "")
+        attacked[broken], verdicts.broken_by = found[broken], np.where(broken, searches, "")
         _undo_needless_changes(values, attacked, lead)
-    strength = lead(values, np.arange(len(values))) if findings.radius is None else findings.radius
-    order = np.argsort(strength, kind="stable")
-    for i in [*order[findings.correct[order]][:EXHIBITS], *order[~findings.correct[order]][::-1][:EXHIBITS]]:
+    strength = lead(values, np.arange(len(values))) if verdicts.radius is None else verdicts.radius
+    order, exhibits = np.argsort(strength, kind="stable"), []
+    for i in [*order[verdicts.correct[order]][:EXHIBITS], *order[~verdicts.correct[order]][::-1][:EXHIBITS]]:
         note = ", ".join(f"{name}={_cell(table, j, values[i, j])}" for j, name in enumerate(table.names))
-        exhibit = Exhibit(int(i), values[i], note=note)
-        if findings.broken[i]:
+        rival = -1
+        if verdicts.broken[i]:
             rival, note = int(model._outputs(attacked[[i]]).argmax()), _changes(table, values[i], attacked[i])
-            exhibit = Exhibit(int(i), values[i], attacked[i], rival, note)
-        findings.exhibits.append(exhibit)
-    lines = _with_changes(tables.example_rows(findings), table, values, attacked)
-    return Result(findings.totals(False), (*tables.EXAMPLE_COLUMNS, "attack"), lines, attacked, findings)
+        exhibits.append(Exhibit(int(i), rival, note=note))
+    return Findings(REACH, {}, verdicts, exhibits=exhibits), attacked
 
 
-def _regression(model: CertifiedRegressor, rows: Rows, eps: np.ndarray, plan: Plan | None) -> Result:
+def _regression(
+    model: CertifiedRegressor, rows: Rows, eps: np.ndarray, plan: Plan | None
+) -> tuple[Findings, np.ndarray]:
     values, y, known = rows.values, rows.targets, ~np.isnan(rows.targets)
     predicted, (lower, upper) = model._predicted(values), model._interval(values, eps)
     answers = {
@@ -180,10 +177,14 @@ def _regression(model: CertifiedRegressor, rows: Rows, eps: np.ndarray, plan: Pl
                     "R^2 of {constant_r2:.3f} under any attack; the model certifies {certified_r2:.3f}."
                 ).format(centre=model.target_[0], **report)
     report["mean_interval_width"] = float(np.mean(upper - lower))
-    numbers = (np.where(known, y.astype(object), ""), predicted, lower, upper)
-    lines = zip(range(len(y)), rows.places, *(part.tolist() for part in numbers), strict=True)
-    header = (*tables.INTERVAL_COLUMNS, "attack")
-    return Result(report, header, _with_changes(lines, model.columns_, values, attacked), attacked)
+    numbers = {
+        "target": np.where(known, y.astype(object), ""),
+        "prediction": predicted,
+        "lower": lower,
+        "upper": upper,
+    }
+    columns = {"index": range(len(y)), "file": rows.places} | {k: v.tolist() for k, v in numbers.items()}
+    return Findings(REACH, report, figures=FIGURES, columns=columns), attacked
 
 
 def _attack(
@@ -217,14 +218,6 @@ def _undo_needless_changes(values: np.ndarray, attacked: np.ndarray, lead: attac
 
 def _moved(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     return np.asarray((before != after) & ~(np.isnan(before) & np.isnan(after)))
-
-
-def _with_changes(
-    lines: Iterable[Sequence[Any]], table: Columns, values: np.ndarray, attacked: np.ndarray
-) -> Iterator[list[Any]]:
-    moved = np.asarray(_moved(values, attacked).any(axis=1))
-    for i, line in enumerate(lines):
-        yield [*line, _changes(table, values[i], attacked[i]) if moved[i] else ""]
 
 
 def _changes(table: Columns, before: np.ndarray, after: np.ndarray) -> str:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from lipnets.errors import UserError
 from lipnets.estimators import categories, columns
-from lipnets.reports.tables import visible
+from lipnets.reports.text import visible
 
 log = logging.getLogger(__name__)
 

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+RADIUS_ENDS, RADIUS_STEPS = (2.0**-16, 2.0**16), 18  # of the search for a radius
 STEP, LIMIT = 2.0**-20, 2.0**8
 SLOPE, DEPTH = 2.0**-14, 2.0  # a saturated vote keeps this slope up to this depth, which ranks the rows
 WEIGHT_BITS = 23  # of a neuron's sum of absolute weights; with the features' 28, that leaves one for a gap
@@ -22,7 +23,7 @@ def snap(values: np.ndarray) -> np.ndarray:
 
 
 @dataclasses.dataclass(frozen=True)
-class Affine:
+class ExactLayer:
     """weight: [inputs, outputs]. Both arrays are cut to the grid, which keeps their signs."""
 
     weight: np.ndarray
@@ -53,12 +54,12 @@ def _corner(weight: np.ndarray, rising: np.ndarray, falling: np.ndarray) -> np.n
 class ReluNetwork:
     """`output(z, relu(hidden(z)))`. Without hidden neurons it is linear, and its bounds are exact."""
 
-    hidden: Affine
-    output: Affine
+    hidden: ExactLayer
+    output: ExactLayer
 
     @classmethod
     def linear(cls, weight: np.ndarray, bias: np.ndarray) -> "ReluNetwork":
-        return cls(Affine(np.zeros((len(weight), 0)), np.zeros(0)), Affine(weight, bias))
+        return cls(ExactLayer(np.zeros((len(weight), 0)), np.zeros(0)), ExactLayer(weight, bias))
 
     @property
     def entries(self) -> int:
@@ -174,8 +175,10 @@ def mean(members: Sequence[Network]) -> Network:
     direct = sum(last.weight[:features] for last in lasts)
     weight = np.concatenate([direct, *(last.weight[features:] for last in lasts)]) / len(layers)
     return ReluNetwork(
-        Affine(np.hstack([first.weight for first in firsts]), np.hstack([first.bias for first in firsts])),
-        Affine(weight, np.mean([last.bias for last in lasts], axis=0)),
+        ExactLayer(
+            np.hstack([first.weight for first in firsts]), np.hstack([first.bias for first in firsts])
+        ),
+        ExactLayer(weight, np.mean([last.bias for last in lasts], axis=0)),
     )
 
 

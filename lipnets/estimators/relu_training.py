@@ -14,7 +14,7 @@ import optax
 from jax import Array
 
 from lipnets import forking
-from lipnets.estimators.networks import Affine, ReluNetwork
+from lipnets.estimators.networks import ExactLayer, ReluNetwork
 from lipnets.estimators.problem import Problem
 
 BATCH, ROUND = 128, 50  # rows in a step; steps in a call of the compiled program
@@ -162,4 +162,4 @@ def _network(w: Weights, features: int, classes: int, linear: bool) -> ReluNetwo
     last, bias = np.r_[w.direct[:features], w.second[:hidden]], w.bias
     if classes == 2:  # the first class scores 0
         last, bias = np.c_[np.zeros(len(last)), last], np.r_[0, bias]
-    return ReluNetwork(Affine(w.first[:features, :hidden], w.first_bias[:hidden]), Affine(last, bias))
+    return ReluNetwork(ExactLayer(w.first[:features, :hidden], w.first_bias[:hidden]), ExactLayer(last, bias))

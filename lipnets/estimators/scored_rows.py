@@ -100,13 +100,3 @@ class Source:
                 f"which the model lacks. Its classes are {some([repr(name) for name in classes])}."
             )
         return np.nan_to_num(codes, nan=-1).astype(int)
-
-
-def sentence(report: Mapping[str, Any]) -> str:
-    """What a report's figures are about."""
-    line = f"These figures are about {report['data']}."
-    if (count := report.get("left_out")) and report["kind"] == "regression":  # a classifier's remarks say it
-        line += f" Left out, because the model was trained on them: {count:,}."
-    if report.get("data_changed") and report["split"] != "unverified":
-        line += " The file has changed since training, so only rows that it held then are used."
-    return line

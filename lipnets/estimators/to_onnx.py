@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 import onnx
+from sklearn.base import is_classifier
 
-from lipnets import files
-from lipnets.classifier.onnx_export import for_services, self_check
-from lipnets.classifier.onnx_export.graph import Graph, Tensor, integers
 from lipnets.estimators import columns, networks, storage
-from lipnets.estimators.classifier import RADIUS_ENDS, RADIUS_STEPS, CertifiedClassifier
-from lipnets.estimators.networks import BoxNetwork, ReluNetwork
+from lipnets.estimators.networks import RADIUS_ENDS, RADIUS_STEPS, BoxNetwork, ReluNetwork
+from lipnets.io import files
+from lipnets.io.onnx import builder, runtime
+from lipnets.io.onnx.builder import Builder, Tensor, integers
 
 DOUBLE = onnx.TensorProto.DOUBLE
 PROBES, ENTRIES = 64, 2**19
@@ -33,7 +33,7 @@ GUARANTEES = {
 }
 
 
-class _Graph(Graph):
+class _Graph(Builder):
     """Its constants are float64, unless they are NumPy's integers or booleans."""
 
     def typed(self, value: Any) -> np.ndarray:
@@ -51,7 +51,7 @@ class _Graph(Graph):
 
 
 def _declare_float64(graph: onnx.GraphProto) -> None:
-    """`Graph` declares float32 for what enters and leaves the model and its loops."""
+    """`Builder` declares float32 for what enters and leaves the model and its loops."""
     for value in (*graph.input, *graph.output):
         value.type.tensor_type.elem_type = DOUBLE
     for body in (entry.g for node in graph.node for entry in node.attribute if entry.HasField("g")):
@@ -59,21 +59,21 @@ def _declare_float64(graph: onnx.GraphProto) -> None:
 
 
 def export(model: Any, path: Path) -> None:
-    for_services.check_path(path)
+    runtime.check_path(path)
     graph, table, network = _Graph(), model.columns_, model.network_
     shapes: dict[str, Any] = {name: ["batch"] for name in ("prediction", "lower", "upper")}
-    if classifies := isinstance(model, CertifiedClassifier):
+    if classifies := is_classifier(model):
         shapes = {"logits": ["batch", len(model.classes_)], "radius": ["batch"]}
     entries = network.walls.size if isinstance(network, BoxNetwork) else 0
     entries += network.entries * (1 + len(model.classes_) if classifies else 1)
-    results = for_services.in_parts(
+    results = builder.in_parts(
         graph,
         lambda x: (_classify if classifies else _regress)(model, x),
         len(table.names),
-        min(max(1, ENTRIES // entries), for_services.MOST_EXAMPLES),
+        min(max(1, ENTRIES // entries), builder.MOST_EXAMPLES),
         [shape[1:] for shape in shapes.values()],
     )
-    built = graph.model({"x": ["batch", len(table.names)]}, shapes, results, for_services.OPSET)
+    built = graph.model({"x": ["batch", len(table.names)]}, shapes, results, builder.OPSET)
     _declare_float64(built.graph)
     kinds = {
         name: kinds for name, kinds in zip(table.names, table.categories, strict=True) if kinds is not None
@@ -96,10 +96,10 @@ def export(model: Any, path: Path) -> None:
         # The probabilities are softmax(logits / temperature + offsets).
         about |= {"temperature": 1.0, "offsets": model.calibration_.offsets.tolist()}
     promise = "radius" if classifies else "interval"
-    for_services.describe(built, about | {promise: GUARANTEES[promise]})
+    runtime.describe(built, about | {promise: GUARANTEES[promise]})
     content = built.SerializeToString()
     _check(content, model)
-    for_services.write(path, content)
+    runtime.write(path, content)
 
 
 def _classify(model: Any, x: Tensor) -> list[Tensor]:
@@ -190,7 +190,7 @@ def _box(table: columns.Columns, x: Tensor, eps: Tensor) -> tuple[Tensor, Tensor
     )
 
 
-def _corner(layer: networks.Affine, rising: Tensor, falling: Tensor) -> Tensor:
+def _corner(layer: networks.ExactLayer, rising: Tensor, falling: Tensor) -> Tensor:
     plus, minus = np.maximum(layer.weight, 0), np.minimum(layer.weight, 0)
     return rising.op("MatMul", plus) + falling.op("MatMul", minus) + layer.bias
 
@@ -231,11 +231,11 @@ def _check(content: bytes, model: Any) -> None:
     numbers = np.clip(table.centre + table.scale * rng.normal(size=shape), table.low, table.high)
     codes = rng.integers(-1, [len(kinds or ()) for kinds in table.categories], shape)
     x = np.where(rng.random(shape) < 0.05, np.nan, np.where(table.numeric, numbers, codes))
-    if isinstance(model, CertifiedClassifier):
+    if is_classifier(model):
         outputs = model._outputs(x)
         wanted = [model.calibration_.logits(outputs), model._radius(x, outputs.argmax(axis=1), model.eps_)]
     else:
         wanted = [model._predicted(x), *model._interval(x, model.eps_)]
     for optimised in (True, False):
-        if not all(map(np.array_equal, self_check.session(content, optimised).run(None, {"x": x}), wanted)):
-            raise self_check.failed("its answers or its proofs differ from the estimator's")
+        if not all(map(np.array_equal, runtime.session(content, optimised).run(None, {"x": x}), wanted)):
+            raise runtime.failed("its answers or its proofs differ from the estimator's")

@@ -13,13 +13,13 @@ from scipy import sparse
 
 from lipnets import config as configs
 from lipnets.batched import chunks
-from lipnets.classifier import model_file
 from lipnets.errors import UserError
-from lipnets.files import user_path
 from lipnets.graphs import certificates, node_data, objects, spelling, trained_on
 from lipnets.graphs.features import node_rows
 from lipnets.graphs.graph import Graph, subgraph
 from lipnets.graphs.trained_on import Record
+from lipnets.io import model_file
+from lipnets.io.files import user_path
 from lipnets.layers.weibull import MAX_TERMS, SLOPES
 from lipnets.models.ernn import ACTIVATIONS, FrozenERNN
 
@@ -73,7 +73,7 @@ class GraphModel:
         Args:
             **changes: new values of its fields.
         """
-        for name in sorted(changes.keys() - vars(self).keys()):
+        if (name := min(changes.keys() - vars(self).keys(), default=None)) is not None:
             raise UserError(f"A graph model has no {name} to replace. It has {', '.join(vars(self))}.")
         return copy.deepcopy(dataclasses.replace(self, **changes))
 
@@ -115,7 +115,7 @@ class GraphModel:
         description, arrays = packed(self.network)
         header = {KEY: description} | {name: value for name, value in vars(self).items() if name != "network"}
         header["trained_on"] = trained_on.to_header(self.trained_on)
-        model_file.write(user_path(path, "The model file"), header, arrays)
+        model_file.write(user_path(path, "The model file"), self.config.get("task", "nodes"), header, arrays)
 
     def _rows(self, given: Graph | Any, prepared: bool) -> sparse.csr_array:
         is_graph, inputs = isinstance(given, Graph), len(self.network.weights[0])
@@ -203,7 +203,7 @@ def check_network(network: FrozenERNN) -> None:
 
 def check_certifiable(model: GraphModel) -> None:
     check_network(model.network)
-    settings = configs.decisive(model.config)
+    settings = configs.result_fields(model.config)
     needed = {
         "task": "nodes",
         "graph.rows": "adjacency",

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
@@ -14,9 +14,6 @@ from lipnets.graphs.features import with_self_loops
 from lipnets.graphs.graph import Graph, undirected
 from lipnets.graphs.graph_model import GraphModel
 from lipnets.models.ernn import FrozenERNN
-
-if TYPE_CHECKING:
-    from lipnets.graphs.vote_model import VoteModel
 
 RIVALS = 3  # the classes that are tried for a node, from the runner-up on
 STEP = 1e-4  # of the differences that stand in for a gradient
@@ -42,9 +39,22 @@ class Break(NamedTuple):
         return len(self.added) + len(self.removed)
 
 
-def against_votes(
-    model: "VoteModel", graph: Graph, nodes: np.ndarray, budget: int, eps: float
-) -> dict[int, Break]:
+class Voter(Protocol):
+    """What the attack reads of a `VoteModel`."""
+
+    @property
+    def network(self) -> FrozenERNN: ...
+    @property
+    def own_vote(self) -> float: ...
+    @property
+    def sharpness(self) -> float: ...
+    @property
+    def reads_attributes(self) -> bool: ...
+    def outputs(self, graph: Graph) -> np.ndarray: ...
+    def _rows(self, graph: Graph) -> sparse.csr_array: ...
+
+
+def against_votes(model: Voter, graph: Graph, nodes: np.ndarray, budget: int, eps: float) -> dict[int, Break]:
     """Removes neighbours that vote for a node's class, and adds nodes that vote for a rival.
 
     With an `eps`, the attributes first move towards that rival. Without, no fewer flips reach the rival.
@@ -120,7 +130,7 @@ def _neighbours(graph: Graph, node: int) -> np.ndarray:
 
 
 def _outcomes(
-    model: "VoteModel", graph: Graph, plans: dict[int, Break], shift: np.ndarray | None
+    model: Voter, graph: Graph, plans: dict[int, Break], shift: np.ndarray | None
 ) -> Iterator[tuple[int, int]]:
     """Each node's class under its plan, from a graph that holds a copy of each attacked neighbourhood."""
     for start in range(0, len(plans), AT_ONCE):

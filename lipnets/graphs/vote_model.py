@@ -11,16 +11,17 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
-from lipnets.classifier import model_file, temperature
+from lipnets import temperature
 from lipnets.data.arrays import class_name, some
 from lipnets.errors import UserError
-from lipnets.files import user_path
 from lipnets.graphs import controls, node_attacks, node_data, objects, spelling, teacher, trained_on, votes
 from lipnets.graphs.graph import Graph, indicator
 from lipnets.graphs.graph_model import check_network, packed, unpacked
 from lipnets.graphs.readers.columns import Choices
 from lipnets.graphs.trained_on import Record
 from lipnets.inputs import parse_number
+from lipnets.io import model_file
+from lipnets.io.files import user_path
 from lipnets.models.ernn import FrozenERNN
 
 KEY = "votes"
@@ -221,7 +222,7 @@ class VoteModel:
         header = vars(self) | {"network": description, "control": self.control is not None}
         header["trained_on"] = trained_on.to_header(self.trained_on)
         header = {"config": header.pop("config"), KEY: header}
-        model_file.write(user_path(path, "The model file"), header, arrays)
+        model_file.write(user_path(path, "The model file"), KEY, header, arrays)
 
     def _read(self, graph: Any, attributes: Any, labels: Any = None) -> objects.Given:
         choices = Choices.for_model(self, attributes=self.reads_attributes)

@@ -10,7 +10,7 @@ import jax
 
 from lipnets import forking
 from lipnets.errors import UserError
-from lipnets.ops import cpu, cuda, mends, xla
+from lipnets.ops import cpu, cuda, remedies, xla
 from lipnets.ops.backend import Backend, Pair, UnavailableError, vary_alike
 
 # Each loader returns its back end, or raises an UnavailableError that says why not and what to do.
@@ -36,7 +36,7 @@ def default_backend() -> str:
 
 def idle_gpu() -> str | None:
     """Why JAX leaves this machine's GPU idle, if it does."""
-    return mends.idle_gpu() if jax.default_backend() == "cpu" else None
+    return remedies.idle_gpu() if jax.default_backend() == "cpu" else None
 
 
 def choose(name: str | None, operation: str = "lp_distance") -> Choice:

@@ -12,11 +12,11 @@ from ml_collections import ConfigDict
 
 from lipnets import config as configs
 from lipnets import data, models
+from lipnets.images.task import ImageTask
 from lipnets.inputs import InputSpec
 from lipnets.layers.distance import SortLayer
 from lipnets.paper.plan import DATA_SETS, SHRUNK_TESTS, Run
 from lipnets.runs import folder, forecast
-from lipnets.tasks.classification import ImageTask
 from lipnets.training import loop
 
 TRIAL_WIDTH = 1024  # at most, on a CPU, where a step of the paper's width takes many seconds

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from lipnets import files
+from lipnets.io import files
 from lipnets.paper import cost, quoted
 from lipnets.paper.plan import DATA_SETS, Experiment, Plan
 from lipnets.reports.typeset import Table

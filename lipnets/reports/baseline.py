@@ -1,6 +1,6 @@
 """The figures that keep an accuracy honest: the constant answer's score, and those of the classes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,7 +60,7 @@ def figures(counts: np.ndarray, class_names: Sequence[str]) -> dict[str, Any]:
     return found
 
 
-def sentences(report: dict[str, Any]) -> list[str]:
+def sentences(report: Mapping[str, Any]) -> list[str]:
     """The `figures` in a report as lines of text, without the warning."""
     if report.get("constant_accuracy") is None:
         return []

@@ -10,8 +10,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from lipnets import files
-from lipnets.reports import tables
+from lipnets.io import files
+from lipnets.reports import text
 
 FIGURES = ("best", "median", "mean", "std", "worst")
 
@@ -25,7 +25,7 @@ class Group:
 
     @property
     def title(self) -> str:
-        return tables.visible(" ".join(f"{field}={value}" for field, value in self.settings.items()))
+        return text.visible(" ".join(f"{field}={value}" for field, value in self.settings.items()))
 
 
 def figures(scores: dict[str, float]) -> list[float | None]:
@@ -40,11 +40,11 @@ def terminal(groups: Sequence[Group]) -> str:
     for group in groups:
         rows = [["", "runs", *FIGURES]]
         for metric, scores in group.scores.items():
-            texts = ("-" if value is None else tables.figure_text(metric, value) for value in figures(scores))
+            texts = ("-" if value is None else text.figure_text(metric, value) for value in figures(scores))
             rows.append([metric.replace("_", " "), str(len(scores)), *texts])
         metric, scores = next(iter(group.scores.items()))
-        best = f"best {metric.replace('_', ' ')}: {tables.visible(_best_run(scores))}"
-        blocks.append(f"{group.title}\n" + textwrap.indent(f"{tables.aligned(rows)}\n{best}", "  "))
+        best = f"best {metric.replace('_', ' ')}: {text.visible(_best_run(scores))}"
+        blocks.append(f"{group.title}\n" + textwrap.indent(f"{text.aligned(rows)}\n{best}", "  "))
     return "\n\n".join(blocks)
 
 
@@ -55,7 +55,7 @@ def write_csv(path: Path, groups: Sequence[Group]) -> None:
         for group in groups
         for metric, scores in group.scores.items()
     )
-    tables.write_csv(path, [*fields, "metric", "runs", *FIGURES, "best_run"], rows)
+    text.write_csv(path, [*fields, "metric", "runs", *FIGURES, "best_run"], rows)
 
 
 def write_plot(path: Path, groups: Sequence[Group]) -> None:

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from lipnets import files, ownership
-from lipnets.reports import tables
+from lipnets.io import files, ownership
+from lipnets.reports import text
 
 SUFFIXES = (".md", ".csv", ".tex")
 _LATEX = {
@@ -32,7 +32,7 @@ class Table:
         return [self.header, *([_text(value) for value in row] for row in self.rows)]
 
     def markdown(self) -> str:
-        header, *rows = ([_markdown(text) for text in row] for row in self.cells())
+        header, *rows = ([_markdown(cell) for cell in row] for row in self.cells())
         grid = "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
         caveat = self.caveat and f"**{_markdown(self.caveat)}**"
         return "\n\n".join(
@@ -57,7 +57,7 @@ class Table:
         rows = (
             [round(v, 4) if isinstance(v, float) else v for v in (*row, self.caveat)] for row in self.rows
         )
-        tables.write_csv(stem.with_suffix(".csv"), [*self.header, "Caveat"], rows)
+        text.write_csv(stem.with_suffix(".csv"), [*self.header, "Caveat"], rows)
 
 
 def _text(value: Any) -> str:
@@ -66,11 +66,11 @@ def _text(value: Any) -> str:
     return "-" if value is None else value
 
 
-def _markdown(text: str) -> str:
-    return re.sub(r"[\\`*_|<>&]", r"\\\g<0>", tables.visible(text))
+def _markdown(words: str) -> str:
+    return re.sub(r"[\\`*_|<>&]", r"\\\g<0>", text.visible(words))
 
 
-def _latex(text: str) -> str:
+def _latex(words: str) -> str:
     return re.sub(
-        r"[\\~^\[\]&%$#_{}]", lambda found: _LATEX.get(found[0], "\\" + found[0]), tables.visible(text)
+        r"[\\~^\[\]&%$#_{}]", lambda found: _LATEX.get(found[0], "\\" + found[0]), text.visible(words)
     )

@@ -19,10 +19,10 @@ import numpy as np
 import orbax.checkpoint as ocp
 from flax import serialization, traverse_util
 
-from lipnets import files
 from lipnets.errors import UserError
+from lipnets.io import files
 from lipnets.training.loop import Diverged
-from lipnets.training.task import TrainState
+from lipnets.training.state import TrainState
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ async def _each_to_its_end(transfer: Callable[..., Any], *columns: Any) -> list[
     """At the first failure Orbax would close its event loop, and each other array then print a traceback."""
     calls = (transfer(*([item] for item in row)) for row in zip(*columns, strict=True))
     outcomes = await asyncio.gather(*calls, return_exceptions=True)
-    for error in (outcome for outcome in outcomes if isinstance(outcome, BaseException)):
+    if error := next((outcome for outcome in outcomes if isinstance(outcome, BaseException)), None):
         raise error
     return outcomes
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from lipnets import config as configs
-from lipnets import files
 from lipnets.errors import UserError
+from lipnets.io import files
 from lipnets.reports.summary import Group
 from lipnets.runs import folder
 
@@ -108,7 +108,7 @@ def _read(path: Path) -> _Run:
     }
     if not scores:
         raise UserError(f"{path} has no result in its {folder.REPORT}.")
-    settings = configs.decisive(record["config"]) | record.get("given", {})
+    settings = configs.result_fields(record["config"]) | record.get("given", {})
     del settings["data.rules"], settings["graph.earlier_rules"]  # the fingerprint shows whether they matter
     if settings["task"] == "table":  # which has none of these
         settings = {field: value for field, value in settings.items() if field not in ALWAYS_SHOWN}

@@ -1,7 +1,6 @@
 """Drives a task in a run folder: resume, train, save, evaluate."""
 
 import contextlib
-import dataclasses
 import functools
 import logging
 import signal
@@ -13,24 +12,22 @@ from typing import Any
 
 import jax
 import numpy as np
-import optax
 from ml_collections import ConfigDict
 
 from lipnets import config as configs
-from lipnets import files, ops, tasks
+from lipnets import ops
 from lipnets.errors import UserError
-from lipnets.graphs.tasks.base import GraphTask
+from lipnets.io import files
 from lipnets.neuron import INFINITE_P
-from lipnets.reports import graph_page
 from lipnets.runs import folder, forecast, metrics, preflight
 from lipnets.runs.checkpoints import Checkpoints
+from lipnets.runs.kind import Outcome
 from lipnets.runs.metrics import Metrics
 from lipnets.runs.progress import Progress
-from lipnets.tasks import Task
-from lipnets.tasks.classification import ImageTask
 from lipnets.training import allocator, hosts, loop
 from lipnets.training.loop import Diverged
-from lipnets.training.task import TrainState
+from lipnets.training.state import TrainState
+from lipnets.training.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -39,16 +36,11 @@ AGREE_EVERY = 8  # steps between the hosts' checks for a signal or a due checkpo
 Callback = Callable[[dict[str, float]], Any]  # sees an epoch's metrics, and returns True to pause the run
 
 
-@dataclasses.dataclass(frozen=True)
-class Outcome:
-    step: int
-    total_steps: int
-    report: dict[str, Any] | None = None  # None if the run is paused
-    signal: int = 0  # the signal that paused it, if any
-
-
 def train(
-    config: ConfigDict, workdir: Path, task: Task | None = None, callbacks: Sequence[Callback] = ()
+    config: ConfigDict,
+    workdir: Path,
+    create: Callable[[ConfigDict], Task],
+    callbacks: Sequence[Callback] = (),
 ) -> Outcome:
     """Starts or resumes the run in `workdir`, until its end, `train.max_steps`, a signal or a callback."""
     if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
@@ -59,8 +51,8 @@ def train(
     backend = hosts.on_all(ops.default_backend)
     configs.override(config, hosts.on_leader(lambda: folder.earlier_values(workdir, config)))
     hosts.check_same({k: v for k, v in configs.flatten(config).items() if k not in configs.PATHS})
-    task = task or hosts.on_all(lambda: _create(config))
-    given = task.given if isinstance(task, ImageTask) else {}
+    task = hosts.on_all(lambda: create(config))
+    given = dict(task.given)
     hosts.check_same({"the data's fingerprint": task.fingerprint, **given})
     hosts.on_leader(lambda: preflight.check(task, config))
     with contextlib.ExitStack() as stack:
@@ -81,20 +73,13 @@ def train(
             raise Diverged(f"{error} {kept}. Try a lower train.lr.") from None
 
 
-def _create(config: ConfigDict) -> Task:
-    if not config.train.init:
-        return tasks.create(config)
-    if config.task != "images":
-        raise UserError(f"train.init is for the task images; {config.task} would ignore it.")
-    return ImageTask(config, init=folder.load_init(config.train.init))
-
-
 class _Run:
     """Every process runs this. Only the leader has `checkpoints` and `metrics`, and so writes."""
 
     def __init__(self, config: ConfigDict, workdir: Path, task: Task, stack: contextlib.ExitStack) -> None:
         self.config, self.workdir, self.task, self.stack = config, workdir, task, stack
         self.total_steps = task.steps_per_epoch * config.train.epochs
+        self._schedule_at = jax.jit(task.schedule)
         self.saved: int | None = None
         self.history: list[dict[str, Any]] = []
         self.seconds = 0.0  # spent on the unfinished epoch
@@ -103,7 +88,7 @@ class _Run:
         if not all((self.workdir / name).exists() for name in (folder.REPORT, folder.MODEL)):
             return None
         try:
-            folder.load(self.workdir)
+            self.task.read(self.workdir / folder.MODEL)
             return files.read_json(self.workdir / folder.REPORT)
         except UserError as error:
             raise UserError(f"{error}\nIf you delete that file, this command writes it again.") from None
@@ -131,8 +116,9 @@ class _Run:
             return Outcome(step, self.total_steps, signal=stop)
         report = {"task": self.config.task, **self.task.evaluate(model)}
         report["training_seconds"] = sum(row["seconds"] for row in self.history)
-        if isinstance(self.task, GraphTask):
-            hosts.on_leader(lambda: graph_page.write(self.workdir / graph_page.NAME, report, self.history))
+        hosts.on_leader(
+            lambda: self.task.write_page(self.workdir, report, [*map(metrics.scores, self.history)])
+        )
         hosts.on_leader(lambda: files.write_json(self.workdir / folder.REPORT, report))
         return Outcome(step, self.total_steps, report)
 
@@ -234,27 +220,12 @@ class _Run:
         return row
 
     def _schedule(self, step: int) -> dict[str, float]:
-        found = jax.device_get(self._schedule_at(np.int32(step)))
+        found = jax.device_get(self._schedule_at(np.float32(step) / np.float32(self.total_steps)))
         # JSON has no infinity.
         return {
             name: min(float(value), INFINITE_P) if name == "p" else float(value)
             for name, value in found.items()
         }
-
-    @functools.cached_property
-    def _schedule_at(self) -> Callable[[Any], dict[str, Any]]:
-        def schedule(step: Any) -> dict[str, Any]:
-            done = step.astype(np.float32) / self.total_steps
-            if not isinstance(self.task, ImageTask):
-                return {"lr": optax.cosine_decay_schedule(self.config.train.lr, 1)(done)}
-            found = self.task.recipe.schedule(done)
-            return {
-                name: value
-                for name, value in found.items()
-                if name != "lr" or "optimizer" not in self.task.given
-            }
-
-        return jax.jit(schedule)
 
     def _called_off(self, row: dict[str, Any], state: TrainState) -> bool:
         def ask() -> bool:

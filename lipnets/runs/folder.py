@@ -1,7 +1,6 @@
 """A run folder's files, its lock, and the check that it holds the same run."""
 
 import contextlib
-import importlib
 import logging
 import os
 from collections.abc import Iterator
@@ -13,12 +12,8 @@ import jax
 from ml_collections import ConfigDict
 
 from lipnets import config as configs
-from lipnets import files
-from lipnets.certification.certifiable import trusted_layers
-from lipnets.classifier import Classifier, model_file, serialization
 from lipnets.errors import UserError
-from lipnets.graphs import graph_model, vote_model
-from lipnets.graphs.sets import classifier as graph_classifier
+from lipnets.io import files
 
 log = logging.getLogger(__name__)
 
@@ -27,18 +22,8 @@ CHECKPOINTS, CURVES, EVENTS, LOCK = "checkpoints", "curves.png", "tensorboard", 
 PAPER = "paper"  # the reports by the SortNet paper's protocol
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """The model of a run folder or a model file: a `Classifier`, a model of graphs, or a table's estimator.
-
-    Args:
-        path: a run folder that has paused or ended, or a file that `save` or `lipnets export` wrote.
-
-    Example:
-        >>> network = lipnets.constructions.nearest_neighbour(np.float32([[0, 0], [1, 1]]), [0, 1])
-        >>> lipnets.Classifier(*network).save("model.npz")
-        >>> lipnets.load("model.npz").predict([[0.9, 0.8]]).tolist()
-        [1]
-    """
+def model_path(path: str | os.PathLike[str]) -> Path:
+    """The model file that a user names, by itself or by its run folder."""
     source = files.user_path(path, "The run folder or model file")
     if not os.path.exists(source):
         raise UserError(f"There is no run folder or model file {source}.")
@@ -52,28 +37,11 @@ def load(path: str | os.PathLike[str]) -> Any:
             )
             raise UserError(f"{source} holds no {MODEL}. {hint}")
         source /= MODEL
-    with model_file.opened(source) as stored:
-        if graph_classifier.KEY in stored.header:
-            return graph_classifier.read(stored)
-        if graph_model.KEY in stored.header:
-            return graph_model.read(stored)
-        if vote_model.KEY in stored.header:
-            return vote_model.read(stored)
-        parts = None if "table" in stored.header else serialization.read(stored)
-    if parts is None:  # outside the block, where a missing extra would be reported as damage
-        return importlib.import_module("lipnets.estimators.storage").read(source)
-    return Classifier(*parts)
+    return source
 
 
-def load_init(init: Any) -> Classifier:
-    """The classifier that a run starts from, given as itself or by its path."""
-    found = load(init) if isinstance(init, str | os.PathLike) else init
-    if not isinstance(found, Classifier):
-        raise UserError(
-            f"init must be a Classifier, or its run folder or file; got a {type(found).__name__}."
-        )
-    trusted_layers(found.model, found.variables, found.inputs)  # refused now, and not after training
-    return found
+def is_run(path: Path) -> bool:
+    return (path / CONFIG).exists() and any((path / name).exists() for name in (MODEL, METRICS))
 
 
 def read_config(workdir: Path) -> dict[str, Any]:
@@ -154,7 +122,7 @@ def _check_same_run(workdir: Path, now: dict[str, Any]) -> None:
 def check_same_config(workdir: Path, config: Any) -> None:
     if not (workdir / CONFIG).exists():
         return
-    old, new = configs.decisive(read_config(workdir)["config"]), configs.decisive(config)
+    old, new = configs.result_fields(read_config(workdir)["config"]), configs.result_fields(config)
     # The fingerprint tells whether these matter, so a run can be told how to read files that it once guessed.
     old = {field: value for field, value in old.items() if field not in configs.READING}
     if (old["data.name"], new["data.name"]) == ("auto", "folders"):

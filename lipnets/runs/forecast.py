@@ -12,7 +12,8 @@ import jax
 import numpy as np
 
 from lipnets.training import hosts, loop
-from lipnets.training.task import Problem, TrainState
+from lipnets.training.state import TrainState
+from lipnets.training.task import Task
 
 FEWEST_TRIALS, MOST_TRIALS = 3, 24
 TRIAL_SECONDS, TRIAL_SHARE = 20, 0.01  # what trials beyond the fewest may take, and of the run's steps
@@ -40,9 +41,9 @@ class Forecast:
         return text if pause == self.steps.stop else f"{text} This run pauses at step {pause:,}."
 
 
-def measure(problem: Problem, step: Callable, state: TrainState, steps: range) -> Forecast:
+def measure(task: Task, step: Callable, state: TrainState, steps: range) -> Forecast:
     """Times the compiled `step` at points of `steps`. It uses up `state`, so pass a spare one."""
-    batch = problem.batch(steps.start)
+    batch = task.batch(steps.start)
 
     def trial(number: int) -> float:
         nonlocal state
@@ -62,9 +63,9 @@ def measure(problem: Problem, step: Callable, state: TrainState, steps: range) -
         count = hosts.on_leader(lambda: int(affordable))  # steps are collective, so all must take as many
         return trials(part, count) if count >= 2 * FEWEST_TRIALS else costs
 
-    stages, costs, edges = loop.stages(problem, steps), [], [float(steps.start)]
+    stages, costs, edges = loop.stages(task, steps), [], [float(steps.start)]
     for part in stages:
-        state = loop.ready_for(problem, state, part.start)
+        state = loop.ready_for(task, state, part.start)
         costs += (found := stage_costs(part))
         edges += np.linspace(part.start, part.stop, len(found) + 1)[1:].tolist()
     return Forecast(steps, tuple(costs), tuple(edges))

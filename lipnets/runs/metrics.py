@@ -8,8 +8,8 @@ from typing import Any
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from lipnets import files, ownership
-from lipnets.reports import plots
+from lipnets.io import files, ownership
+from lipnets.reports import curves
 from lipnets.runs import folder
 
 PLOT_SECONDS = 120
@@ -50,7 +50,7 @@ class Metrics:
         """Drawing takes a second, so a run that goes on redraws only now and then."""
         if history and (last or time.monotonic() - self.plotted > PLOT_SECONDS):
             with ownership.forced():
-                plots.write_curves(self.workdir / folder.CURVES, list(map(scores, history)))
+                files.write_figure(self.workdir / folder.CURVES, curves.training(list(map(scores, history))))
             self.plotted = time.monotonic()
 
     def close(self) -> None:

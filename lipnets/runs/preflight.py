@@ -6,24 +6,17 @@ import math
 import os
 import sys
 from pathlib import Path
-from typing import Any
 
 import jax
-import numpy as np
+from ml_collections import ConfigDict
 
 from lipnets.errors import UserError
-from lipnets.tasks import Task
-from lipnets.tasks.classification import ImageTask
-from lipnets.training import hosts, loop, separation
+from lipnets.training import hosts, loop
+from lipnets.training.task import Task
 
 log = logging.getLogger(__name__)
 
-DAY_ON_A_CPU = 1e10  # hidden weights times epochs, for a data set of USUAL_EXAMPLES
-USUAL_EXAMPLES = 50_000
 MAX_STEPS = 2**31 - 1  # the state counts them in 32 bits
-WIDE = 2048  # from this width on, steps are slow enough for a user to watch the first ones
-SKEWED = 4  # the ratio of the largest class to the smallest from which balancing is suggested
-HOPELESS = 0.2  # the share of the constant answer's errors that a classifier must be able to mend
 CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -41,7 +34,7 @@ def device_memory() -> float:
     return min(limits) / jax.local_device_count()
 
 
-def check(task: Task, config: Any) -> None:
+def check(task: Task, config: ConfigDict) -> None:
     """Refuses a run whose state and gradients alone cannot fit. One that prunes is largest at its start."""
     state = loop.template(task)
     parameters = sum(leaf.size for leaf in jax.tree.leaves(state.params))
@@ -58,31 +51,8 @@ def check(task: Task, config: Any) -> None:
         raise UserError(f"The run has {steps:,} steps, past the limit of {MAX_STEPS:,}. Lower train.epochs.")
 
 
-def warn_if_long(config: Any) -> None:
-    """Judges by the config alone, so that the warning comes before any download."""
-    width, dense = config.model.width, config.train.prune_end
-    read = dense * width + (1 - dense) * min(width, config.model.fan_in or width)
-    hidden = width * read * (config.model.depth - 1)
-    until_the_pause = config.train.max_steps * config.train.batch_size / USUAL_EXAMPLES or math.inf
-    long = hidden * min(config.train.epochs, until_the_pause) > DAY_ON_A_CPU
-    if long and config.task == "images" and jax.default_backend() == "cpu":
-        log.warning(
-            "This run is sized for a GPU, and may take a CPU days. For minutes, use a small preset such as "
-            "mnist_cpu or cifar10_cpu; `lipnets configs` lists them."
-        )
-
-
-def _check_batch(task: Task, config: Any) -> None:
-    values = config.model.width
-    if isinstance(task, ImageTask):
-        shape = task.data.spec.shape
-        values += math.prod(shape)
-        if len(shape) == 3 and config.data.crop > max(shape[:2]):
-            raise UserError(
-                f"data.crop is {config.data.crop:,}, but it is a shift in pixels, and the images are "
-                f"{shape[0]} x {shape[1]}. Lower it."
-            )
-    needed = 4 * values * config.train.batch_size / jax.device_count()
+def _check_batch(task: Task, config: ConfigDict) -> None:
+    needed = 4 * (config.model.width + task.example_size) * config.train.batch_size / jax.device_count()
     if needed > device_memory():
         raise UserError(
             f"A batch of {config.train.batch_size:,} needs over {needed / 1e9:,.1f} GB, and a device here "
@@ -101,54 +71,11 @@ def say(text: str) -> None:
 
 
 def introduce(task: Task, backend: str, workdir: Path, step: int, total_steps: int) -> None:
-    if describe := getattr(getattr(task, "data", None), "describe", None):
-        say(describe())
     devices = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
     say(f"Training {task.summary} on {devices} ({backend} kernels).")
     if hosts.is_leader():
         log.info(
             "%s %s.", f"Resuming at step {step:,} of {total_steps:,} in" if step else "Writing to", workdir
         )
-    if isinstance(task, ImageTask) and task.pruning:
-        say(task.pruning.describe())
-    if not isinstance(task, ImageTask) or step >= task.steps_per_epoch:
-        return
-    if task.config.model.width >= WIDE and task.initial is None:
-        say(slow_start(len(task.data.class_names)))
-    if hosts.is_leader():
-        _warn_of_skew(task)
-        _warn_of_overlap(task)
-
-
-def _warn_of_skew(task: ImageTask) -> None:
-    present, counts = np.unique(task.data.train.labels, return_counts=True)
-    if counts.max() >= SKEWED * counts.min() and not task.config.train.balance:
-        log.warning(
-            "warning: the classes are skewed: %r has %s training examples and %r has %s. Training may give "
-            "the rare ones up. To draw all classes equally often, set train.balance=true (in fit, "
-            "balance=True).",
-            *(task.data.class_names[present[counts.argmax()]], f"{counts.max():,}"),
-            *(task.data.class_names[present[counts.argmin()]], f"{counts.min():,}"),
-        )
-
-
-def _warn_of_overlap(task: ImageTask) -> None:
-    eps = task.config.eps
-    found = separation.measure(task.data.train, eps)
-    if found.constant < 1 and found.ceiling <= max(0.5, found.constant + HOPELESS * (1 - found.constant)):
-        log.warning(
-            "warning: eps %g is too large for this data: no classifier can certify more than %.1f%% of %s "
-            "sampled training examples, and a constant answer certifies %.1f%%. Two examples of different "
-            "classes within 2 * eps cannot both be certified, and the nearest such example is typically %.3g "
-            "away. Choose an eps well below %.3g.",
-            *(eps, 100 * found.ceiling, f"{found.examples:,}", 100 * found.constant),
-            *(found.nearest, min(eps, found.nearest / 2)),
-        )
-
-
-def slow_start(classes: int) -> str:
-    return (
-        f"In the first steps the loss falls while accuracy stays at chance, {100 / classes:.2g}%. That is "
-        "expected: the network starts with random logits, and first learns to shrink them. This takes the "
-        f"cross-entropy down to that of an even guess, {math.log(classes):.2f}, and corrects no answer."
-    )
+    for line in task.introduction(step):
+        say(line)

@@ -12,6 +12,7 @@ from lipnets.errors import UserError
 from lipnets.training import slurm
 
 T = TypeVar("T")
+FLAGS = ("--coordinator", "--processes", "--process-id", "--independent")  # the arguments of `connect`
 
 
 def connect(

@@ -16,7 +16,8 @@ from jax import Array, lax
 from lipnets import forking
 from lipnets.errors import UserError
 from lipnets.training.batches import prefetch
-from lipnets.training.task import Problem, TrainState
+from lipnets.training.state import TrainState
+from lipnets.training.task import Task
 
 AXIS = "batch"
 
@@ -44,52 +45,52 @@ def keys(seed: int) -> tuple[Array, Array, Array]:
     return first, second, third
 
 
-def new_state(problem: Problem, variables: dict[str, Any] | None = None) -> TrainState:
-    variables = variables or problem.init(keys(problem.seed)[0])
+def new_state(task: Task, variables: dict[str, Any] | None = None) -> TrainState:
+    variables = variables or task.init(keys(task.seed)[0])
     return TrainState(
         step=jnp.zeros((), jnp.int32),
         apply_fn=None,  # type: ignore[arg-type]
         params=variables["params"],
-        tx=problem.optimizer,
-        opt_state=problem.optimizer.init(variables["params"]),
+        tx=task.optimizer,
+        opt_state=task.optimizer.init(variables["params"]),
         batch_stats=variables.get("batch_stats", {}),
-        totals={name: jnp.zeros((), jnp.float32) for name in problem.metrics},
+        totals={name: jnp.zeros((), jnp.float32) for name in task.metrics},
         others={name: tree for name, tree in variables.items() if name not in ("params", "batch_stats")},
     )
 
 
-def template(problem: Problem, step: int = 0) -> TrainState:
+def template(task: Task, step: int = 0) -> TrainState:
     """The shapes of the state after `step` steps."""
-    pruning = getattr(problem, "pruning", None)
-    return jax.eval_shape(functools.partial(new_state, problem), pruning and pruning.at(step - 1).shapes)
+    pruning = task.pruning
+    return jax.eval_shape(functools.partial(new_state, task), pruning and pruning.at(step - 1).shapes)
 
 
-def stages(problem: Problem, steps: range) -> list[range]:
+def stages(task: Task, steps: range) -> list[range]:
     """`steps`, split where the state changes its shapes."""
-    pruning = getattr(problem, "pruning", None)
+    pruning = task.pruning
     inner = [stage.first_step for stage in pruning.stages if stage.first_step in steps[1:]] if pruning else []
     return [range(*ends) for ends in itertools.pairwise([steps.start, *inner, steps.stop])]
 
 
-def ready_for(problem: Problem, state: TrainState, step: int) -> TrainState:
+def ready_for(task: Task, state: TrainState, step: int) -> TrainState:
     """The replicated state, pruned if `step` begins another stage."""
-    pruning = getattr(problem, "pruning", None)
+    pruning = task.pruning
     if pruning is None or not pruning.is_due(state.params, step):
         return state
     # A copy, so that the result holds on to no part of the larger state.
-    return start(problem, jax.tree.map(np.array, pruning.cut(to_host(state), step)))
+    return start(task, jax.tree.map(np.array, pruning.cut(to_host(state), step)))
 
 
-def starter(problem: Problem, restored: TrainState | None = None) -> Callable[[], TrainState]:
+def starter(task: Task, restored: TrainState | None = None) -> Callable[[], TrainState]:
     """Each call puts the state on every device. A new one is made in place there, which spares a copy."""
     if restored is not None:
         return functools.partial(jax_utils.replicate, restored, axis_name=AXIS)
-    make = jax.pmap(lambda _, variables: new_state(problem, variables), AXIS, in_axes=(0, None))
-    return functools.partial(make, np.zeros(jax.local_device_count()), getattr(problem, "initial", None))
+    make = jax.pmap(lambda _, variables: new_state(task, variables), AXIS, in_axes=(0, None))
+    return functools.partial(make, np.zeros(jax.local_device_count()), task.initial)
 
 
-def start(problem: Problem, restored: TrainState | None = None) -> TrainState:
-    return starter(problem, restored)()
+def start(task: Task, restored: TrainState | None = None) -> TrainState:
+    return starter(task, restored)()
 
 
 def to_host(tree: Any) -> Any:
@@ -97,12 +98,12 @@ def to_host(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: np.asarray(leaf.addressable_data(0))[0, ...], tree)
 
 
-def gradients(problem: Problem, state: TrainState, batch: Any) -> tuple[Any, Any, dict[str, Array]]:
+def gradients(task: Task, state: TrainState, batch: Any) -> tuple[Any, Any, dict[str, Array]]:
     """The global batch's gradients, batch statistics and metrics."""
-    key = jax.random.fold_in(keys(problem.seed)[1], state.step)
+    key = jax.random.fold_in(keys(task.seed)[1], state.step)
 
     def loss(params: Any) -> tuple[Array, Any]:
-        return problem.loss(state.variables | {"params": params}, batch, key, jnp.asarray(state.step))
+        return task.loss(state.variables | {"params": params}, batch, key, jnp.asarray(state.step))
 
     grads, (stats, metrics) = jax.grad(loss, has_aux=True)(state.params)
     if lax.axis_size(AXIS) > 1:
@@ -110,27 +111,27 @@ def gradients(problem: Problem, state: TrainState, batch: Any) -> tuple[Any, Any
     return grads, stats, metrics
 
 
-def _step(problem: Problem, state: TrainState, batch: Any) -> tuple[TrainState, Array]:
+def _step(task: Task, state: TrainState, batch: Any) -> tuple[TrainState, Array]:
     """The next state, and the loss followed by the norm of each layer's gradient."""
-    grads, stats, metrics = gradients(problem, state, batch)
-    fresh = state.step % problem.steps_per_epoch == 0
+    grads, stats, metrics = gradients(task, state, batch)
+    fresh = state.step % task.steps_per_epoch == 0
     totals = {name: jnp.where(fresh, 0, total) + metrics[name] for name, total in state.totals.items()}
     return state.apply_gradients(grads=grads, batch_stats=stats, totals=totals), jnp.stack(
         [metrics["loss"], *(optax.tree.norm(grads[name]) for name in sorted(grads))]
     )
 
 
-def compiled_step(problem: Problem) -> Any:
-    return jax.pmap(functools.partial(_step, problem), AXIS, donate_argnums=0)
+def compiled_step(task: Task) -> Any:
+    return jax.pmap(functools.partial(_step, task), AXIS, donate_argnums=0)
 
 
 def run(
-    problem: Problem, state: TrainState, steps: range, step: Callable | None = None
+    task: Task, state: TrainState, steps: range, step: Callable | None = None
 ) -> Iterator[tuple[TrainState, Readings]]:
     """Yields the state after each step, with its readings. Advancing destroys the state before."""
-    step, pending, loss = step or compiled_step(problem), None, math.nan
-    for number, batch in zip(steps, prefetch(problem.batch, steps), strict=True):
-        state, latest = step(ready_for(problem, state, number), batch)
+    step, pending, loss = step or compiled_step(task), None, math.nan
+    for number, batch in zip(steps, prefetch(task.batch, steps), strict=True):
+        state, latest = step(ready_for(task, state, number), batch)
         # Reading the loss one step late keeps the devices busy.
         if pending is not None:
             loss = float(np.asarray(pending.addressable_data(0))[0, 0])

@@ -16,7 +16,7 @@ import optax
 from lipnets.errors import UserError
 from lipnets.layers.sparse import best_columns
 from lipnets.training import hosts
-from lipnets.training.task import TrainState
+from lipnets.training.state import TrainState
 
 DECAY = 0.99  # of the squared gradients' running mean, as in the recipe's AdamW
 

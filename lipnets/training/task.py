@@ -1,61 +1,72 @@
-"""What the loop and a run need of a task, and the state that they train."""
+"""What the loop and a run need of a task."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import optax
-from flax import struct
-from flax.training import train_state
 from jax import Array
 
+from lipnets.training.pruning import Pruning
+from lipnets.training.state import TrainState
 
-class Problem(Protocol):
-    """What the loop needs of a task. A step must depend on the seed and the step number alone.
 
-    A problem may also have `initial`, the variables to start from in place of those of `init`,
-    and `pruning`, a `Pruning` that changes the variables' shapes on the way.
+class Task:
+    """What is learned. A step must depend on the seed and the step number alone.
+
+    Every process calls each method, except those that write, which the leader alone calls.
     """
 
     seed: int
     steps_per_epoch: int
-    metrics: tuple[str, ...]  # the names of the means that `loss` reports, "loss" among them
     optimizer: optax.GradientTransformation
+    fingerprint: str  # of the data, which may move but not change during a run
+    summary: str  # one line on the model and the data
+    metrics: tuple[str, ...] = ("loss",)  # the names of the means that `loss` reports
+    initial: dict[str, Any] | None = None  # variables to start from, in place of those of `init`
+    pruning: Pruning | None = None  # it changes the variables' shapes on the way
+    given: Mapping[str, str] = {}  # digests of the parts that the config does not describe
+    example_size = 0  # numbers in one example, where a batch holds them all
 
     def init(self, key: Array) -> dict[str, Any]:
         """The model's variables."""
+        raise NotImplementedError
 
     def batch(self, step: int) -> Any:
         """This process's share of a step's batch, as arrays of shape [local devices, ...]."""
+        raise NotImplementedError
 
     def loss(self, variables: dict[str, Any], batch: Any, key: Array, step: Array) -> tuple[Array, Any]:
         """One device's mean loss, and `(batch_stats, metrics)`. It runs under `pmap` over `AXIS`."""
+        raise NotImplementedError
 
+    def schedule(self, done: Array) -> dict[str, Any]:
+        """The settings that move, such as the rate, when the fraction `done` of the run is done."""
+        return {}
 
-class TrainState(train_state.TrainState):
-    batch_stats: Any
-    totals: dict[str, Array]  # this epoch's sums, kept here so that a checkpoint holds them
-    # The model's other collections, which no step changes. Empty, they leave no trace in a checkpoint.
-    others: dict[str, Any] = struct.field(default_factory=dict)
-
-    @property
-    def variables(self) -> dict[str, Any]:
-        return {"params": self.params, "batch_stats": self.batch_stats, **self.others}
-
-
-class Task(Problem, Protocol):
-    """Every process calls each method, except `save`, which the leader alone calls."""
-
-    fingerprint: str  # of the data, which may move but not change during a run
-    summary: str  # one line on the model and the data
+    def introduction(self, step: int) -> list[str]:
+        """What to tell the user before this step, such as what the data holds."""
+        return []
 
     def snapshot(self, state: TrainState, final: bool) -> Any:
         """The inference model of a replicated state, which it leaves untouched."""
+        raise NotImplementedError
 
     def monitor(self, model: Any) -> dict[str, float]:
         """The periodic evaluation, for `metrics.jsonl`."""
+        raise NotImplementedError
 
     def evaluate(self, model: Any) -> dict[str, Any]:
         """The final evaluation, for `report.json`."""
+        raise NotImplementedError
 
     def save(self, model: Any, path: Path) -> None:
         """Writes the inference model to `path`, and any other results beside it."""
+        model.save(path)
+
+    def read(self, path: Path) -> Any:
+        """What `save` wrote."""
+        raise NotImplementedError
+
+    def write_page(self, workdir: Path, report: dict[str, Any], history: Sequence[dict[str, Any]]) -> None:
+        """For a task whose finished run has a page of its own."""

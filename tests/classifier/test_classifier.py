@@ -4,7 +4,7 @@ import pytest
 from tiny_classifier import CLASSES, EPS, classifier, examples
 
 from lipnets import Classifier, UserError
-from lipnets.classifier.validation import label_indices
+from lipnets.images.validation import label_indices
 
 IMAGES, LABELS = examples()
 

@@ -9,8 +9,8 @@ from datasets import write_image
 
 import lipnets
 from lipnets import InputSpec, UserError, cli
-from lipnets.classifier import class_order, torch_import
 from lipnets.data.readers import imagenet
+from lipnets.images import class_order, torch_import
 
 SPEC = InputSpec((5, 7, 3), mean=(0.4, 0.5, 0.6), std=0.25)
 MODEL = {"width": 6, "depth": 2, "rho": 0.3, "k": 10, "head_width": 5, "kernel": 3, "stride": 2}

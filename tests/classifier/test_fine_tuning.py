@@ -9,8 +9,8 @@ from stored_images import first_pixel
 from tiny_classifier import SPEC, classifier, examples
 
 from lipnets import InputSpec, UserError, config, data
-from lipnets.runs import fit as fitting
-from lipnets.tasks.classification import ImageTask
+from lipnets.images import fit as fitting
+from lipnets.images.task import ImageTask
 
 X = examples()[0][:6]
 SIZES = ("small", "medium", "large")

@@ -9,8 +9,7 @@ import pytest
 from scipy import sparse
 
 from lipnets import UserError, config
-from lipnets.classifier import GraphModel
-from lipnets.graphs import Graph
+from lipnets.graphs import Graph, GraphModel
 from lipnets.graphs.features import node_rows
 from lipnets.models.ernn import FrozenERNN
 

@@ -15,9 +15,9 @@ from tiny_classifier import CLASSES, EPS, SPEC, classifier, examples
 
 import lipnets
 from lipnets import Classifier, InputSpec, UserError, batched, data, layers
-from lipnets.classifier.validation import label_indices
 from lipnets.data import streaming
 from lipnets.data.converter import Examples
+from lipnets.images.validation import label_indices
 
 X, Y = (part[:12] for part in examples())
 FLOATS = X / np.float32(255)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from lipnets import UserError
-from lipnets.classifier import torch_file
+from lipnets.io import torch_file
 
 FILES = Path(__file__).with_name("torch_files")
 GRID = np.arange(12, dtype=np.float32).reshape(3, 4)

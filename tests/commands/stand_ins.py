@@ -16,7 +16,7 @@ from documented import (
 )
 
 from lipnets import cli, config
-from lipnets.estimators import train_command
+from lipnets.estimators import kind as tables
 from lipnets.runs import driver
 
 TINY = {"model.width": 8, "model.depth": 2, "model.head_width": 4, "train.epochs": 2, "train.batch_size": 8}
@@ -84,14 +84,14 @@ def data_at(written, chosen):
 
 def shrink_training(patch):
     """Makes `lipnets train` tiny, and always gives it local data. Returns the list of its runs."""
-    train, fit_table, runs = driver.train, train_command.run, []
+    train, fit_table, runs = driver.train, tables.train, []
 
-    def shrunk(chosen, workdir):
+    def shrunk(chosen, workdir, create):
         fields = TINY | {"graph.folds": 2, "train.max_steps": min(chosen.train.max_steps, 3)}
         if chosen.data.dir or chosen.task == "images":  # a graph task generates its own
             fields["data.dir"] = data_at(chosen.data.dir, chosen)
         runs.append((chosen, workdir))
-        return train(config.override(chosen, fields), workdir)
+        return train(config.override(chosen, fields), workdir, create)
 
     def of_a_table(chosen, workdir, overridden):
         fields = {"data.dir": str(write_table(Path("table.csv").absolute())), "table.target": "state"}
@@ -99,7 +99,7 @@ def shrink_training(patch):
         return fit_table(config.override(chosen, fields | {"table.effort": 0.05}), workdir, overridden)
 
     patch.setattr(driver, "train", shrunk)
-    patch.setattr(train_command, "run", of_a_table)
+    patch.setattr(tables, "train", of_a_table)
     return runs
 
 

@@ -7,12 +7,13 @@ from PIL import Image
 from tiny_classifier import CLASSES, EPS, SPEC, classifier, examples
 
 import lipnets
-from lipnets import Classifier, cli, files, layers
+from lipnets import Classifier, cli, layers
 from lipnets.batched import fair_sample
 from lipnets.certification import Prover
-from lipnets.evaluation import images
+from lipnets.images import examination
+from lipnets.images.task import load_data
+from lipnets.io import files
 from lipnets.reports import page
-from lipnets.tasks.classification import load_data
 
 IMAGES, LABELS = examples()
 QUICK = ("--restarts", 1, "--queries", 30)
@@ -105,7 +106,7 @@ def test_attacks_skip_certified_examples_unless_audited(run, monkeypatch):
 def test_chunks_and_the_limit_never_change_a_result(run, monkeypatch, capsys):
     _, rows = certify(run, "--attack", "all", *QUICK)
     for name, value in {"CHUNK": 17, "ATTACK_CHUNK": 5, "QUIET_SECONDS": -1}.items():
-        monkeypatch.setattr(images, name, value)
+        monkeypatch.setattr(examination, name, value)
     some = certify(run, "--attack", "all", "--limit", 40, *QUICK)[1]
     assert some == [rows[index] for index in fair_sample(90, 40)] != rows[:40]
     assert "certifying 17/40" in capsys.readouterr().err
@@ -115,7 +116,7 @@ def test_an_inflated_certificate_fails_the_audit(run, monkeypatch, capsys):
     monkeypatch.setattr(page, "write", write_page)
     honest, out = Prover.room, run / "out"
     monkeypatch.setattr(
-        Prover, "room", lambda self, x, y, eps, *a, **k: honest(self, x, y, eps / 1.2, *a, **k)
+        Prover, "least_gap", lambda self, x, y, eps, *a, **k: honest(self, x, y, eps / 1.2, *a, **k)
     )
     assert main("certify", "--workdir", run, "--audit", "--no-radii", "--out", out, *QUICK) == 3
     assert "AUDIT FAILED" in capsys.readouterr().err
@@ -190,7 +191,7 @@ def test_a_head_reports_each_method_on_flat_features(tmp_path):
     flags = ("--data", tmp_path / "x.npz", "--eps", 0.2, "--no-radii", "--audit", "--out", tmp_path / "out")
     assert main("certify", "--model", tmp_path / "head.npz", *flags, *QUICK) == 0
     report, _ = results(tmp_path / "out")
-    expected = {name: head.certify(x, None, 0.2, name).certified_accuracy for name in images.LADDER}
+    expected = {name: head.certify(x, None, 0.2, name).certified_accuracy for name in examination.LADDER}
     assert report["certified_by_method"] == expected
     assert (
         report["paper_protocol"]["certified_accuracy"] == expected["interval"] < report["certified_accuracy"]

@@ -27,8 +27,8 @@ from stand_ins import trained as trained
 
 import lipnets
 from lipnets import cli, config
-from lipnets.classifier import torch_import
 from lipnets.cli.flags import split_overrides
+from lipnets.images import torch_import
 
 
 def settings(args):

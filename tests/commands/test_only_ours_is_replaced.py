@@ -9,7 +9,8 @@ import pytest
 from stand_ins import TINY, write_data
 
 import lipnets
-from lipnets import cli, ownership
+from lipnets import cli
+from lipnets.io import ownership
 
 STORED = Path(__file__).parents[1] / "promises"
 MINE = "\npatient,dose\n1,20\n"

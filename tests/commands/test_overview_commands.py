@@ -10,7 +10,7 @@ import pytest
 from training_runs import train, write_bars
 
 from lipnets import cli, config
-from lipnets.runs import preflight
+from lipnets.images import advice
 
 
 def test_configs_lists_every_preset_with_a_result(capsys):
@@ -55,14 +55,14 @@ def test_a_long_run_on_a_cpu_is_pointed_to_the_small_presets(tmp_path, capsys):
 
 @pytest.mark.parametrize(("steps", "warned"), [(351, False), (100_000, True)])
 def test_only_an_early_pause_spares_that_warning(steps, warned, caplog):
-    preflight.warn_if_long(config.load("mnist", {"train.max_steps": steps}))
+    advice.warn_if_long(config.load("mnist", {"train.max_steps": steps}))
     assert ("sized for a GPU" in caplog.text) == warned
 
 
 def test_only_the_papers_configs_get_that_warning(caplog):
     for name in config.bundled():
         caplog.clear()
-        preflight.warn_if_long(chosen := config.load(name))
+        advice.warn_if_long(chosen := config.load(name))
         assert bool(caplog.records) == (chosen.task == "images" and chosen.model.width >= 2048), name
 
 

@@ -3,7 +3,8 @@ import csv
 import pytest
 from PIL import Image
 
-from lipnets import cli, files
+from lipnets import cli
+from lipnets.io import files
 from lipnets.runs import compare
 
 

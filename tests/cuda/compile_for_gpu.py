@@ -16,9 +16,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from lipnets import config as configs
 from lipnets import data
 from lipnets.certification import crown, propagation
+from lipnets.images.task import ImageTask
 from lipnets.ops import cuda, dispatch, ffi, xla
 from lipnets.ops.cuda.launches import Kernels
-from lipnets.tasks.classification import ImageTask
 from lipnets.training import loop
 
 # From NVIDIA's data sheets.

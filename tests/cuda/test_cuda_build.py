@@ -12,10 +12,10 @@ import pytest
 
 from lipnets import config as configs
 from lipnets import data
+from lipnets.images.task import ImageTask
 from lipnets.ops import cuda, dispatch, xla
 from lipnets.ops.cuda import nvrtc
 from lipnets.ops.cuda.launches import Kernels
-from lipnets.tasks.classification import ImageTask
 from lipnets.training import loop
 
 

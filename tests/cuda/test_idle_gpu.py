@@ -13,7 +13,7 @@ from cuda_emulation import ROOT
 
 from lipnets import ops
 from lipnets.cli import info
-from lipnets.ops import dispatch, mends
+from lipnets.ops import dispatch, remedies
 
 PIP = f"{shlex.quote(sys.executable)} -m pip"
 INSTALL = {cuda: f"{PIP} install 'jax[cuda{cuda}]=={jax.__version__}'" for cuda in (12, 13)}
@@ -32,7 +32,7 @@ def machine(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     for name in "CUDA_EXTRA", "MAKEFLAGS", "JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH":
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(mends, "idle_gpu", functools.cache(mends.idle_gpu.__wrapped__))
+    monkeypatch.setattr(remedies, "idle_gpu", functools.cache(remedies.idle_gpu.__wrapped__))
     monkeypatch.setattr(dispatch, "_warn_once", functools.cache(dispatch._warn_once.__wrapped__))
     monkeypatch.setattr(logging.getLogger("lipnets"), "propagate", True)
     return make
@@ -74,7 +74,7 @@ def test_an_idle_gpu_gets_one_warning_with_its_mend_and_info_says_the_same(
 ):
     machine(driver, "8.6")
     versions = {f"jax-cuda{cuda}-plugin": version for cuda, version in plugins.items()} | {"jaxlib": "1"}
-    monkeypatch.setattr(mends, "_version", versions.get)
+    monkeypatch.setattr(remedies, "_version", versions.get)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     ops.default_backend()

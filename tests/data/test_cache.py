@@ -13,7 +13,7 @@ import pytest
 from lipnets import data
 from lipnets.data.io import decoded
 from lipnets.errors import UserError
-from lipnets.files import cache_folder
+from lipnets.io.files import cache_folder
 
 TRAIN, TEST = datasets.examples(30, (8, 8, 1)), datasets.examples(6, (8, 8, 1), seed=1)
 

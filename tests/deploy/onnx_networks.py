@@ -4,7 +4,8 @@ import jax
 import numpy as np
 
 from lipnets import Classifier, InputSpec, layers
-from lipnets.classifier.onnx_export import for_services, self_check
+from lipnets.images.onnx_export import for_services
+from lipnets.io.onnx import runtime
 
 
 def network(model, spec, seed=0, scale=1.0):
@@ -23,7 +24,7 @@ def network(model, spec, seed=0, scale=1.0):
 
 def runner(classifier, optimised=True):
     """x -> (logits, radius), without the export's own check."""
-    session = self_check.session(for_services.build(classifier)[0].SerializeToString(), optimised)
+    session = runtime.session(for_services.build(classifier)[0].SerializeToString(), optimised)
     return lambda x: session.run(None, {"x": np.asarray(x, np.float32)})
 
 

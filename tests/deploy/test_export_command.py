@@ -16,7 +16,7 @@ from tiny_classifier import CLASSES, EPS, classifier, examples
 
 import lipnets
 from lipnets import InputSpec, UserError, cli, layers
-from lipnets.classifier.onnx_export import for_services, forms, radius, self_check
+from lipnets.images.onnx_export import for_services, forms, radius, self_check
 
 IMAGES, LABELS = examples()
 
@@ -109,7 +109,9 @@ def test_a_name_without_a_suffix_is_still_a_model_file():
 
 
 def test_a_missing_extra_gives_the_pip_line(monkeypatch, capsys):
-    for name in [name for name in sys.modules if name.startswith("lipnets.classifier.onnx_export")]:
+    for name in [
+        name for name in sys.modules if name.startswith(("lipnets.images.onnx_export", "lipnets.io.onnx"))
+    ]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert cli.main(["export", "tiny.npz", "--out", "m.onnx"]) == 2

@@ -12,9 +12,10 @@ from families import family_oracles  # noqa: F401
 from onnx_networks import broken_by_search, network, runner, toward
 
 from lipnets import InputSpec, layers, models
-from lipnets.classifier.onnx_export import for_services, forms, radius, self_check
-from lipnets.classifier.onnx_export import network as walk
-from lipnets.classifier.onnx_export.graph import Graph
+from lipnets.images.onnx_export import for_services, forms, radius, self_check
+from lipnets.images.onnx_export import network as walk
+from lipnets.io.onnx import builder, runtime
+from lipnets.io.onnx.builder import Builder
 from lipnets.layers import Activation, Average, Concat, Dense, Residual, SortConv, SortDense, Tanh
 
 IMAGE = InputSpec((4, 4, 2), mean=(0.4, 0.6), std=0.3)
@@ -222,9 +223,9 @@ def test_the_runtime_s_functions_are_as_exact_as_assumed(kind):
     exact, magnitude, _ = self_check.FUNCTIONS[kind]
     spans = {"Tanh": [(2**-8, 16, 1), (-(2**-8), -16, 1), (1e-45, 3e38, 499)], "Log": [(1, 3e38, 16)]}
     spans["Exp"] = [(1e-9, 16, 16), (-1e-9, -1e8, 16)]
-    graph, worst = Graph(), 0.0
-    model = graph.model({"x": ["n"]}, {"y": ["n"]}, [walk.Tensor(graph, "x").op(kind)], for_services.OPSET)
-    session = self_check.session(model.SerializeToString())
+    graph, worst = Builder(), 0.0
+    model = graph.model({"x": ["n"]}, {"y": ["n"]}, [walk.Tensor(graph, "x").op(kind)], builder.OPSET)
+    session = runtime.session(model.SerializeToString())
     for first, last, stride in spans[kind]:
         start, stop = np.float32([first, last]).view(np.uint32).tolist()
         for begin in range(start, stop, stride << 16):

@@ -15,7 +15,7 @@ from PIL import Image
 from stored_images import deep_png, drawn, first_pixel, neighbours, palette, pil, saved
 
 from lipnets import InputSpec, layers
-from lipnets.classifier.onnx_export import for_services, forms, self_check
+from lipnets.images.onnx_export import for_services, forms, self_check
 
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 

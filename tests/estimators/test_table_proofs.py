@@ -150,7 +150,7 @@ def test_boxes_are_monotone_whichever_class_lies_outside(default):
 
 def test_the_arithmetic_does_not_round():
     rng = np.random.default_rng(0)
-    layer = networks.Affine(
+    layer = networks.ExactLayer(
         rng.normal(size=(200, 3)) * 10.0 ** rng.integers(-4, 5, (200, 1)), rng.normal(size=3)
     )
     x = networks.snap(np.r_[rng.normal(0, 200, (5, 200)), 255.999999 * np.sign(layer.weight.T)])

@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lipnets import UserError, config
-from lipnets.classifier import GraphModel
-from lipnets.graphs import Graph, certificates
+from lipnets.graphs import Graph, GraphModel, certificates
 from lipnets.graphs.graph import undirected
 from lipnets.graphs.node_attacks import against_rows
 from lipnets.models.ernn import FrozenERNN

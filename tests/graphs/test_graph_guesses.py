@@ -8,8 +8,9 @@ import pytest
 from graph_files import lines, tu, write
 from scipy import sparse
 
-from lipnets import UserError, config, tasks
+from lipnets import UserError, config
 from lipnets.graphs import Graph, GraphClassifier, GraphModel, VoteModel, load_graph, objects, teacher
+from lipnets.graphs.kinds import shared
 from lipnets.graphs.readers import loading
 from lipnets.graphs.readers.columns import Choices
 from lipnets.graphs.sets import reading
@@ -113,8 +114,8 @@ def test_a_models_classes_say_what_minus_one_is(classes, labelled, tmp_path):
 def test_no_attribute_is_made_up(tmp_path):
     write(tmp_path, edges=EDGES, labels="node,label\n0,a\n1,b\n2,a\n3,b\n", features="0,290\n1,300\n")
     with pytest.raises(UserError, match="lacks 4 node"):
-        tasks.create(config.load("ernn_embedding", {"data.dir": tmp_path, "graph.attributes": True}))
-    assert tasks.create(config.load("ernn_embedding", {"data.dir": tmp_path})).data.attributes is None
+        shared.create(config.load("ernn_embedding", {"data.dir": tmp_path, "graph.attributes": True}))
+    assert shared.create(config.load("ernn_embedding", {"data.dir": tmp_path})).data.attributes is None
 
 
 def test_row_numbers_are_not_taken_for_the_ids_from_one(tmp_path):

@@ -11,8 +11,9 @@ import pytest
 from graph_files import lines, write
 
 import lipnets
-from lipnets import UserError, cli, config, tasks
+from lipnets import UserError, cli, config
 from lipnets.graphs import load_graph, objects
+from lipnets.graphs.kinds import shared
 from lipnets.graphs.sets import reading
 from lipnets.training import loop
 
@@ -24,7 +25,7 @@ def stored(preset, place, data=None, **fields):
     """An untrained model's file and its task: what is scored does not depend on the weights."""
     small = {"model.depth": 1, "ernn.outputs": 4, "graph.rows": "adjacency"}
     settings = config.load(preset, small | {name.replace("_", ".", 1): x for name, x in fields.items()})
-    task = tasks.TASKS[settings.task](settings, data)
+    task = shared.TASKS[settings.task](settings, data)
     task.save(task.snapshot(loop.start(task), True), write(place) / "model.npz")
     return place / "model.npz", task
 
@@ -91,7 +92,7 @@ def test_training_nodes_are_known_by_their_attributes_and_new_ones_despite_their
 
 def test_every_class_is_trained_on():
     graph = objects.read(RING, [*[0, 1] * 28, 2, 3, 4, 5]).graph
-    split = tasks.TASKS["votes"](config.load("ernn_votes"), graph).split
+    split = shared.TASKS["votes"](config.load("ernn_votes"), graph).split
     assert set(graph.classes[split["train"]]) == set(range(6))
     assert sorted(np.concatenate([*split.values()])) == list(range(60))
 
@@ -118,7 +119,7 @@ def test_the_label_among_the_attributes_is_refused(labels, attributes):
     with pytest.raises(UserError, match=r"label is among the attributes.*label_check"):
         lipnets.fit_graph(RING, labels, attributes=attributes)
     fields = {"graph.attributes": True, "graph.label_check": False}
-    task = tasks.TASKS["votes"](
+    task = shared.TASKS["votes"](
         config.load("ernn_votes", fields), objects.read(RING, labels, attributes).graph
     )
     assert task.rows.shape == attributes.shape
@@ -128,7 +129,7 @@ def test_an_attribute_that_only_hints_at_the_label_is_kept():
     labels = np.arange(60) % 3
     graph = objects.read(RING, labels, pd.DataFrame({"group": labels > 0, "x": labels + X[:, 0]})).graph
     assert (
-        tasks.TASKS["votes"](config.load("ernn_votes", {"graph.attributes": True}), graph).rows.shape[1] == 2
+        shared.TASKS["votes"](config.load("ernn_votes", {"graph.attributes": True}), graph).rows.shape[1] == 2
     )
 
 
@@ -157,7 +158,7 @@ def test_copies_of_a_graph_share_their_fold_unless_their_attributes_differ():
     data = dataclasses.replace(data, classes=np.arange(22) % 2, class_names=("a", "b"))
     for used in (False, True):
         fields = {"graph.folds": 3, "graph.attributes": used}
-        fold = tasks.TASKS["graphs"](config.load("ernn_graphs", fields), data).fold
+        fold = shared.TASKS["graphs"](config.load("ernn_graphs", fields), data).fold
         assert (fold[:11] == fold[11:]).all() != used
         assert np.ptp(np.bincount(fold)) <= 2
     with pytest.raises(UserError, match="label is among the attributes"):

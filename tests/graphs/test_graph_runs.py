@@ -11,10 +11,11 @@ from graph_files import lines, write
 from training_runs import weights
 
 import lipnets
-from lipnets import cli, config, tasks
+from lipnets import cli, config
 from lipnets.graphs import generated, load_graph
 from lipnets.graphs.attacks import edge_list
-from lipnets.reports import tables
+from lipnets.graphs.kinds import shared
+from lipnets.reports import text
 from lipnets.runs import compare, folder
 from lipnets.training import loop
 
@@ -190,7 +191,7 @@ def test_graphs_are_classified_by_networks_that_never_saw_them(tmp_path):
     assert (
         np.mean([row["prediction"] == row["label"] for row in found]) == report(tmp_path)["accuracy"] > 0.75
     )
-    task = tasks.create(config.load("ernn_graphs", SMALL | {"graph.folds": 3}))
+    task = shared.create(config.load("ernn_graphs", SMALL | {"graph.folds": 3}))
     task.draw = lambda step: np.resize(np.flatnonzero(task.fold == 1), 64)
     batch = jax.tree.map(lambda leaf: leaf[0], task.batch(0))
     slopes = jax.jit(
@@ -210,7 +211,7 @@ def test_shared_negatives_do_not_depend_on_the_device_count(name, monkeypatch):
     for devices in (2, 1):
         monkeypatch.setattr(jax, "device_count", lambda devices=devices: devices)
         monkeypatch.setattr(jax, "local_device_count", lambda devices=devices: devices)
-        task = tasks.create(config.load(f"ernn_{name}", SMALL))
+        task = shared.create(config.load(f"ernn_{name}", SMALL))
         step = jax.pmap(lambda batch, task=task: loop.gradients(task, loop.new_state(task), batch), loop.AXIS)
         results.append(
             np.concatenate([np.asarray(leaf)[0].ravel() for leaf in jax.tree.leaves(step(task.batch(0)))])
@@ -246,9 +247,9 @@ def test_a_model_is_not_stored_without_its_predictions(tmp_path, monkeypatch):
     def full(*_):
         raise OSError("full")
 
-    task = tasks.create(config.load("ernn_graphs", SMALL | {"graph.folds": 2}))
+    task = shared.create(config.load("ernn_graphs", SMALL | {"graph.folds": 2}))
     models = task.snapshot(loop.start(task), True)
-    monkeypatch.setattr(tables, "write_csv", full)
+    monkeypatch.setattr(text, "write_csv", full)
     with pytest.raises(OSError, match="full"):
         task.save(models, tmp_path / "model.npz")
     assert not list(tmp_path.iterdir())

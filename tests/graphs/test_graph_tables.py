@@ -7,10 +7,10 @@ import scipy.io
 from graph_files import lines, write
 
 import lipnets
-from lipnets import UserError, config, tasks
-from lipnets.classifier import GraphModel
-from lipnets.graphs import load_graph
+from lipnets import UserError, config
+from lipnets.graphs import GraphModel, load_graph
 from lipnets.graphs.graph import fingerprint
+from lipnets.graphs.kinds import shared
 from lipnets.graphs.readers import loading
 from lipnets.graphs.readers.columns import Choices
 from lipnets.models.ernn import FrozenERNN
@@ -148,7 +148,7 @@ def test_a_config_chooses_the_columns_of_the_graph_and_of_its_attacked_copy(tmp_
     fields |= {"data.holdout": 0.2, "data.validation": 0.2}
     for text in (",a,b\n" + NUMBERED, CLEAN):
         fields["graph.attacked_file"] = write(tmp_path / "attacked", edges=text)
-        task = tasks.create(config.load("ernn_nodes", fields))
+        task = shared.create(config.load("ernn_nodes", fields))
         assert edges_of(task.data) == edges_of(task.attacked) == EXPECTED
     assert task.data.describe() == (
         "Read a graph of 5 nodes and 8 edges. 2 classes, with their nodes: 'a' 3, 'b' 2."
@@ -302,7 +302,7 @@ def test_a_model_matches_a_graphs_attributes_by_name(tmp_path):
 
     data = write(tmp_path / "data", edges=CLEAN, features=AGE_FIRST)
     fields = {"data.dir": data, "graph.attributes": True, "graph.largest_component": True}
-    task = tasks.create(config.load("ernn_embedding", fields))
+    task = shared.create(config.load("ernn_embedding", fields))
     network = FrozenERNN((np.eye(7, dtype=np.float32),), (np.zeros(7, np.float32),), "maxmin", (), ())
     GraphModel(network, task.config.to_dict(), **task.names()).save(tmp_path / "model.npz")
     model, expected = lipnets.load(tmp_path / "model.npz"), np.c_[30:35, [0.5] * 5]

@@ -10,8 +10,9 @@ import pytest
 from graph_files import lines, write
 
 import lipnets
-from lipnets import cli, config, tasks
+from lipnets import cli, config
 from lipnets.graphs import GraphClassifier, GraphModel, gma
+from lipnets.graphs.kinds import shared
 from lipnets.graphs.sets import certificate, rows
 from lipnets.models.ernn import FrozenERNN
 from lipnets.training import loop
@@ -37,7 +38,7 @@ def certify(source, out, *flags):
 
 
 def test_rl_s2v_hurts_more_than_rnd_with_no_more_flips(run):
-    task = tasks.create(config.load("ernn_graphs_certified", SMALL))
+    task = shared.create(config.load("ernn_graphs_certified", SMALL))
     models = [lipnets.load(run / name) for name in ("fold-0.npz", "fold-1.npz", "model.npz")]
     random = task.attack("rnd")
     spent = abs(random.union.adjacency - task.data.union.adjacency).sum() / 2
@@ -54,7 +55,7 @@ def test_each_graph_is_certified_and_attacked_under_the_network_that_held_it_out
     assert "graph-free control" in capsys.readouterr().out
     assert "Graph classification" in (tmp_path / "report.html").read_text()
 
-    task = tasks.create(config.load("ernn_graphs_certified", SMALL))
+    task = shared.create(config.load("ernn_graphs_certified", SMALL))
     union, models = task.data.union, [lipnets.load(run / f"fold-{fold}.npz") for fold in (0, 1)]
     whole = nx.relabel_nodes(nx.Graph(union.adjacency), dict(enumerate(union.ids)))
     changed = [row for row in examples if row["attack_flips"]]
@@ -140,7 +141,7 @@ def test_gma_hurts_more_than_rnd_at_the_same_budget():
         "train.batch_size": 64,
         "train.lr": 0.02,
     }
-    task = tasks.create(config.load("ernn_matching", fields))
+    task = shared.create(config.load("ernn_matching", fields))
     *_, (state, _) = loop.run(task, loop.start(task), range(100))
     model = task.snapshot(state, final=True)
     random, aimed = task.attack("rnd"), task.attack_model(model)

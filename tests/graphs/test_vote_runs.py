@@ -10,9 +10,10 @@ import pytest
 from graph_files import lines, write
 
 import lipnets
-from lipnets import UserError, cli, config, tasks
+from lipnets import UserError, cli, config
 from lipnets.graphs import VoteModel, generated, teacher
 from lipnets.graphs.attacks import edge_list, rnd
+from lipnets.graphs.kinds import shared
 
 QUICK = {"epochs": 2, "batch_size": 32, "lr": 0.03}
 GRAPH = generated.with_words(generated.communities(120, classes=3, degree=6, mixing=0.1), words=4, noise=0.6)
@@ -88,7 +89,7 @@ def test_flags_that_do_not_apply_are_refused(run, flag):
 
 
 def what_training_sees(fields, graph):
-    task = tasks.TASKS["votes"](config.load("ernn_votes", fields), graph)
+    task = shared.TASKS["votes"](config.load("ernn_votes", fields), graph)
     examples, targets = task.inputs(task.draw(0))
     arrays = task.taught, task.rows[task.taught].toarray(), examples, targets, task.scaling.factor
     return task, [array.tolist() for array in (*arrays, task.control.weights[0])]
@@ -117,7 +118,7 @@ def test_poisoning_is_claimed_just_where_no_edge_reaches_training(fields):
 
 
 def test_validation_labels_reject_a_teacher_that_poisoned_edges_misled(monkeypatch):
-    task = tasks.TASKS["votes"](config.load("ernn_votes", {"graph.attributes": True}), GRAPH)
+    task = shared.TASKS["votes"](config.load("ernn_votes", {"graph.attributes": True}), GRAPH)
     good, bad = np.eye(3)[GRAPH.classes], np.eye(3)[(GRAPH.classes + 1) % 3]
     for guesses in ((good, bad), (bad, good)):
         monkeypatch.setattr(teacher, "guesses", lambda *_, guesses=guesses: guesses)
@@ -170,4 +171,4 @@ def test_fit_graph_names_a_mistake(labels, arguments, cause):
 
 def test_only_votes_are_inductive():
     with pytest.raises(UserError, match=r"graph\.inductive is for"):
-        tasks.create(config.load("ernn_nodes", INDUCTIVE))
+        shared.create(config.load("ernn_nodes", INDUCTIVE))

@@ -12,7 +12,7 @@ import pytest
 
 import lipnets
 from lipnets import Classifier, InputSpec, UserError, constructions, layers, models
-from lipnets.tasks.classification import ImageTask
+from lipnets.images.task import ImageTask
 
 NAMES = np.array(["inside", "$outside^$"])
 

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 
 import lipnets
-from lipnets import config, tasks
+from lipnets import config
+from lipnets.graphs.kinds import shared
 
 STORED = Path(__file__).parent / "format2"
 
@@ -21,5 +22,5 @@ def test_a_stored_graph_classifier_gives_the_same_answers():
 
 
 def test_a_stored_run_keeps_the_folds_that_it_began_with():
-    task = tasks.create(config.load("ernn_graphs_certified", {"graph.folds": 2} | config.graphs.EARLIER))
+    task = shared.create(config.load("ernn_graphs_certified", {"graph.folds": 2} | config.graphs.EARLIER))
     assert task.fingerprint.endswith("/4d44ae3d39bb072cc6429383809d477b11e24ac2682538fc8349b5ec74cecb17")

@@ -8,7 +8,8 @@ import pytest
 from graph_files import lines, write
 
 import lipnets
-from lipnets import config, tasks
+from lipnets import config
+from lipnets.graphs.kinds import shared
 
 STORED = Path(__file__).parent / "format2"
 
@@ -31,7 +32,7 @@ def test_a_stored_run_keeps_the_reading_that_it_began_with(tmp_path):
         features="node,age,label\n" + lines((i, i % 7, i // 14 - 1) for i in range(39)),
     )
     fields = {"data.dir": tmp_path, "graph.attributes": True} | config.graphs.EARLIER
-    task = tasks.create(config.load("ernn_votes", fields))
+    task = shared.create(config.load("ernn_votes", fields))
     assert task.fingerprint == (
         "385b06145f187e292818c832adbdbfbc6e44896240337c63f20d9fe02b81bee6/"
         "dc8c676fcd09424bbeefc3cc498c5c9965e089db5b96dcc44aebcebe7e557c36"

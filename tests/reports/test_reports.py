@@ -3,11 +3,10 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
-import scipy.stats
 
-from lipnets import InputSpec
-from lipnets.reports import baseline, page, tables
-from lipnets.reports import findings as found
+from lipnets.reports import baseline, page, verdicts, writer
+from lipnets.reports import text as tables
+from lipnets.reports.findings import Exhibit, Findings
 
 HOSTILE = ["<script>alert(1)</script>", '=HYPERLINK("x")', '"><img src=x onerror=alert(1)>']
 
@@ -15,8 +14,8 @@ HOSTILE = ["<script>alert(1)</script>", '=HYPERLINK("x")', '"><img src=x onerror
 def findings():
     """Certified, proved only by crown, undecided, broken twice, wrong, and one without a label."""
     interval = np.array([1, 0, 0, 0, 0, 0, 1], bool)
-    return found.Findings(
-        eps=0.1,
+    return verdicts.Verdicts(
+        reach=verdicts.Reach.of_eps(0.1),
         method="crown",
         class_names=HOSTILE,
         names=["@a.png", "b,\n.png", "c;=1", "{{ 7 * 7 }}", "\udcff\u202e.png", " +f", "猫.png"],
@@ -29,14 +28,13 @@ def findings():
 
 
 def test_totals_by_hand():
-    totals = findings().totals(paper_protocol=True)
+    totals = findings().totals()
     assert totals["counts"] == {"certified": 3, "undecided": 1, "broken": 2, "wrong": 1}
     assert [totals[f"{kind}_accuracy"] for kind in ("clean", "attacked", "certified")] == [
         5 / 6,
         3 / 6,
         2 / 6,
     ]
-    assert totals["paper_protocol"] == {"attacked_accuracy": 4 / 6, "certified_accuracy": 1 / 6}
     assert [(row["examples"], row["attacked_accuracy"]) for row in totals["classes"]] == [
         (2, 1),
         (3, 1 / 3),
@@ -50,13 +48,14 @@ def test_totals_by_hand():
 def test_a_break_within_a_radius_is_a_broken_certificate():
     inflated = findings()
     inflated.radius[3] = 0.1
-    assert inflated.totals(False)["broken_certificates"] == [3]
+    assert inflated.totals()["broken_certificates"] == [3]
 
 
-@pytest.mark.parametrize(("successes", "trials"), [(0, 1), (1, 1), (3, 7), (9814, 10000)])
-def test_intervals_match_scipy(successes, trials):
-    expected = scipy.stats.binomtest(successes, trials).proportion_ci(method="wilson")
-    assert found.wilson(successes, trials) == pytest.approx(list(expected))
+def test_an_interval_is_about_the_score_that_the_report_shows():
+    report = Findings(verdicts.Reach.of_eps(0.1), {"attacked_accuracy": 0.0}, findings()).report
+    assert report["intervals_95"]["attacked_accuracy"] == pytest.approx(
+        [0, 1.96**2 / (6 + 1.96**2)], abs=1e-4
+    )
 
 
 def test_eps_is_written_as_people_write_it():
@@ -64,7 +63,9 @@ def test_eps_is_written_as_people_write_it():
 
 
 def test_names_stay_text_in_the_csv_file(tmp_path):
-    tables.write_csv(tmp_path / "examples.csv", tables.EXAMPLE_COLUMNS, tables.example_rows(findings()))
+    tables.write_csv(
+        tmp_path / "examples.csv", list(columns := findings().columns()), zip(*columns.values(), strict=True)
+    )
     rows = list(csv.DictReader((tmp_path / "examples.csv").read_text(encoding="utf-8").splitlines()))
     expected = ["'@a.png", r"b,\n.png", "c;'=1", "{{ 7 * 7 }}", r"\udcff\u202e.png", "' +f", "猫.png"]
     assert [row["file"] for row in rows] == expected
@@ -84,13 +85,15 @@ class Page(HTMLParser):
         self.text += data
 
 
-@pytest.mark.parametrize(("shape", "pictures"), [((2, 3, 1), 4), ((2, 3, 3), 4), ((2, 2, 5), 4), ((6,), 0)])
+@pytest.mark.parametrize(("shape", "pictures"), [((2, 3, 1), 2), ((2, 3, 3), 2), ((2, 2, 5), 2)])
 def test_the_page_is_self_contained_and_names_stay_text(tmp_path, shape, pictures):
     results, x = findings(), np.zeros(shape, np.float32)
-    results.exhibits = [found.Exhibit(3, x, x + 0.1, 2), found.Exhibit(4, x)]
-    report = {"model": HOSTILE[0], "data": HOSTILE[2], "examples": 7, "eps": 0.1, "method": "crown"}
-    report |= {"backend": "cpu", "attack": "all", "audit": False, **results.totals(True)}
-    page.write(tmp_path / "report.html", report, results, InputSpec(shape))
+    exhibits = [Exhibit(3, 2, {"original": x, "change": x}), Exhibit(4)]
+    facts = {"task": "images", "model": HOSTILE[0], "data": HOSTILE[2], "attack": "all"}
+    grid = {"Columns": [["name"], [HOSTILE[0]]]}
+    page.write(
+        tmp_path / "report.html", Findings(results.reach, facts, results, tables=grid, exhibits=exhibits)
+    )
     shown = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
     assert all(text in shown.text for text in [*HOSTILE, "{{ 7 * 7 }}", "radius 0.05999", "33.33%"])
     assert not {tag for tag, _ in shown.tags} & {"script", "link", "a"}
@@ -99,7 +102,7 @@ def test_the_page_is_self_contained_and_names_stay_text(tmp_path, shape, picture
 
 
 def test_the_constant_answer_and_the_classes_by_hand():
-    totals = findings().totals(False)
+    totals = findings().totals()
     assert (totals["constant_class"], totals["constant_accuracy"]) == (HOSTILE[1], 3 / 6)
     assert (totals["balanced_clean_accuracy"], totals["balanced_certified_accuracy"]) == (2 / 3, 1 / 3)
     assert (totals["worst_class"], totals["worst_class_certified_accuracy"]) == (HOSTILE[1], 0)
@@ -133,13 +136,15 @@ def test_the_confusion_matrix_keeps_the_classes_with_the_most_mistakes():
 
 
 def test_the_page_and_the_terminal_show_mistakes_and_use_the_units_of_eps(tmp_path):
-    results, x = findings(), np.zeros((2, 2, 1), np.float32)
-    results.eps, results.exhibits = 8 / 255, [found.Exhibit(0, x), found.Exhibit(5, x)]
-    report = {"model": "m", "data": "d", "examples": 7, "eps": 8 / 255, "method": "crown", "backend": "cpu"}
-    report |= {"attack": "all", "audit": False, "user_layers": ["Mine"], **results.totals(False)}
-    page.write(tmp_path / "report.html", report, results, InputSpec(x.shape))
+    results = findings()
+    results.reach, facts = (
+        verdicts.Reach.of_eps(8 / 255),
+        {"task": "images", "data": "d", "user_layers": ["Mine"]},
+    )
+    found = Findings(results.reach, facts, results, exhibits=[Exhibit(0), Exhibit(5)])
+    page.write(tmp_path / "report.html", found)
     shown = Page((tmp_path / "report.html").read_text(encoding="utf-8")).text
-    for text in (shown, tables.terminal(report, results)):
+    for text in (shown, writer.terminal(found)):
         wanted = ["eps 8/255", "76.5/255", "Median certified radius: 19.12/255", "does not beat", "Mine"]
         assert [
             part for part in [*wanted, "Constant answer", "Balanced", "Worst class"] if part not in text

@@ -7,7 +7,8 @@ import jax
 import numpy as np
 from flax import traverse_util
 
-from lipnets import config, tasks
+from lipnets import config
+from lipnets.images.task import ImageTask
 from lipnets.layers import masks
 from lipnets.training import hosts, loop
 
@@ -29,7 +30,7 @@ fields |= {
     "train.eps_warmup": 0,
     "data.flip": True,
 }
-task = tasks.create(config.load("custom", {**fields, "data.dir": data}))
+task = ImageTask(config.load("custom", {**fields, "data.dir": data}))
 
 
 @functools.partial(jax.pmap, axis_name=loop.AXIS)

@@ -13,9 +13,10 @@ import orbax.checkpoint as ocp
 import pytest
 import tensorstore
 
-from lipnets import UserError, files
+from lipnets import UserError
+from lipnets.io import files
 from lipnets.runs.checkpoints import Checkpoints
-from lipnets.training.task import TrainState
+from lipnets.training.state import TrainState
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 

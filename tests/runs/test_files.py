@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from lipnets import UserError, files, ownership
+from lipnets import UserError
+from lipnets.io import files, ownership
 
 NAMES = ("examples.csv", "report.html", "report.json")
 OLD_TEXT, NEW_TEXT = (f"{age}\n{ownership.MARK}" for age in ("old", "new"))

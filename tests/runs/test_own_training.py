@@ -12,8 +12,8 @@ from training_runs import train, weights, write_bars
 
 import lipnets
 from lipnets import Classifier, InputSpec, UserError, layers, models, training
-from lipnets.tasks import fine_tuning
-from lipnets.training import own_parts
+from lipnets.images import fine_tuning
+from lipnets.training import user_parts
 
 X = np.float32(np.random.default_rng(0).uniform(0, 0.2, (48, 3)) + np.eye(3)[np.arange(48) % 3] * 0.8)
 Y = np.array(["a", "b", "c"])[np.arange(48) % 3]
@@ -71,11 +71,11 @@ def test_own_parts_resume_bit_for_bit_and_other_ones_are_refused(tmp_path, monke
 def test_a_digest_sees_arrays_late_rates_and_gradients_but_no_names():
     def weighted(last):
         table = np.float32([*np.ones(999), last])
-        return own_parts.loss_digest(lambda z, y: jnp.asarray(table)[y] * z.sum(axis=1), 1000)
+        return user_parts.loss_digest(lambda z, y: jnp.asarray(table)[y] * z.sum(axis=1), 1000)
 
     def late(rate):
         schedule = optax.piecewise_constant_schedule(0.1, {10**6: rate})
-        return own_parts.optimizer_digest(optax.sgd(schedule), {"w": jnp.ones(2)})
+        return user_parts.optimizer_digest(optax.sgd(schedule), {"w": jnp.ones(2)})
 
     def named(z, y):
         return z.sum(axis=1)
@@ -84,9 +84,9 @@ def test_a_digest_sees_arrays_late_rates_and_gradients_but_no_names():
     assert late(0.5) == late(0.5) != late(0.1)
     plain, stopped = lambda a, b: a.sum(axis=1), lambda a, b: jax.lax.stop_gradient(a).sum(axis=1)
     assert (
-        own_parts.loss_digest(named, 2)
-        == own_parts.loss_digest(plain, 2)
-        != own_parts.loss_digest(stopped, 2)
+        user_parts.loss_digest(named, 2)
+        == user_parts.loss_digest(plain, 2)
+        != user_parts.loss_digest(stopped, 2)
     )
 
 

@@ -12,8 +12,8 @@ from training_runs import arguments, finish, metrics, spawn, train, weights
 
 import lipnets
 from lipnets import InputSpec, UserError, config, data, models
+from lipnets.images.task import ImageTask
 from lipnets.runs import forecast
-from lipnets.tasks.classification import ImageTask
 from lipnets.training import loop
 from lipnets.training.pruning import Pruning, cut_steps
 

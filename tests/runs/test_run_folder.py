@@ -14,8 +14,8 @@ from training_runs import contents, metrics, train, weights, write_bars
 import lipnets
 from lipnets import cli
 from lipnets.cli.train import run_name
+from lipnets.images.task import ImageTask
 from lipnets.runs import folder
-from lipnets.tasks.classification import ImageTask
 
 
 def logged_losses(workdir):

@@ -10,10 +10,10 @@ from training_runs import train
 
 import lipnets
 from lipnets import config, data
+from lipnets.images import scores, separation
+from lipnets.images.task import ImageTask
 from lipnets.runs import preflight
-from lipnets.tasks import scores
-from lipnets.tasks.classification import ImageTask
-from lipnets.training import batches, separation
+from lipnets.training import batches
 
 
 def task_of(x, y, **fields):

@@ -9,7 +9,8 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from training_runs import TINY, metrics, weights
 
-from lipnets import UserError, config, tasks
+from lipnets import UserError, config
+from lipnets.images.task import ImageTask
 from lipnets.runs import driver
 from lipnets.training import loop
 
@@ -36,7 +37,7 @@ def test_the_schedule_and_the_speed_are_logged_as_strict_json_and_for_tensorboar
 
 
 def test_the_gradient_norms_are_those_of_the_whole_batch(settings):
-    task = tasks.create(settings)
+    task = ImageTask(settings)
     state = loop.start(task)
     grads = loop.to_host(
         jax.pmap(lambda *args: loop.gradients(task, *args)[0], loop.AXIS)(state, task.batch(0))
@@ -50,12 +51,14 @@ def test_the_gradient_norms_are_those_of_the_whole_batch(settings):
 
 def test_a_callback_pauses_a_run_and_a_failing_one_loses_nothing(unbroken, settings, tmp_path):
     seen, settings.log.checkpoint_epochs = [], 0
-    outcome = driver.train(settings, tmp_path, callbacks=[lambda row: row["epoch"] == 0, seen.append])
+    outcome = driver.train(
+        settings, tmp_path, ImageTask, callbacks=[lambda row: row["epoch"] == 0, seen.append]
+    )
     assert (outcome.step, outcome.report, outcome.signal) == (4, None, 0)
     with pytest.raises(KeyError):
-        driver.train(settings, tmp_path, callbacks=[seen.append, lambda row: row["misspelt"]])
-    assert driver.train(settings, tmp_path, callbacks=[seen.append]).report
+        driver.train(settings, tmp_path, ImageTask, callbacks=[seen.append, lambda row: row["misspelt"]])
+    assert driver.train(settings, tmp_path, ImageTask, callbacks=[seen.append]).report
     assert [row["loss"] for row in seen] == [row["loss"] for row in metrics(unbroken)]
     assert (weights(tmp_path), metrics(tmp_path)) == (weights(unbroken), metrics(unbroken))
     with pytest.raises(UserError, match="list of functions"):
-        driver.train(settings, tmp_path, callbacks=print)
+        driver.train(settings, tmp_path, ImageTask, callbacks=print)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from lipnets import config, data, layers
+from lipnets.images.task import ImageTask
 from lipnets.layers import sequence
 from lipnets.ops import Interval
-from lipnets.tasks.classification import ImageTask
 from lipnets.training import loop
 from lipnets.training.head import least_gap
 

@@ -14,7 +14,7 @@ import filelock
 from lipnets.data.dataset import Decoded
 from lipnets.data.io import decoded
 from lipnets.errors import UserError
-from lipnets.files import cache_folder
+from lipnets.io.files import cache_folder
 
 log = logging.getLogger(__name__)
 

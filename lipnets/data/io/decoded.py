@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from lipnets import files, ownership
 from lipnets.data import sensitivity
 from lipnets.data.dataset import Decoded, Split, digest_of
 from lipnets.data.io import limits
@@ -17,6 +16,7 @@ from lipnets.data.readers.pixels import pieces, resized, widened
 from lipnets.data.readers.source import Chunk, Part, Source, blocks
 from lipnets.errors import UserError
 from lipnets.inputs import as_values, is_uint16
+from lipnets.io import files, ownership
 
 
 @dataclasses.dataclass

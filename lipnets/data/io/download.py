@@ -20,9 +20,9 @@ from typing import IO, Any, NamedTuple
 
 from tqdm import tqdm
 
-from lipnets import files
 from lipnets.data.io import cache
 from lipnets.errors import UserError
+from lipnets.io import files
 
 log = logging.getLogger(__name__)
 

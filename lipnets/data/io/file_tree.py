@@ -22,7 +22,7 @@ from lipnets.data.io import limits
 from lipnets.data.io.cache import scratch_folder
 from lipnets.data.readers.source import READ_BYTES, reading
 from lipnets.errors import UserError
-from lipnets.files import cache_folder, user_path
+from lipnets.io.files import cache_folder, user_path
 
 log = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from lipnets.data.io.file_tree import Tree
 from lipnets.data.readers import pixels
 from lipnets.data.readers.source import ROLES, Chunk, Part, Source, check_labels, reading
 from lipnets.errors import UserError
-from lipnets.files import cache_folder
+from lipnets.io.files import cache_folder
 
 _NAME = re.compile(r"([a-zA-Z]\w*)(?:/(\w[\w.+-]*))?(?::(\d+\.\d+\.\d+))?", re.ASCII)
 _INFO = "dataset_info.json"
@@ -86,7 +86,9 @@ def prepare(name: str, given: Path | None) -> Path:
     # TensorFlow's first operation would take nearly all of each GPU's memory. It refuses this call only if
     # the caller has already started it.
     with contextlib.suppress(ImportError, RuntimeError):
-        importlib.import_module("tensorflow").config.set_visible_devices([], "GPU")
+        import tensorflow
+
+        tensorflow.config.set_visible_devices([], "GPU")
     dataset, config, version = _parse(name)
     try:
         # tfds.builder would ask cloud storage about a name that it does not know.

@@ -9,18 +9,18 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
-from lipnets import seen
-from lipnets.classifier import model_file, temperature
+from lipnets import seen, temperature
 from lipnets.data.arrays import class_name
 from lipnets.errors import UserError
-from lipnets.files import user_path
 from lipnets.graphs import graph_model, trained_on
 from lipnets.graphs.graph import Graph, GraphSet
 from lipnets.graphs.graph_model import GraphModel
 from lipnets.graphs.readers.columns import Choices
 from lipnets.graphs.sets import reading, rows
-from lipnets.graphs.sets.panel import Panel
+from lipnets.graphs.sets.examiner import Examiner, SetModel
 from lipnets.graphs.vote_model import checked_flips
+from lipnets.io import model_file
+from lipnets.io.files import user_path
 
 KEY = "whole_graphs"  # in the header, beside a graph model's fields
 
@@ -52,7 +52,7 @@ class Rewiring(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class GraphClassifier(GraphModel):
+class GraphClassifier(SetModel):
     """Classifies whole graphs. A graph's logits are the sum of its nodes' `outputs`, plus `offset`.
 
     `graphs` is a list of graphs in any form that `fit_graph` takes, or a path: a TU set, or a folder
@@ -90,13 +90,6 @@ class GraphClassifier(GraphModel):
         [[1.0, 0.0], [0.27, 0.73]]
     """
 
-    node_labels: tuple[str, ...] = ("0",)
-    edge_labels: tuple[str, ...] = ()
-    classes: tuple[Any, ...] = ()
-    offset: tuple[float, ...] = ()
-    temperature: float = 1.0
-    control: tuple[tuple[float, ...], ...] = ()
-
     def __post_init__(self) -> None:
         outputs, columns = (
             len(self.network.biases[-1]),
@@ -123,7 +116,7 @@ class GraphClassifier(GraphModel):
             graphs: a list of graphs, or a path.
             parts: `node_labels`, `edge_labels` and `attributes`.
         """
-        return Panel([self], self._read(graphs, parts)[0]).logits()
+        return Examiner([self], self._read(graphs, parts)[0]).logits()
 
     def predict(self, graphs: Any, **parts: Any) -> list[Any]:
         """Each graph's class.
@@ -150,7 +143,7 @@ class GraphClassifier(GraphModel):
         """
         if prepared:
             raise UserError("Prepared rows cannot be certified for whole graphs. Pass a list of graphs.")
-        return Panel([self], self._read(graph, parts)[0]).flips()
+        return Examiner([self], self._read(graph, parts)[0]).flips()
 
     def certify(self, graphs: Any, labels: Any = None, *, flips: int = 1, **parts: Any) -> GraphCertificates:
         """Proves which predictions survive `flips` added or removed edges, anywhere in their graph.
@@ -163,10 +156,10 @@ class GraphClassifier(GraphModel):
         flips, (found, _) = checked_flips(flips), self._read(graphs, parts)
         if labels is not None:
             found, _ = reading.with_classes(found, labels, Choices.for_model(self, missing_labels="auto"))
-        panel = Panel([self], found)
-        truth, predicted, survived = panel.truth(), panel.logits().argmax(axis=1), panel.flips()
+        examiner = Examiner([self], found)
+        truth, predicted, survived = examiner.truth(), examiner.logits().argmax(axis=1), examiner.flips()
         certified = (survived >= flips) & ((truth == predicted) | (truth < 0))
-        report = panel.report(predicted, survived, flips)
+        report = examiner.report(predicted, survived, flips)
         return GraphCertificates(self._named(predicted), survived.tolist(), certified.tolist(), report)
 
     def attack(self, graphs: Any, *, flips: int = 1, seed: int = 0, **parts: Any) -> dict[int, Rewiring]:
@@ -179,10 +172,13 @@ class GraphClassifier(GraphModel):
         """
         flips, (found, nodes) = checked_flips(flips), self._read(graphs, parts)
         unlabelled = dataclasses.replace(found, classes=np.full(len(found.classes), -1), class_names=())
-        panel, changes = Panel([self], unlabelled), dict[int, Rewiring]()
-        pairs = panel.attack(flips, np.random.default_rng(checked_flips(seed, "seed")))
-        predicted, kinds = self._named(panel.logits(pairs).argmax(axis=1)), panel.with_flips(pairs).kinds
-        label = self.edge_labels[rows.commonest_kind(panel.graphs) - 1] if self.edge_labels else None
+        examiner, changes = Examiner([self], unlabelled), dict[int, Rewiring]()
+        pairs = examiner.attack(flips, np.random.default_rng(checked_flips(seed, "seed")))
+        predicted, kinds = (
+            self._named(examiner.logits(pairs).argmax(axis=1)),
+            examiner.with_flips(pairs).kinds,
+        )
+        label = self.edge_labels[rows.commonest_kind(examiner.graphs) - 1] if self.edge_labels else None
         for a, b in np.sort(pairs).tolist():
             graph = int(found.owner[a])
             change = changes.setdefault(graph, Rewiring(predicted[graph], [], [], label))
@@ -201,7 +197,7 @@ class GraphClassifier(GraphModel):
         del header["network"]
         header["trained_on"] = trained_on.to_header(self.trained_on)
         header |= {graph_model.KEY: description, KEY: own}
-        model_file.write(user_path(path, "The model file"), header, arrays)
+        model_file.write(user_path(path, "The model file"), "graphs", header, arrays)
 
     def _read(self, graphs: Any, parts: dict[str, Any]) -> tuple[GraphSet, list[Any]]:
         known = ("node_labels", "edge_labels", "attributes", "header")
@@ -214,7 +210,7 @@ class GraphClassifier(GraphModel):
         return [(self.classes or self.class_names)[output] for output in outputs]
 
     def _node_rows(self, graph: Graph) -> sparse.csr_array:
-        return Panel([self], self._read([graph], {})[0]).rows
+        return Examiner([self], self._read([graph], {})[0]).rows
 
     def __repr__(self) -> str:
         labels = f"{len(self.node_labels)} node and {len(self.edge_labels)} edge labels"

@@ -64,7 +64,7 @@ def read(
     attributes = None if attributes is False else attributes
     parts = {"node_labels": node_labels, "edge_labels": edge_labels, "attributes": attributes}
     if isinstance(graphs, str | os.PathLike | GraphSet):
-        for name in (name for name, part in parts.items() if part is not None):
+        if name := next((name for name, part in parts.items() if part is not None), None):
             raise UserError(f"{name} goes with a list of graphs. Files hold their own.")
         found = graphs if isinstance(graphs, GraphSet) else read_files(graphs, choices)
         return found, list(found.union.ids)
@@ -210,7 +210,7 @@ def _joined(
     label_names, labels = tuple[str, ...](("0",)), indicator(range(nodes), np.zeros(nodes), (nodes, 1))
     if labelled := any(graph.labels is not None for graph in members):
         for name, graph in zip(names, members, strict=True):
-            for node in np.flatnonzero(graph.label_counts == 0)[:1]:
+            if (node := next(iter(np.flatnonzero(graph.label_counts == 0)), None)) is not None:
                 raise UserError(
                     f"{origin} has node labels, but node {graph.ids[node]!r} of graph {name} has none."
                 )

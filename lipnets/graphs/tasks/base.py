@@ -3,7 +3,7 @@
 import functools
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,9 @@ from jax import Array
 from ml_collections import ConfigDict
 from scipy import sparse
 
-from lipnets import files
 from lipnets.config import record
 from lipnets.errors import UserError
-from lipnets.graphs import generated
+from lipnets.graphs import findings, generated, model_files
 from lipnets.graphs.attacks import ATTACKS
 from lipnets.graphs.features import node_rows
 from lipnets.graphs.graph import Graph, fingerprint
@@ -26,10 +25,13 @@ from lipnets.graphs.graph_model import GraphModel
 from lipnets.graphs.readers import loading
 from lipnets.graphs.readers.columns import Choices
 from lipnets.inputs import parse_number
+from lipnets.io import files
 from lipnets.models.ernn import ERNN, FrozenERNN, slopes_from_budget
 from lipnets.ops.sparse_rows import SparseRows, stack
+from lipnets.reports import page, writer
 from lipnets.training import batches, hosts, loop
-from lipnets.training.task import TrainState
+from lipnets.training.state import TrainState
+from lipnets.training.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -37,14 +39,13 @@ SPARE = 1.25  # room in a batch's arrays beyond the first batch's need, so that 
 SPLIT, ATTACK, DRAW, CLUSTER = range(4)  # streams of random numbers
 
 
-class GraphTask:
+class GraphTask(Task):
     """A subclass sets `rows` and `outputs` in `prepare`, and writes `draw`, `objective` and the results.
 
     The defaults here are for one graph. `data` replaces the config's.
     """
 
     steps_per_epoch = 50
-    metrics: tuple[str, ...] = ("loss",)
     spare_rows = 1.0  # above 1 where the examples differ in their number of rows
     rows: sparse.csr_array
     split: Mapping[str, np.ndarray] = {}
@@ -243,6 +244,18 @@ class GraphTask:
         with files.replacing_set(path.parent, [path.name]) as scratch:
             model.save(scratch / path.name)
             self.write_results(model, scratch)
+
+    def read(self, path: Path) -> Any:
+        return model_files.read(path)
+
+    def write_page(self, workdir: Path, report: dict[str, Any], history: Sequence[dict[str, Any]]) -> None:
+        page.write(workdir / writer.PAGE, findings.of(report), history)
+
+    def schedule(self, done: Array) -> dict[str, Any]:
+        return {"lr": optax.cosine_decay_schedule(self.config.train.lr, 1)(done)}
+
+    def introduction(self, step: int) -> list[str]:
+        return [self.data.describe()]
 
     def _parts(self, step: int) -> list[tuple[np.ndarray, np.ndarray]]:
         return [self.inputs(part) for part in np.split(self.draw(step), jax.device_count())]

@@ -16,7 +16,7 @@ from lipnets.graphs.graph import Graph
 from lipnets.graphs.graph_model import GraphModel
 from lipnets.graphs.tasks.base import CLUSTER, DRAW, GraphTask
 from lipnets.ops.sparse_rows import SparseRows
-from lipnets.reports import tables
+from lipnets.reports import text
 from lipnets.training.loop import AXIS
 
 EMBEDDINGS = "embeddings.csv"
@@ -103,4 +103,4 @@ class EmbeddingTask(GraphTask):
         points = model.outputs(self.data)
         lines = zip(self.data.ids, self.cluster(points).tolist(), points.astype(np.float32), strict=True)
         header = ("node", "cluster", *(f"x{i}" for i in range(self.outputs)))
-        tables.write_csv(folder / EMBEDDINGS, header, ((name, cluster, *x) for name, cluster, x in lines))
+        text.write_csv(folder / EMBEDDINGS, header, ((name, cluster, *x) for name, cluster, x in lines))

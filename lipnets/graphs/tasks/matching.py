@@ -20,7 +20,7 @@ from lipnets.graphs.readers import loading
 from lipnets.graphs.readers.columns import Choices
 from lipnets.graphs.tasks.base import ATTACK, SPLIT, GraphTask
 from lipnets.ops.sparse_rows import SparseRows
-from lipnets.reports import tables
+from lipnets.reports import text
 from lipnets.seen import Seen
 from lipnets.training import losses
 from lipnets.training.loop import AXIS
@@ -174,4 +174,4 @@ class MatchingTask(GraphTask):
                     for rank, other in enumerate(best[np.argsort(-cosines[best])], 1):
                         yield first.ids[node], rank, second.ids[other], round(float(cosines[other]), 6)
 
-        tables.write_csv(folder / MATCHES, ("node", "rank", "match", "similarity"), lines())
+        text.write_csv(folder / MATCHES, ("node", "rank", "match", "similarity"), lines())

@@ -19,7 +19,7 @@ from lipnets.graphs.graph_model import GraphModel
 from lipnets.graphs.readers import loading
 from lipnets.graphs.tasks.base import GraphTask
 from lipnets.ops.sparse_rows import SparseRows
-from lipnets.reports import tables
+from lipnets.reports import text
 from lipnets.training import losses
 
 log = logging.getLogger(__name__)
@@ -133,4 +133,4 @@ class NodesTask(GraphTask):
             (name, "|".join(names[chosen[i]]), "|".join(names[known[i]]), roles.get(i, ""))
             for i, name in enumerate(graph.ids)
         )
-        tables.write_csv(folder / PREDICTIONS, ("node", "prediction", "label", "split"), lines)
+        text.write_csv(folder / PREDICTIONS, ("node", "prediction", "label", "split"), lines)

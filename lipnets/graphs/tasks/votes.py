@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from lipnets.classifier import temperature
+from lipnets import temperature
 from lipnets.config import record
 from lipnets.errors import UserError
 from lipnets.graphs import generated, spelling, teacher, votes
@@ -19,7 +19,7 @@ from lipnets.graphs.tasks.nodes import NodesTask
 from lipnets.graphs.vote_model import MOST, VoteModel
 from lipnets.models.ernn import FrozenERNN
 from lipnets.training import loop
-from lipnets.training.task import TrainState
+from lipnets.training.state import TrainState
 
 
 class VotesTask(NodesTask):

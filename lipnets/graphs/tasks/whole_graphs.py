@@ -11,8 +11,7 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
-from lipnets import files
-from lipnets.classifier import temperature
+from lipnets import temperature
 from lipnets.config import record
 from lipnets.errors import UserError
 from lipnets.graphs import generated, label_leak, spelling, teacher
@@ -21,15 +20,16 @@ from lipnets.graphs.graph import GraphSet
 from lipnets.graphs.readers import loading
 from lipnets.graphs.sets import rows as set_rows
 from lipnets.graphs.sets.classifier import GraphClassifier
-from lipnets.graphs.sets.panel import Panel
+from lipnets.graphs.sets.examiner import Examiner
 from lipnets.graphs.tasks.base import ATTACK, SPARE, SPLIT, GraphTask
 from lipnets.graphs.tasks.nodes import PREDICTIONS
+from lipnets.io import files
 from lipnets.models.ernn import FrozenERNN
 from lipnets.ops.sparse_rows import SparseRows
-from lipnets.reports import tables
+from lipnets.reports import text
 from lipnets.seen import Seen
 from lipnets.training import loop, losses
-from lipnets.training.task import TrainState
+from lipnets.training.state import TrainState
 
 FOLD_MODEL = "fold-{}.npz"  # in the run folder: the classifier that never saw that fold
 EDGE_SCALE_SPEED = 4  # so that the logit of the edges' scale can cross its range in a short run
@@ -78,9 +78,9 @@ class GraphsTask(GraphTask):
 
     def attack_model(self, model: list[GraphClassifier], **options: Any) -> GraphSet:
         """RL-S2V, against the network that never saw each graph."""
-        panel = self.panel(model, self.data)
+        examiner = self.examiner(model, self.data)
         budgets = set_rows.shares_of_budget(self.data, self.config.graph.attack_rate)
-        return panel.with_flips(panel.attack(budgets, self.random(ATTACK), **options))
+        return examiner.with_flips(examiner.attack(budgets, self.random(ATTACK), **options))
 
     def prepare(self) -> None:
         data, self.folds = self.data, self.config.graph.folds
@@ -197,17 +197,17 @@ class GraphsTask(GraphTask):
             classifier(network, offset=tuple(offset.tolist()), **controls)
             for network, offset, controls in zip(self.networks(params), offsets, self.controls, strict=True)
         ]
-        panel = self.panel(models, data)
-        scored = panel.scored[0]
-        fitted = temperature.fit(panel.logits()[scored], data.classes[scored])
+        examiner = self.examiner(models, data)
+        scored = examiner.scored[0]
+        fitted = temperature.fit(examiner.logits()[scored], data.classes[scored])
         return [dataclasses.replace(model, temperature=fitted) for model in models]
 
-    def panel(self, models: list[GraphClassifier], data: GraphSet) -> Panel:
+    def examiner(self, models: list[GraphClassifier], data: GraphSet) -> Examiner:
         """Each graph goes to the network that never saw it."""
-        return Panel(models, data, self.fold)
+        return Examiner(models, data, self.fold)
 
     def predict(self, models: list[GraphClassifier], data: GraphSet) -> np.ndarray:
-        return self.panel(models, data).logits().argmax(axis=1)
+        return self.examiner(models, data).logits().argmax(axis=1)
 
     def facts(self) -> dict[str, Any]:
         majority = float(np.bincount(self.data.classes).max() / len(self.sizes))
@@ -216,14 +216,14 @@ class GraphsTask(GraphTask):
     def scores(self, model: list[GraphClassifier], data: GraphSet, role: str) -> dict[str, Any]:
         if role != "test":
             return {}
-        return {"accuracy": self.panel(model, self.data).share(self.predict(model, data))}
+        return {"accuracy": self.examiner(model, self.data).share(self.predict(model, data))}
 
     def evaluate(self, model: list[GraphClassifier]) -> dict[str, Any]:
-        panel = self.panel(model, self.data)
+        examiner = self.examiner(model, self.data)
         return (
-            panel.scored[1]
+            examiner.scored[1]
             | super().evaluate(model)
-            | {"graph_free_accuracy": panel.share(panel.graph_free())}
+            | {"graph_free_accuracy": examiner.share(examiner.graph_free())}
         )
 
     def save(self, model: list[GraphClassifier], path: Path) -> None:
@@ -237,4 +237,4 @@ class GraphsTask(GraphTask):
             for fold, member in enumerate(model[:-1]):
                 member.save(scratch / FOLD_MODEL.format(fold))
             model[-1].save(scratch / path.name)
-            tables.write_csv(scratch / PREDICTIONS, ("graph", "prediction", "label", "fold"), lines)
+            text.write_csv(scratch / PREDICTIONS, ("graph", "prediction", "label", "fold"), lines)

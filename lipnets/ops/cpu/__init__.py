@@ -5,7 +5,7 @@ import os
 from functools import cache
 
 from lipnets.errors import UserError
-from lipnets.ops import ffi, mends
+from lipnets.ops import ffi, remedies
 from lipnets.ops.backend import TILE, Backend, UnavailableError, count_tiles
 
 LP_SAVED_WORDS, PLACES_IN_WORD = 2 * TILE + 2, 8  # as in src/kernels.h
@@ -19,7 +19,7 @@ def _library() -> tuple[ctypes.CDLL, tuple[str, ...]]:
     except OSError as error:
         raise UnavailableError(
             f"The fast CPU kernels are not available: {error}. Install a C++17 compiler (g++ or clang++), "
-            f"then run: {mends.rebuild()}"
+            f"then run: {remedies.rebuild()}"
         ) from error
     return library, ffi.register(library, "lipnets_cpu", "cpu")
 

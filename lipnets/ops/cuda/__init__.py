@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from lipnets.ops import ffi, mends, self_check
+from lipnets.ops import ffi, remedies, self_check
 from lipnets.ops.backend import Backend, UnavailableError
 from lipnets.ops.cuda import nvrtc, passed_checks
 from lipnets.ops.cuda.launches import Kernels
@@ -46,7 +46,7 @@ def _outcome() -> Backend | str:
                 f"The CUDA kernels failed their check on {device.device_kind} number {device.id}: {fault}. "
                 "If other programs fill its memory, choose a free GPU with CUDA_VISIBLE_DEVICES. If later "
                 "GPU work fails too, run: export LIPNETS_BACKEND=xla. For a report to send us, run in a "
-                f"checkout: {mends.python('benchmarks/gpu_check.py')}"
+                f"checkout: {remedies.python('benchmarks/gpu_check.py')}"
             )
     return Kernels(TARGET).backend()
 
@@ -91,7 +91,7 @@ def _prepare(devices: list[Any]) -> dict[int, bytes]:
     try:
         launcher = ffi.load_library("_cuda_launcher")
     except OSError as error:
-        raise UnavailableError(f"{error}. With g++ installed, run: {mends.rebuild()}") from error
+        raise UnavailableError(f"{error}. With g++ installed, run: {remedies.rebuild()}") from error
     launcher.lipnets_cuda_open_driver.restype = ctypes.c_char_p
     if fault := launcher.lipnets_cuda_open_driver(DRIVER.encode()):
         raise UnavailableError(f"{fault.decode()}. Install NVIDIA's driver, then run: sudo ldconfig")
@@ -101,10 +101,10 @@ def _prepare(devices: list[Any]) -> dict[int, bytes]:
         images = {each: compiler.kernels(each) for each in set(map(_capability, devices))}
     except OSError as error:
         package = "nvidia-cuda-nvrtc-cu12" if major == 12 else f"nvidia-cuda-nvrtc=={major}.*"
-        command = mends.python("-m", "pip", "install", "--force-reinstall", package)
+        command = remedies.python("-m", "pip", "install", "--force-reinstall", package)
         raise UnavailableError(f"{error}. Run: {command}") from error
     except nvrtc.CompileError as error:
-        mend = f"Run: {mends.install_jax(12)}" if major > 12 else "Please report this."
+        mend = f"Run: {remedies.install_jax(12)}" if major > 12 else "Please report this."
         raise UnavailableError(f"{error}. {mend}") from error
     for capability, image in images.items():
         launcher.lipnets_cuda_set_image(capability, image, ctypes.c_size_t(len(image)))

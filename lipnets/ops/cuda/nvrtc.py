@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from lipnets import files, ownership
+from lipnets.io import files, ownership
 
 SOURCE = Path(__file__).with_name("src")
 MAIN = "kernels.cu"

@@ -8,7 +8,7 @@ from typing import Any
 
 import jaxlib
 
-from lipnets import files
+from lipnets.io import files
 from lipnets.ops import ffi, nvidia_driver
 
 

@@ -1,1 +1,0 @@
-"""What `certify` does with a stored model."""

@@ -1,0 +1,1 @@
+"""The kinds of graph model, as the commands see them."""

@@ -1,0 +1,1 @@
+"""Classifiers of images and plain feature arrays: training, examining, compressing and exporting them."""

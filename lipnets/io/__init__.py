@@ -1,0 +1,1 @@
+"""Files: guarded writes, model files, ONNX, delimited text, archives and downloads."""
