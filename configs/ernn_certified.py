@@ -12,7 +12,11 @@ import lipnets.config
 
 
 def get_config() -> ConfigDict:
-    config = lipnets.config.load("ernn_nodes")
+    config = lipnets.config.defaults()
+    config.task = "nodes"
+    config.data.update(name="auto", validation=0.15, holdout=0.7)
+    config.model.update(name="ernn", width=64, depth=2)
     config.graph.rows = "adjacency"
-    config.train.update(loss="margin", theta=2.0, lr=0.01)
+    config.train.update(epochs=10, batch_size=512, lr=0.01, loss="margin", theta=2.0)
+    config.log.update(checkpoint_epochs=0, eval_epochs=0)
     return config

@@ -12,7 +12,10 @@ import lipnets.config
 
 
 def get_config() -> ConfigDict:
-    config = lipnets.config.load("ernn_nodes")
+    config = lipnets.config.defaults()
     config.task = "embedding"
-    config.train.update(epochs=5, batch_size=256)
+    config.data.update(name="auto", validation=0.15, holdout=0.7)
+    config.model.update(name="ernn", width=64, depth=2)
+    config.train.update(epochs=5, batch_size=256, lr=0.003, loss="cross_entropy")
+    config.log.update(checkpoint_epochs=0, eval_epochs=0)
     return config

@@ -12,9 +12,11 @@ import lipnets.config
 
 
 def get_config() -> ConfigDict:
-    config = lipnets.config.load("ernn_nodes")
+    config = lipnets.config.defaults()
     config.task = "graphs"
+    config.data.update(name="auto", validation=0.15, holdout=0.7)
+    config.model.update(name="ernn", width=32, depth=2)
     config.graph.rows = "adjacency"
-    config.model.width = 32
-    config.train.update(batch_size=32, lr=0.01)
+    config.train.update(epochs=10, batch_size=32, lr=0.01, loss="cross_entropy")
+    config.log.update(checkpoint_epochs=0, eval_epochs=0)
     return config

@@ -13,6 +13,11 @@ import lipnets.config
 
 
 def get_config() -> ConfigDict:
-    config = lipnets.config.load("ernn_graphs")
-    config.graph.update(offset=True, margin=0.1)
+    config = lipnets.config.defaults()
+    config.task = "graphs"
+    config.data.update(name="auto", validation=0.15, holdout=0.7)
+    config.model.update(name="ernn", width=32, depth=2)
+    config.graph.update(rows="adjacency", offset=True, margin=0.1)
+    config.train.update(epochs=10, batch_size=32, lr=0.01, loss="cross_entropy")
+    config.log.update(checkpoint_epochs=0, eval_epochs=0)
     return config

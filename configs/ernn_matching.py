@@ -12,10 +12,12 @@ import lipnets.config
 
 
 def get_config() -> ConfigDict:
-    config = lipnets.config.load("ernn_nodes")
+    config = lipnets.config.defaults()
     config.task = "matching"
-    config.data.update(validation=0.0, holdout=0.8)
-    config.model.width = config.ernn.outputs = 128
+    config.data.update(name="auto", holdout=0.8)
+    config.model.update(name="ernn", width=128, depth=2)
     config.graph.restart = 0.4  # short walks tell neighbours apart
-    config.train.update(epochs=4, batch_size=256)
+    config.ernn.outputs = 128
+    config.train.update(epochs=4, batch_size=256, lr=0.003, loss="cross_entropy")
+    config.log.update(checkpoint_epochs=0, eval_epochs=0)
     return config

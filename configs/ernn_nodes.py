@@ -16,6 +16,6 @@ def get_config() -> ConfigDict:
     config.task = "nodes"
     config.data.update(name="auto", validation=0.15, holdout=0.7)
     config.model.update(name="ernn", width=64, depth=2)
-    config.train.update(epochs=10, lr=0.003, loss="cross_entropy")
+    config.train.update(epochs=10, batch_size=512, lr=0.003, loss="cross_entropy")
     config.log.update(checkpoint_epochs=0, eval_epochs=0)
     return config

@@ -13,7 +13,10 @@ import lipnets.config
 
 
 def get_config() -> ConfigDict:
-    config = lipnets.config.load("ernn_nodes")
+    config = lipnets.config.defaults()
     config.task = "votes"
-    config.model.depth = 1
+    config.data.update(name="auto", validation=0.15, holdout=0.7)
+    config.model.update(name="ernn", width=64, depth=1)
+    config.train.update(epochs=10, batch_size=512, lr=0.003, loss="cross_entropy")
+    config.log.update(checkpoint_epochs=0, eval_epochs=0)
     return config

@@ -12,7 +12,7 @@ from lipnets.errors import UserError
 from lipnets.io import files
 
 if TYPE_CHECKING:
-    from lipnets.paper.plan import Plan, Run
+    from lipnets.paper.plan import Campaign, Run
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def main(argv: Sequence[str]) -> int:
     rest, changes = flags.split_overrides(argv)
     args = parser.parse_args(rest)
 
-    from lipnets.paper.plan import Plan
+    from lipnets.paper.plan import Campaign
     from lipnets.paper.sortnet import RESULTS
 
     if unknown := [name for name in args.results if name not in RESULTS]:
@@ -51,7 +51,10 @@ def main(argv: Sequence[str]) -> int:
         parser.error(f"{fixed[0]} cannot be set for every run. Seeds and data have --seeds and --data")
     seeds = tuple(dict.fromkeys(args.seeds or range(1 if args.shrink else 8)))
     out = args.out or Path("runs", "paper-shrunk" if args.shrink else "paper")
-    plan, chosen = Plan(out, seeds, args.shrink, changes, _places(args.data)), args.results or list(RESULTS)
+    plan, chosen = (
+        Campaign(out, seeds, args.shrink, changes, _places(args.data)),
+        args.results or list(RESULTS),
+    )
     runs = plan.runs(experiment for name in chosen for experiment in RESULTS[name].experiments())
     for run in runs:
         run.check()
@@ -89,7 +92,7 @@ def _forecast(runs: list["Run"], left: list["Run"]) -> None:
             print("--shrink makes them fit a laptop, and --list prints them for a cluster.", flush=True)
 
 
-def _work(plan: "Plan", left: list["Run"], chosen: list[str]) -> int:
+def _work(plan: "Campaign", left: list["Run"], chosen: list[str]) -> int:
     """The exit code. A data set that cannot be read costs only its own runs."""
     from lipnets import data
 
@@ -111,7 +114,7 @@ def _work(plan: "Plan", left: list["Run"], chosen: list[str]) -> int:
     return 2 if unreadable else 0
 
 
-def _write(plan: "Plan", chosen: list[str]) -> None:
+def _write(plan: "Campaign", chosen: list[str]) -> None:
     from lipnets.paper.sortnet import RESULTS
 
     with files.writing(plan.out):

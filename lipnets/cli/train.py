@@ -66,7 +66,8 @@ def main(argv: Sequence[str]) -> int:
         print(f"Finished in {workdir}.\n{writer.run_summary(outcome.report, outcome.notes)}")
         for caution in sentences.cautions(outcome.report):
             log.warning("%s", caution)
-        print(f"For a full report: lipnets certify {shlex.quote(str(workdir))} --attack {kind.ATTACKS[0]}")
+        attack = f" --attack {kind.ATTACKS[0]}" if kind.ATTACKS else ""
+        print(f"For a full report: lipnets certify {shlex.quote(str(workdir))}{attack}")
     return 128 + outcome.signal if outcome.signal else 0
 
 

@@ -29,7 +29,7 @@ EXHIBITS = 12  # of the weakest rows, and of the wrong ones
 
 
 @dataclasses.dataclass(frozen=True)
-class Rows:
+class ScoredRows:
     """targets: a class's number or -1; for a regression, the target or NaN."""
 
     values: np.ndarray
@@ -85,7 +85,12 @@ def column_rows(report: dict[str, Any]) -> list[list[str]]:
 
 
 def examine(
-    model: Any, rows: Rows, eps: np.ndarray, plan: Plan | None = None, audit: bool = False, radii: bool = True
+    model: Any,
+    rows: ScoredRows,
+    eps: np.ndarray,
+    plan: Plan | None = None,
+    audit: bool = False,
+    radii: bool = True,
 ) -> Findings:
     if isinstance(model, CertifiedClassifier):
         found, attacked = _classification(model, rows, eps, plan, audit, radii)
@@ -107,7 +112,7 @@ def examine(
 
 
 def _classification(
-    model: CertifiedClassifier, rows: Rows, eps: np.ndarray, plan: Plan | None, audit: bool, radii: bool
+    model: CertifiedClassifier, rows: ScoredRows, eps: np.ndarray, plan: Plan | None, audit: bool, radii: bool
 ) -> tuple[Findings, np.ndarray]:
     values, table = rows.values, model.columns_
     predicted = model._outputs(values).argmax(axis=1)
@@ -140,7 +145,7 @@ def _classification(
 
 
 def _regression(
-    model: CertifiedRegressor, rows: Rows, eps: np.ndarray, plan: Plan | None
+    model: CertifiedRegressor, rows: ScoredRows, eps: np.ndarray, plan: Plan | None
 ) -> tuple[Findings, np.ndarray]:
     values, y, known = rows.values, rows.targets, ~np.isnan(rows.targets)
     predicted, (lower, upper) = model._predicted(values), model._interval(values, eps)

@@ -52,7 +52,7 @@ def export(stored: StoredModel, out: Path, request: Request) -> str:
 
 def _rows(
     stored: StoredModel, request: Request, settings: dict[str, Any]
-) -> tuple[examination.Rows, dict[str, Any]]:
+) -> tuple[examination.ScoredRows, dict[str, Any]]:
     model, role = stored.model, request.split
     if not request.data and not settings["data.dir"]:
         raise stored.lacks_data()
@@ -67,7 +67,7 @@ def _rows(
         raise file.lacks([target], list(frame.columns), "the target column")
     if target not in frame:
         log.info("%s has no target column. To name one, add --config.table.target=COLUMN.", path)
-    source = scored_rows.Source(model, file, frame, settings)
+    source = scored_rows.FileRows(model, file, frame, settings)
     found = source.new() if request.data else source.own(role, stored.fingerprint is not None)
     if not found.chosen.any():
         if found.facts["data_changed"]:

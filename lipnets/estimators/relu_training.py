@@ -33,7 +33,7 @@ class Weights(NamedTuple):
     bias: Any
 
 
-class Recipe(NamedTuple):
+class Settings(NamedTuple):
     """sparsity: of the L1 penalty. length: multiplies the steps."""
 
     linear: bool
@@ -42,7 +42,7 @@ class Recipe(NamedTuple):
 
 
 def train(
-    problem: Problem, recipe: Recipe, width_penalty: float, rng: np.random.Generator, rows: np.ndarray
+    problem: Problem, recipe: Settings, width_penalty: float, rng: np.random.Generator, rows: np.ndarray
 ) -> ReluNetwork:
     forking.check()
     linear = recipe.linear

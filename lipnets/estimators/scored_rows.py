@@ -28,7 +28,7 @@ class Selection:
     facts: dict[str, Any]
 
 
-class Source:
+class FileRows:
     """A file's rows as a model reads them."""
 
     def __init__(self, model: Any, file: TableFile, frame: pd.DataFrame, settings: Mapping[str, Any]) -> None:
@@ -70,13 +70,13 @@ class Source:
             return self._selection(new, role if proved else "unverified", data_changed=changed)
         return self._selection(held, "unverified", data_changed=changed)
 
-    def rows(self, chosen: np.ndarray, limit: int | None = None) -> examination.Rows:
+    def rows(self, chosen: np.ndarray, limit: int | None = None) -> examination.ScoredRows:
         taken = np.flatnonzero(chosen)[fair_sample(int(chosen.sum()), limit)]
         lines = self.frame.index[taken]
         if faulty := [line for line in lines if line in self.faults]:
             raise UserError(f"{self.file.place(faulty[0])} {self.faults[faulty[0]]}")
         places = [f"{self.file.path.name}:{line}" for line in lines]
-        return examination.Rows(self.values[taken], self._targets(self.labels.iloc[taken]), places)
+        return examination.ScoredRows(self.values[taken], self._targets(self.labels.iloc[taken]), places)
 
     def _selection(self, chosen: np.ndarray, split: str, **facts: Any) -> Selection:
         return Selection(chosen, {"data": WORDING[split].format(self.file.path), "split": split, **facts})

@@ -13,7 +13,7 @@ from lipnets.estimators import box_search, calibration, networks, relu_training
 from lipnets.estimators.calibration import Calibration
 from lipnets.estimators.networks import Network, ReluNetwork
 from lipnets.estimators.problem import Problem
-from lipnets.estimators.relu_training import Recipe
+from lipnets.estimators.relu_training import Settings
 
 FAMILIES = ("constant", "linear", "boxes", "relu")
 FOLDS, FEWEST_GROUPS = 5, 10
@@ -99,20 +99,20 @@ def _candidates(
 ) -> Iterator[tuple[str, Trainer]]:
     """From the simplest up, since the first wins a tie."""
 
-    def by_gradient(recipe: Recipe) -> Trainer:
+    def by_gradient(recipe: Settings) -> Trainer:
         return functools.partial(relu_training.train, problem, recipe, width_penalty, rng)
 
     if family in ("auto", "constant"):
         yield "constant", lambda rows: _constant(problem, rows)
     if family in ("auto", "linear"):
-        yield "linear", by_gradient(Recipe(True, SPARSE / 2 if problem.classes else DENSE, effort))
+        yield "linear", by_gradient(Settings(True, SPARSE / 2 if problem.classes else DENSE, effort))
     if family == "boxes" or (family == "auto" and 0 < problem.classes <= MOST_BOX_CLASSES):
         commonest = np.argsort(-np.bincount(problem.targets, problem.weights), kind="stable")
         for default in commonest[: 2 if problem.classes == 2 else 1]:
             yield "boxes", functools.partial(box_search.train, problem, int(default), effort, rng)
     if family in ("auto", "relu"):
-        yield "relu", by_gradient(Recipe(False, SPARSE, 1.5 * effort))
-        yield "relu", by_gradient(Recipe(False, DENSE, 3 * effort))
+        yield "relu", by_gradient(Settings(False, SPARSE, 1.5 * effort))
+        yield "relu", by_gradient(Settings(False, DENSE, 3 * effort))
 
 
 def _constant(problem: Problem, rows: np.ndarray) -> ReluNetwork:

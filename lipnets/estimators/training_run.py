@@ -80,7 +80,7 @@ def _fitted(file: TableFile, frame: pd.DataFrame, settings: Mapping[str, Any]) -
 
 
 def _tested(model: Any, file: TableFile, frame: pd.DataFrame, settings: Mapping[str, Any]) -> dict[str, Any]:
-    source = scored_rows.Source(model, file, frame, settings)
+    source = scored_rows.FileRows(model, file, frame, settings)
     found = source.own("test", is_run=True)
     if not found.chosen.any():
         return examination.description(model, model.eps_)

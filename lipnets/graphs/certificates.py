@@ -49,11 +49,11 @@ def survived(network: FrozenERNN, logits: np.ndarray) -> np.ndarray:
     else:
         norms = [np.linalg.norm(w.astype(float), 2) * NORM_SLACK for w in network.weights[1:-1]]
         last, stretch = network.weights[-1].astype(float), np.prod([*norms, *network.slopes])
-    winners, room = logits.argmax(axis=1), np.empty(len(logits))
+    winners, lead = logits.argmax(axis=1), np.empty(len(logits))
     # Two logits, each evaluated before and after the flips.
     gaps = logits.max(axis=1, keepdims=True) - logits - 4 * evaluation_error(network)
     for winner in np.unique(winners):
         lipschitz = stretch * np.linalg.norm(last - last[:, [winner]], axis=0) * NORM_SLACK + 2.0**-500
-        room[winners == winner] = np.delete(gaps[winners == winner] / lipschitz, winner, axis=1).min(axis=1)
-    flips = np.searchsorted(reach(network.weights[0]), room, side="left")
-    return np.where((room > 0) & np.isfinite(logits).all(axis=1), flips, -1)
+        lead[winners == winner] = np.delete(gaps[winners == winner] / lipschitz, winner, axis=1).min(axis=1)
+    flips = np.searchsorted(reach(network.weights[0]), lead, side="left")
+    return np.where((lead > 0) & np.isfinite(logits).all(axis=1), flips, -1)

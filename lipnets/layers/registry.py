@@ -15,7 +15,7 @@ from lipnets.layers.pooling import AveragePool
 from lipnets.layers.sparse import SparseSort, SparseSortConv
 from lipnets.layers.weibull import Weibull
 
-Kind = TypeVar("Kind", bound=type[Layer])
+LayerClass = TypeVar("LayerClass", bound=type[Layer])
 
 # The layers whose bounds we test, by the names that model files use. A subclass of one is not among them.
 LAYERS: dict[str, type[Layer]] = {
@@ -47,7 +47,7 @@ USER_LAYERS: list[type[Layer]] = []
 CLAIMS = ("lipschitz", "rounding", "bounds", "spread", "ball", "gaps")
 
 
-def register(layer: Kind) -> Kind:
+def register(layer: LayerClass) -> LayerClass:
     """Admits a layer of yours to certificates and model files. You vouch for its claims.
 
     Try them with `lipnets.testing.check_layer` first. A certificate that rests on the layer names it.

@@ -20,7 +20,7 @@ LOADERS: dict[str, Callable[[], Backend]] = {"xla": lambda: xla.BACKEND, "cpu": 
 KERNELS = {"cpu": "cpu", "cuda": "cuda"}
 
 # Each platform, or "default", with its raw functions for an operation. Hashable, so that jit can cache on it.
-Choice = tuple[tuple[str, tuple[Pair, ...]], ...]
+ByPlatform = tuple[tuple[str, tuple[Pair, ...]], ...]
 
 
 def default_backend() -> str:
@@ -39,7 +39,7 @@ def idle_gpu() -> str | None:
     return remedies.idle_gpu() if jax.default_backend() == "cpu" else None
 
 
-def choose(name: str | None, operation: str = "lp_distance") -> Choice:
+def choose(name: str | None, operation: str = "lp_distance") -> ByPlatform:
     """Resolves a `backend` argument. Where a back end lacks the operation, plain JAX stands in."""
     names = _names(name)
     found = {each: LOADERS[each]().functions(operation) for each in names.values()}
@@ -51,7 +51,7 @@ def choose(name: str | None, operation: str = "lp_distance") -> Choice:
     return tuple((place, found[each] or xla.BACKEND.functions(operation)) for place, each in names.items())
 
 
-def run(choice: Choice, call: Callable[..., Any], *args: Any) -> Any:
+def run(choice: ByPlatform, call: Callable[..., Any], *args: Any) -> Any:
     """Calls `call(functions, *args)` with the raw functions of the platform that it is compiled for."""
     args = vary_alike(args)
     branches = {platform: partial(call, functions) for platform, functions in choice}

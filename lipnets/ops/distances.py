@@ -13,7 +13,7 @@ from jaxtyping import Float, Int
 
 from lipnets.errors import UserError
 from lipnets.ops import derivatives, sharding
-from lipnets.ops.dispatch import Choice, choose, run
+from lipnets.ops.dispatch import ByPlatform, choose, run
 from lipnets.ops.interval import Interval
 from lipnets.ops.rounding import MAX_K, effective_k, sort_rounding, sort_weights, widen
 
@@ -210,7 +210,7 @@ def sparse_sort_distance_bounds(
 
 
 def _lp_distance(
-    arrays: list[Array], p: Any, keep_in: Any, keep_out: Any, group_size: int, choice: Choice
+    arrays: list[Array], p: Any, keep_in: Any, keep_out: Any, group_size: int, choice: ByPlatform
 ) -> Array:
     x, w = arrays[:2]
     _check_positive_integer("group_size", group_size)
@@ -224,7 +224,7 @@ def _lp_distance(
     return _lp(arrays, jnp.asarray(p, jnp.float32), masks, group_size, choice)
 
 
-def _sort_distance(arrays: list[Array], rho: float, k: int, choice: Choice) -> Array:
+def _sort_distance(arrays: list[Array], rho: float, k: int, choice: ByPlatform) -> Array:
     x, w = arrays[:2]
     c = _checked_weights(rho, k, w.shape[1])
     if x.size == 0 or w.size == 0:
@@ -232,7 +232,7 @@ def _sort_distance(arrays: list[Array], rho: float, k: int, choice: Choice) -> A
     return _sort(arrays, c, choice)
 
 
-def _sort_distance_bounds(arrays: list[Array], rho: float, k: int, choice: Choice) -> Interval:
+def _sort_distance_bounds(arrays: list[Array], rho: float, k: int, choice: ByPlatform) -> Interval:
     lower, upper, w = arrays[:3]
     if lower.shape != upper.shape:
         raise UserError(f"lower and upper must have one shape, but have {lower.shape} and {upper.shape}.")
@@ -243,7 +243,7 @@ def _sort_distance_bounds(arrays: list[Array], rho: float, k: int, choice: Choic
 
 
 @partial(jax.jit, static_argnums=(3, 4))
-def _lp(arrays: list[Array], p: Array, masks: tuple[Any, Any], group_size: int, choice: Choice) -> Array:
+def _lp(arrays: list[Array], p: Array, masks: tuple[Any, Any], group_size: int, choice: ByPlatform) -> Array:
     def on_device(rows: list[Array], shared: list[Array], masks: tuple[Any, Any]) -> Array:
         return run(choice, partial(derivatives.lp, group_size), *rows, *shared, *masks)
 
@@ -253,7 +253,7 @@ def _lp(arrays: list[Array], p: Array, masks: tuple[Any, Any], group_size: int, 
 
 
 @partial(jax.jit, static_argnums=2)
-def _sort(arrays: list[Array], c: Array, choice: Choice) -> Array:
+def _sort(arrays: list[Array], c: Array, choice: ByPlatform) -> Array:
     def on_device(rows: list[Array], shared: list[Array], _: Any) -> Array:
         return run(choice, derivatives.sort, *rows, *shared)
 
@@ -261,7 +261,7 @@ def _sort(arrays: list[Array], c: Array, choice: Choice) -> Array:
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(2, 3))
-def _enclose(arrays: list[Array], c: Array, r: float, choice: Choice) -> Interval:
+def _enclose(arrays: list[Array], c: Array, r: float, choice: ByPlatform) -> Interval:
     def on_device(box: list[Array], shared: list[Array], _: Any) -> Any:
         return run(choice, lambda raw, *arrays: raw[0](*arrays), *box, *shared)
 

@@ -39,7 +39,7 @@ class Experiment(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class Campaign:
     """changes: config fields for every run. data: where each data set is, unless it is in the cache."""
 
     out: Path
@@ -87,7 +87,7 @@ def _shrunk(config: ConfigDict) -> dict[str, Any]:
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    plan: Plan
+    plan: Campaign
     experiment: Experiment
     seed: int
 

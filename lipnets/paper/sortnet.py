@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from lipnets.io import files
 from lipnets.paper import cost, quoted
-from lipnets.paper.plan import DATA_SETS, Experiment, Plan
+from lipnets.paper.plan import DATA_SETS, Campaign, Experiment
 from lipnets.reports.typeset import Table
 from lipnets.runs import compare, folder
 
@@ -21,11 +21,11 @@ SOURCE = "Quoted figures are from Zhang et al. (2022)."
 
 class Result(NamedTuple):
     experiments: Callable[[], list[Experiment]]
-    table: Callable[[Plan], Table]
+    table: Callable[[Campaign], Table]
     plot: Callable[[Path, Table], None] | None = None
 
 
-def _scores(plan: Plan, experiment: Experiment) -> list[dict[str, float]]:
+def _scores(plan: Campaign, experiment: Experiment) -> list[dict[str, float]]:
     """Each scored run's figures in percent and its seconds an epoch, the best certified first."""
     paths = [run.workdir for run in plan.runs([experiment]) if run.is_scored]
     if not paths:
@@ -50,7 +50,7 @@ def _compared(name: str) -> list[Experiment]:
     ]
 
 
-def _comparison(name: str, plan: Plan) -> Table:
+def _comparison(name: str, plan: Campaign) -> Table:
     figures = ["Clean", "PGD", "Certified", "Median certified", "Seconds"]
     header = ["Data", "eps", "Method", "Runs", *figures, *(f"{figure} (quoted)" for figure in figures)]
     rows: list[list[object]] = []
@@ -74,7 +74,7 @@ def _comparison(name: str, plan: Plan) -> Table:
     return Table(f"Table {name[-1]}: comparison with other methods", header, rows, note)
 
 
-def _sizes(plan: Plan) -> Table:
+def _sizes(plan: Campaign) -> Table:
     figures = ["Operations", "Parameters", "Neurons"]
     rows: list[list[object]] = []
     for name, theirs in quoted.SIZES.items():
@@ -89,7 +89,7 @@ def _repeated() -> list[Experiment]:
     return [Experiment(name) for name, (*_, row) in quoted.ROWS.items() if row.method != quoted.DISTANCE_2]
 
 
-def _every_run(title: str, metric: str, theirs: Mapping[str, tuple[float, ...]], plan: Plan) -> Table:
+def _every_run(title: str, metric: str, theirs: Mapping[str, tuple[float, ...]], plan: Campaign) -> Table:
     places, rows = max(8, len(plan.seeds)), []
 
     def line(source: str, values: list[float], median: float | None) -> list[object]:
@@ -110,7 +110,7 @@ def _swept() -> list[Experiment]:
     return [experiment for name in quoted.SWEPT for experiment in Experiment.swept(name)]
 
 
-def _sweep(plan: Plan) -> Table:
+def _sweep(plan: Campaign) -> Table:
     rows: list[list[object]] = []
     for experiment in _swept():
         (_, eps, row), runs = quoted.ROWS[experiment.config], _scores(plan, experiment)

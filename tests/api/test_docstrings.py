@@ -76,4 +76,4 @@ def test_the_example_runs(path, tmp_path, monkeypatch):
 
 def test_a_wrong_example_is_caught():
     assert "Got:\n    2" in run_examples(">>> 1 + 1\n3", "sum")
-    assert {"lipnets.fit", "lipnets.Classifier.certify"} <= DOCSTRINGS.keys()
+    assert {"lipnets.fit", "lipnets.Classifier.save"} <= DOCSTRINGS.keys()

@@ -50,7 +50,7 @@ def test_a_function_refuses_bad_input_by_itself(sample):
         sample.Layer().ends(np.ones((2, 2)))
 
 
-@pytest.mark.parametrize("least_gap", ["ops", "layers", "training", "constructions"])
+@pytest.mark.parametrize("room", ["ops", "layers", "training", "constructions"])
 def test_the_package_is_checked(room):
     package = importlib.import_module(f"lipnets.{room}")
     for name in package.__all__:

@@ -11,6 +11,7 @@ import lipnets
 from lipnets import InputSpec, UserError, cli
 from lipnets.data.readers import imagenet
 from lipnets.images import class_order, torch_import
+from lipnets.io import files
 
 SPEC = InputSpec((5, 7, 3), mean=(0.4, 0.5, 0.6), std=0.25)
 MODEL = {"width": 6, "depth": 2, "rho": 0.3, "k": 10, "head_width": 5, "kernel": 3, "stride": 2}
@@ -200,7 +201,7 @@ def test_tiny_imagenet_imported_without_data_certifies_it(tmp_path, monkeypatch,
         write_image(tmp_path / f"val/n{7 * k:08}/a.png", np.full((64, 64, 3), grey))
     command = ["certify", str(tmp_path / "model.npz"), f"--data={tmp_path / 'val'}", "--eps=0", "--no-radii"]
     assert cli.main([*command, "--method=margin", f"--out={tmp_path / 'out'}"]) == 0
-    assert lipnets.files.read_json(tmp_path / "out" / "report.json")["clean_accuracy"] == 1
+    assert files.read_json(tmp_path / "out" / "report.json")["clean_accuracy"] == 1
     assert "200 examples of shape [64, 64, 3], 200 of them labelled. 200 classes" in capsys.readouterr().err
     (tmp_path / "val/n00000000/a.png").unlink()
     assert cli.main(command) == 2

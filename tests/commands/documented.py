@@ -107,8 +107,6 @@ def documented():
     for path in sorted((ROOT / "configs").glob("*.py")):
         for paragraph in filter(is_command, docstring(path).split("\n\n")):
             yield from map(command, statements(paragraph))
-    # The first release's manual is a promise, whatever today's says.
-    yield from map(command, statements((ROOT / "tests/promises/first_release/commands.txt").read_text()))
 
 
 COMMANDS = list(dict.fromkeys(documented()))

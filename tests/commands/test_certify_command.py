@@ -114,7 +114,7 @@ def test_chunks_and_the_limit_never_change_a_result(run, monkeypatch, capsys):
 
 def test_an_inflated_certificate_fails_the_audit(run, monkeypatch, capsys):
     monkeypatch.setattr(page, "write", write_page)
-    honest, out = Prover.room, run / "out"
+    honest, out = Prover.least_gap, run / "out"
     monkeypatch.setattr(
         Prover, "least_gap", lambda self, x, y, eps, *a, **k: honest(self, x, y, eps / 1.2, *a, **k)
     )
@@ -208,7 +208,7 @@ def test_a_head_reports_each_method_on_flat_features(tmp_path):
         ("--restarts 2", "Add --attack"),
         ("--attack square --queries 0", "queries"),
         ("--split validation", "no validation split"),
-        ("--config.model.rho=0", "only data.dir"),
+        ("--config.model.rho=0", "These can: data.dir"),
         ("--data nowhere", "nowhere"),
         ("--out run", "is a run folder"),
         ("--out data.npz", "is a file"),

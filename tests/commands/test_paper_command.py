@@ -12,7 +12,7 @@ from stand_ins import TINY, write_data
 
 from lipnets import cli, config
 from lipnets.paper import quoted
-from lipnets.paper.plan import Experiment, Plan
+from lipnets.paper.plan import Campaign, Experiment
 from lipnets.paper.sortnet import RESULTS
 from lipnets.reports.typeset import Table
 
@@ -60,7 +60,7 @@ def listed(tmp_path_factory):
     """Two seeds of one config, run as a cluster would run them."""
     folder = tmp_path_factory.mktemp("paper")
     data = write_data(folder / "data", "mnist")
-    for run in Plan(folder / "out", (0, 1), True, TINY, {"mnist": data}).runs([Experiment("mnist")]):
+    for run in Campaign(folder / "out", (0, 1), True, TINY, {"mnist": data}).runs([Experiment("mnist")]):
         assert [cli.main(command) for command in run.commands()] == [0, 0]
     return folder / "out", ["--shrink", "--seeds", 0, 1, *FLAGS, "--data", f"mnist={data}"]
 

@@ -184,7 +184,7 @@ def test_out_replaces_only_its_own_files(predict):
     for _ in range(2):
         assert predict("photos", "--out", "photos/p.csv") == (
             [],
-            f"Classified: 12. Certified at eps 0.1: {sum(row['certified'] == 'true' for row in wanted)}.\n",
+            f"Predicted: 12. Certified at eps 0.1: {sum(row['certified'] == 'true' for row in wanted)}.\n",
         )
     assert list(csv.DictReader(Path("photos/p.csv").read_text().splitlines())) == wanted
     Path("mine.csv").write_text("precious")

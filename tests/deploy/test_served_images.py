@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx.reference
+import onnxruntime
 import pytest
 from onnx.reference.op_run import OpRun
 from onnx_networks import network, runner, toward
@@ -15,7 +16,7 @@ from PIL import Image
 from stored_images import deep_png, drawn, first_pixel, neighbours, palette, pil, saved
 
 from lipnets import InputSpec, layers
-from lipnets.images.onnx_export import for_services, forms, self_check
+from lipnets.images.onnx_export import for_services, forms
 
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
@@ -151,9 +152,9 @@ def test_not_even_the_optimiser_makes_an_operator_that_tf32_applies_to(tmp_path)
         layers.Dense(2),
     ]
     content = for_services.build(network(tail, InputSpec((3, 3, 3), resize=True)))[0].SerializeToString()
-    options = self_check.onnxruntime.SessionOptions()
+    options = onnxruntime.SessionOptions()
     options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
-    self_check.onnxruntime.InferenceSession(content, options)
+    onnxruntime.InferenceSession(content, options)
     found = operators(onnx.load(tmp_path / "optimised.onnx").graph)
     assert "ReduceSum" in found
     assert not [name for name in found if re.search("MatMul|Gemm|Conv|Einsum", name)]

@@ -75,4 +75,4 @@ def test_the_command_writes_a_property_for_each_example(tmp_path, monkeypatch, c
     ]
     capsys.readouterr()
     assert cli.main(["export", "m.npz", "--verifier", "--out", "alone.onnx"]) == 0
-    assert "No properties are written" in capsys.readouterr().err
+    assert "No properties are written" in capsys.readouterr().out

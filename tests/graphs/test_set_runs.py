@@ -53,7 +53,7 @@ def test_each_graph_is_certified_and_attacked_under_the_network_that_held_it_out
     assert (found["broken_certificates"], found["graph_free_accuracy"]) == ([], 0.5)
     assert found["certified_by_flips"]["1"] > 0
     assert "graph-free control" in capsys.readouterr().out
-    assert "Graph classification" in (tmp_path / "report.html").read_text()
+    assert "Robustness against" in (tmp_path / "report.html").read_text()
 
     task = shared.create(config.load("ernn_graphs_certified", SMALL))
     union, models = task.data.union, [lipnets.load(run / f"fold-{fold}.npz") for fold in (0, 1)]
@@ -102,13 +102,13 @@ def test_a_model_without_a_certificate_can_still_be_attacked(tmp_path, capsys):
     assert "cannot be certified" in capsys.readouterr().err
     found, examples = certify(path, tmp_path / "out", "--split=train", "--attack=rnd")
     assert (found["method"], examples[0]["flips"], "certified_accuracy" in found) == ("none", "", False)
-    assert f"attacked accuracy: {found['attacked_accuracy']:.2%}" in capsys.readouterr().out
+    assert f"attacked accuracy {found['attacked_accuracy']:.2%}" in " ".join(capsys.readouterr().out.split())
 
 
 @pytest.mark.parametrize(
     ("name", "flags", "cause"),
     [
-        ("", ["--eps=0.1"], "--flips alone"),
+        ("", ["--eps=0.1"], "--eps does not apply"),
         ("", ["--attack=nea"], "rl_s2v, rnd or all"),
         ("", ["--split=validation"], "cross-validated"),
         ("model.npz", [], "Name the run folder"),

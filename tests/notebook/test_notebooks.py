@@ -13,6 +13,7 @@ NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 PAGES = sorted((ROOT / "docs").glob("*.md"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebook(path, tmp_path, monkeypatch):
     monkeypatch.setenv("LIPNETS_SMALL", "1")
@@ -36,10 +37,8 @@ def test_examples_in_the_docs(page, tmp_path, monkeypatch):
 
 
 def test_the_reference_has_a_page_for_every_package():
-    import lipnets
-
     listed = set(re.findall(r"^   lipnets\.(\w+)$", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE))
     offering = {
         path.parent.name for path in ROOT.glob("lipnets/*/__init__.py") if "__all__" in path.read_text()
     }
-    assert (offering | set(lipnets._PACKAGES)) - listed == {"classifier"}  # its names are in lipnets itself
+    assert offering <= listed

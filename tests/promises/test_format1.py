@@ -46,3 +46,17 @@ def test_a_paused_graph_run_resumes(tmp_path, capsys):
     assert "Resuming at step 50 of 100" in capsys.readouterr().err
     first, second = metrics(run)
     assert second["loss"] < first["loss"]
+
+
+# Where the search of crown ends depends on the last bits of the arithmetic, in that release too.
+@pytest.mark.parametrize(("method", "within"), [("margin", 1e-3), ("interval", 1e-3), ("crown", 2e-2)])
+@pytest.mark.parametrize("name", ["run", "mlp.npz"])
+def test_a_stored_model_proves_the_same_radii(name, method, within):
+    model = lipnets.load(STORED / name)
+    with (
+        np.load(STORED / "bars.npz") as bars,
+        np.load(STORED / "radii.npz") as radii,
+    ):
+        np.testing.assert_allclose(
+            model.radius(bars["x_test"], method), radii[f"{name} {method}"], rtol=within
+        )

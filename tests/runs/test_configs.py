@@ -38,7 +38,12 @@ def test_parameter_counts_are_the_published_ones(name):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=() if name in PUBLISHED else pytest.mark.slow)
+        pytest.param(
+            name,
+            marks=()
+            if name in ("mnist_distance", "cifar10", "tinyimagenet", "imagenet64_2x")
+            else pytest.mark.slow,
+        )
         for name in config.bundled()
         if not name.startswith(("ernn", "table"))
     ],

@@ -9,6 +9,7 @@ import pytest
 from flax import struct
 from training_runs import train
 
+from lipnets.images import advice
 from lipnets.runs import forecast, preflight
 
 
@@ -30,7 +31,9 @@ def test_the_forecast_follows_a_cost_that_falls_over_the_schedule(unit, most_tri
 
     monkeypatch.setattr(forecast, "time", SimpleNamespace(perf_counter=lambda: sum(spent)))
     steps = range(6000, 30_000)
-    found = forecast.measure(SimpleNamespace(batch=int), step, State(jnp.zeros(1, jnp.int32)), steps)
+    found = forecast.measure(
+        SimpleNamespace(batch=int, pruning=None), step, State(jnp.zeros(1, jnp.int32)), steps
+    )
     assert len(spent) == most_trials
     for part in (steps, range(22_000, 30_000)):
         assert found.seconds(part.start, part.stop) == pytest.approx(sum(map(cost, part)), rel=1e-3)
@@ -44,7 +47,7 @@ def test_the_forecast_in_words():
 
 
 def test_a_run_names_its_data_its_device_and_the_whole_schedule(bars, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(preflight, "WIDE", 16)
+    monkeypatch.setattr(advice, "WIDE", 16)
     assert train(tmp_path, bars, {"train.max_steps": 2}) == 0
     expected = (
         r"Read custom: 200 training, 67 test images of 6 x 6.*on 2 x cpu \(\w+ kernels\)"

@@ -28,8 +28,7 @@ TASKS: dict[str, type[GraphTask]] = {
     "graphs": GraphsTask,
 }
 TRAINING_FIELDS: tuple[str, ...] = (
-    *("graph.", "ernn.", "log.", "data.name", "data.dir", "data.holdout", "data.validation"),
-    *(f"model.{name}" for name in ("name", "width", "depth", "activation")),
+    *("graph.", "ernn.", "model.", "log.", "data.name", "data.dir", "data.holdout", "data.validation"),
     *(
         f"train.{name}"
         for name in ("epochs", "batch_size", "lr", "weight_decay", "loss", "theta", "max_steps")

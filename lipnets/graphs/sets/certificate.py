@@ -77,16 +77,16 @@ class _Bounds:
     def survived(self, rows: sparse.csr_array, logits: np.ndarray) -> int:
         winner = int(logits.argmax())
         rivals = np.arange(len(logits)) != winner
-        room = (logits[winner] - logits - self._slack(rows, logits))[rivals]
-        if not (np.isfinite(logits).all() and (room > 0).all()):
+        lead = (logits[winner] - logits - self._slack(rows, logits))[rivals]
+        if not (np.isfinite(logits).all() and (lead > 0).all()):
             return -1
-        losses, lost = self._losses(rows, winner)[:, :, rivals], np.zeros(len(room))
+        losses, lost = self._losses(rows, winner)[:, :, rivals], np.zeros(len(lead))
         enumerated = losses.shape[1] - 1
         for flips in range(1, enumerated + 1):
             lost = worst_share(losses, flips)
-            if not (lost < room).all():
+            if not (lost < lead).all():
                 return flips - 1
-        further = np.ceil((room - lost) / (2 * self._move_cost(rows, winner)[rivals])).min() - 1
+        further = np.ceil((lead - lost) / (2 * self._move_cost(rows, winner)[rivals])).min() - 1
         return int(min(enumerated + max(further, 0), MOST_FLIPS))
 
     def _slack(self, rows: sparse.csr_array, logits: np.ndarray) -> float:

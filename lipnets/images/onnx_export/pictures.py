@@ -32,8 +32,8 @@ class Prepared(NamedTuple):
         if self.slack is None:
             return proved
         size = given.op("Abs").reduce("Max", 1, keep=True) + proved + self.floor
-        room = (proved - size * self.slack) * self.share
-        return room.op("Greater", TINY).op("Where", room, 0.0)
+        lead = (proved - size * self.slack) * self.share
+        return lead.op("Greater", TINY).op("Where", lead, 0.0)
 
 
 def takes_any_channels(spec: InputSpec) -> bool:

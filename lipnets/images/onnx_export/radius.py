@@ -45,8 +45,8 @@ def radius(x: Activation, path: Path, logits: Activation, least: float, most: fl
         ball = Regions(None).through(path, start)
         assert isinstance(ball, Ball)
         top = logits.value.largest(2)
-        room = (top.part(0, 1) - top.part(1, 2)) * (0.5 * (1 - 8 * UNIT)) - ball.rest * _up(1)
-        found = (room * (1 / _up(ball.slope))).op("Min", most)
+        lead = (top.part(0, 1) - top.part(1, 2)) * (0.5 * (1 - 8 * UNIT)) - ball.rest * _up(1)
+        found = (lead * (1 / _up(ball.slope))).op("Min", most)
         return found.op("Greater", TINY).op("Where", found, 0.0)
 
     label = logits.value.op("ArgMax", axis=1, keepdims=1)
