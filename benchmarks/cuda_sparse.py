@@ -25,7 +25,7 @@ from lipnets.ops.backend import TILE
 from lipnets.ops.cuda.launches import Kernels
 from lipnets.ops.cuda.tiles import CHUNK
 from lipnets.training import loop
-from lipnets.training.batches import augment
+from lipnets.training.augmentation import augment
 
 FAN_IN = 128
 POWERS = 8, 20.5, 65, 220, np.inf

@@ -19,7 +19,7 @@ import optax
 from lipnets import data
 from lipnets.inputs import parse_number
 from lipnets.training import batches, losses, schedules
-from lipnets.training.batches import augment
+from lipnets.training.augmentation import augment
 
 KERNEL, STRIDE = 4, 2
 

@@ -16,6 +16,7 @@ def get_config() -> ConfigDict:
     config.eps = 2 / 255
     config.data.update(name="auto", crop=1)  # no flips: mirroring changes the meaning of many images
     config.model.update(name="sortnet", width=512, depth=3, rho=0.1)
+    config.train.effort = 1.0
     config.train.update(epochs=50, batch_size=128, lr=0.05)
     config.train.update(loss="soft", lambda0=0.1)
     config.train.update(p_rounded=True, ramp_start=100 / 1500, ramp_end=1450 / 1500)

@@ -55,6 +55,7 @@ DEFAULTS: dict[str, Any] = {
         "ramp_start": 100 / 1500,
         "ramp_end": 1450 / 1500,
         "eps_warmup": 0.5,
+        "overshoot": 1.1,
         "calibration": 0,
         "max_steps": 0,
         "init": "",
@@ -62,10 +63,11 @@ DEFAULTS: dict[str, Any] = {
         "prune_start": 0.1,
         "prune_end": 0.3,
         "prune_cuts": 2,
+        "effort": 0.0,
     },
     **graphs.DEFAULTS,
     **tables.DEFAULTS,
-    "log": {"checkpoint_epochs": 50, "checkpoint_minutes": 10.0, "eval_epochs": 50},
+    "log": {"checkpoint_epochs": 50, "checkpoint_minutes": 10.0, "eval_epochs": 50, "validation_epochs": 1},
 }
 
 # Files may move, since a run checks their contents.
@@ -76,16 +78,17 @@ READING = graphs.READING
 EARLIER: dict[str, Any] = data.EARLIER | graphs.EARLIER | tables.EARLIER
 
 RULES = {
-    "at least 0": "eps model.padding model.fan_in train.weight_decay train.lambda0 train.calibration "
-    "train.max_steps log.checkpoint_epochs log.checkpoint_minutes log.eval_epochs",
-    "at least 1": "model.width model.depth model.k model.head_width model.kernel model.stride "
-    "model.group_size model.pool train.epochs train.batch_size train.p_start train.p_end train.prune_cuts",
+    "at least 0": "eps model.depth model.padding model.fan_in train.weight_decay train.lambda0 "
+    "train.calibration train.max_steps log.checkpoint_epochs log.checkpoint_minutes log.eval_epochs "
+    "log.validation_epochs train.prune_cuts train.effort",
+    "at least 1": "model.width model.k model.head_width model.kernel model.stride "
+    "model.group_size model.pool train.epochs train.batch_size train.p_start train.p_end",
     "at most 16": "train.prune_cuts",  # each one compiles the step again
     # Larger sizes overflow 32-bit indices, or take minutes to build, before the memory check can see them.
-    "at most 1,000": "model.depth",
+    "at most 1,000": "model.depth train.effort",
     "at most 1,000,000,000": "model.width model.head_width model.kernel model.stride model.padding "
     "model.group_size train.batch_size",
-    "above 0": "train.lr train.theta train.lambda_ratio train.scale_lr_ratio",
+    "above 0": "train.lr train.theta train.lambda_ratio train.scale_lr_ratio train.overshoot",
     "in [0, 1)": "model.rho",
     "in [0, 1]": "train.ramp_start train.ramp_end train.eps_warmup train.prune_start train.prune_end",
     "in [0, 2**32)": "seed",

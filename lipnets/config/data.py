@@ -11,6 +11,8 @@ DEFAULTS: dict[str, Any] = {
         "holdout": 0.2,
         "crop": 1,
         "flip": False,
+        "warp": 0.0,
+        "light": 0.0,
         "rules": 2,
     },
 }
@@ -21,4 +23,5 @@ RULES = {
     "at least 0": "data.resize data.crop",
     "at least 1": "data.rules",
     "in [0, 1)": "data.validation data.holdout",
+    "in [0, 1]": "data.warp data.light",
 }

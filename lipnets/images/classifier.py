@@ -30,6 +30,7 @@ class Classifier(Predictor):
         offsets: what `probabilities` then adds to each class's logit, to undo training with `balance`.
         calibrated: whether those two were fitted on examples that training had not seen.
         seen: hashes of the training examples, by which reports tell them from test data.
+        selection: the models that `fit` tried before it chose this one, with their validation scores.
 
     Example:
         >>> model = lipnets.models.SortNet(3, width=4, depth=2, inputs=lipnets.InputSpec((2,)))
@@ -58,6 +59,7 @@ class Classifier(Predictor):
             checked_offsets(self.offsets, len(now.class_names)),
             self.calibrated,
             self.seen,
+            self.selection,
         )
         serialization.write(user_path(path, "The model file"), stored)
 

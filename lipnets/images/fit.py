@@ -18,13 +18,15 @@ from lipnets.certification.certifiable import trusted_layers
 from lipnets.errors import UserError
 from lipnets.images import fine_tuning
 from lipnets.images.classifier import Classifier, load_init
+from lipnets.images.search import candidates
+from lipnets.images.search import run as search
 from lipnets.images.task import ImageTask
-from lipnets.inputs import InputSpec
+from lipnets.inputs import InputSpec, parse_number
 from lipnets.io.files import user_path
 from lipnets.layers.base import settings_of
 from lipnets.layers.sequence import Chain
-from lipnets.runs import folder
-from lipnets.runs.calls import check_names, preset_for_devices, trained
+from lipnets.runs import driver, folder
+from lipnets.runs.calls import check_names, preset_for_devices, run_folder, trained
 from lipnets.runs.driver import Callback
 from lipnets.training import batches
 from lipnets.training.recipe import Loss
@@ -34,10 +36,10 @@ STEPS, LEAST_EPOCHS = 1500, 10  # the default length of a run
 SETTINGS = {
     field.rpartition(".")[2]: field
     for field in configs.flatten(configs.DEFAULTS)
-    if field in ("seed", "data.crop", "data.flip", "data.resize")
+    if field in ("seed", "data.crop", "data.flip", "data.warp", "data.light", "data.resize")
     or (
         field.startswith(("model.", "train.", "log."))
-        and field not in ("model.name", "train.init", "train.balance")
+        and field not in ("model.name", "train.init", "train.balance", "train.effort")
     )
 }
 
@@ -55,6 +57,7 @@ def fit(
     optimizer: optax.GradientTransformation | None = None,
     init: Classifier | str | os.PathLike[str] | None = None,
     balance: bool = False,
+    effort: float = 1.0,
     callbacks: Sequence[Callback] = (),
     **settings: Any,
 ) -> Classifier:
@@ -114,24 +117,27 @@ def fit(
     if keeps and class_names is None:
         dataset = fine_tuning.with_classes(keeps.class_names, dataset)
     _check_settings(settings, loss, optimizer)
-    chosen = _loss_fields(dataset.spec.check_eps(eps), loss, settings) | {
-        "train.balance": balance,
-        "data.rules": rules,
-    }
+    driver.check_callbacks(callbacks)
+    if not parse_number(effort, "effort") > 0:
+        raise UserError(f'effort must be above 0; got {effort}. For no search, pass model="sortnet".')
+    given = {SETTINGS[name]: value for name, value in settings.items()}
+    named = {"model.name": model, "train.loss": loss, "train.init": init}
+    own = {*given, *(field for field, value in named.items() if value is not None)}
+    chosen = {"train.balance": balance, "train.effort": effort, "data.rules": rules}
     if start is None:
         chosen |= _model_fields("sortnet" if model is None else model, dataset, settings)
     else:
         chosen |= _init_fields(start, model, settings)
-    config = _config(dataset, chosen | {SETTINGS[name]: value for name, value in settings.items()})
-    task = ImageTask(
-        config,
-        dataset,
-        None if isinstance(model, str) else model,
-        loss=loss if callable(loss) else None,
-        optimizer=optimizer,
-        init=start,
-    )
-    return trained(config, task, workdir, callbacks)
+    chosen |= _loss_fields(dataset.spec.check_eps(eps), loss, settings, chosen["model.name"])
+    config = _config(dataset, chosen | given)
+    search.with_recipe(config, {*own, *chosen})
+    with run_folder(workdir) as place:
+        if search.is_due(config, own, place, optimizer is not None):
+            task = search.chosen_task(config, own, dataset, place)
+        else:
+            built, own_loss = None if isinstance(model, str) else model, loss if callable(loss) else None
+            task = ImageTask(config, dataset, built, loss=own_loss, optimizer=optimizer, init=start)
+        return trained(task.config, task, place, callbacks)
 
 
 def _rules(workdir: Any) -> int:
@@ -152,9 +158,13 @@ def _check_settings(settings: dict[str, Any], loss: Any, optimizer: Any) -> None
         raise UserError(f"{name} would have no effect beside your {replaced[name]}. Set it there instead.")
 
 
-def _loss_fields(eps: float, loss: Any, settings: dict[str, Any]) -> dict[str, Any]:
+def _loss_fields(eps: float, loss: Any, settings: dict[str, Any], model: str) -> dict[str, Any]:
     if callable(loss):
         return {"eps": eps, "train.loss": "own", "train.lambda0": 0.0, "train.theta": 1.0}  # theta is unused
+    if model == candidates.NAME:
+        if loss is not None or "theta" in settings:
+            raise UserError(f"The model {model} has a loss of its own, which takes no theta. Leave them out.")
+        return {"eps": eps, "train.theta": 1.0}
     if eps == 0 and "theta" not in settings:
         raise UserError("The margin that training aims for is 4 * eps. Give an eps above 0, or a theta.")
     return {"eps": eps, "train.theta": 4 * eps} | ({} if loss is None else {"train.loss": loss})
@@ -222,9 +232,11 @@ def _text(value: Any) -> str:
     if isinstance(value, Chain):
         return f"[{' '.join(map(_text, value.layers))}]"
     if isinstance(value, nn.Module):
-        return (
-            f"{type(value).__name__}({', '.join(f'{k}={_text(v)}' for k, v in settings_of(value).items())})"
+        # Stored runs hold this text, from before sort layers had that setting.
+        shown = (
+            f"{k}={_text(v)}" for k, v in settings_of(value).items() if (k, repr(v)) != ("initial_std", "1.0")
         )
+        return f"{type(value).__name__}({', '.join(shown)})"
     if isinstance(value, list | tuple) and any(isinstance(item, nn.Module) for item in value):
         return f"({', '.join(map(_text, value))})"
     return str(value)

@@ -1,5 +1,6 @@
 """A classifier of images or features, as the commands see it."""
 
+import dataclasses
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,12 +15,14 @@ from lipnets.images import advice, examination, fine_tuning, scores, vnnlib
 from lipnets.images.classifier import Classifier, load_init
 from lipnets.images.classifier import read as read
 from lipnets.images.own_examples import ExampleFinder, asked_eps
-from lipnets.images.task import ImageTask
+from lipnets.images.search import candidates
+from lipnets.images.search import run as search
+from lipnets.images.task import ImageTask, load_data
 from lipnets.images.validation import Indices
 from lipnets.io import files
 from lipnets.reports import text
 from lipnets.reports.findings import Findings
-from lipnets.runs import driver
+from lipnets.runs import driver, folder
 from lipnets.runs.kind import ANSWER_COLUMNS, Answers, Outcome, Request, StoredModel
 from lipnets.training import hosts
 
@@ -45,7 +48,14 @@ def train(config: ConfigDict, workdir: Path, given: Mapping[str, Any]) -> Outcom
         fine_tuning.check_settings(init, asked)
         return ImageTask(config, init=init)
 
-    return driver.train(config, workdir, create)
+    own = candidates.own_fields(config, given)
+    if config.train.effort:
+        search.with_recipe(config, own)
+    if not search.is_due(config, own, workdir):
+        return driver.train(config, workdir, create)
+    task = search.chosen_task(config, own, hosts.on_all(lambda: load_data(config)), workdir)
+    outcome = driver.train(task.config, workdir, lambda _: task)
+    return dataclasses.replace(outcome, notes=[repr(task.selection)] * bool(task.selection))
 
 
 def examine(stored: StoredModel, request: Request) -> Findings:
@@ -60,6 +70,13 @@ def examine(stored: StoredModel, request: Request) -> Findings:
         stored.model, split, eps, method, plan, request.audit, not request.no_radii, rows
     )
     found.scores = facts | found.scores
+    if (rival := stored.source / folder.LINEAR).is_file():
+        labelled = split.take(rows[split.labels[rows] >= 0])
+        found.scores |= scores.of_linear(read(rival), labelled, eps)
+    if selection := stored.model.selection:
+        found.scores["selection"] = selection
+        found.tables = {"How the model was chosen": selection.table()}
+        found.remarks = [*found.remarks, *selection.sentences()]
     return found
 
 
@@ -102,7 +119,7 @@ def export(stored: StoredModel, out: Path, request: Request) -> str:
     if not request.verifier:
         stored.model.export_onnx(out)
         return "Checked under ONNX Runtime. Input: x. Outputs: logits and radius."
-    folder = out.with_name(f"{out.stem}-properties")
+    properties = out.with_name(f"{out.stem}-properties")
     try:
         eps = asked_eps(stored, request.eps)
         split, rows, _ = ExampleFinder(stored).to_score(request.data, "test", request.limit or PROPERTIES)
@@ -113,8 +130,8 @@ def export(stored: StoredModel, out: Path, request: Request) -> str:
         return f"No properties are written. {error}"
     stored.model.export_onnx(out, verifier=True)
     names = [f"example {row}" if split.names is None else split.names[row] for row in rows]
-    earlier = [path.name for path in folder.glob("*.vnnlib") if path.stem.isdigit()]
-    with files.replacing_set(folder, [*earlier, INSTANCES]) as scratch:
+    earlier = [path.name for path in properties.glob("*.vnnlib") if path.stem.isdigit()]
+    with files.replacing_set(properties, [*earlier, INSTANCES]) as scratch:
         paths = vnnlib.write(
             stored.model, scratch, split.images[rows], Indices(split.labels[rows]), eps, names
         )
@@ -122,5 +139,5 @@ def export(stored: StoredModel, out: Path, request: Request) -> str:
             text.write_rows(file, [(f"../{out.name}", path.name, TIMEOUT_SECONDS) for path in paths])
     return (
         f"Wrote VNN-LIB 1.0 properties at eps {text.eps_text(eps)} for {len(paths):,} of {len(split):,} "
-        f"examples in {folder}. A verifier's unsat confirms that one is robust."
+        f"examples in {properties}. A verifier's unsat confirms that one is robust."
     )

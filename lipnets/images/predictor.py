@@ -19,6 +19,7 @@ from lipnets.data import copies, sensitivity, streaming
 from lipnets.data.converter import Examples
 from lipnets.errors import UserError
 from lipnets.images import validation
+from lipnets.images.selection import Selection
 from lipnets.images.snapshot import Snapshot
 from lipnets.inputs import InputSpec, parse_number
 from lipnets.layers.sequence import Chain
@@ -35,6 +36,7 @@ PARTS = (
     "offsets",
     "calibrated",
     "seen",
+    "selection",
 )
 CALIBRATED_WITH = {"model", "variables", "temperature", "offsets"}
 
@@ -53,6 +55,7 @@ class Predictor:
         offsets: Sequence[float] = (),
         calibrated: bool = False,
         seen: Seen = copies.UNKNOWN,
+        selection: Sequence[dict[str, Any]] = (),
     ) -> None:
         self.model, self.config, self.temperature = model, config or {}, checked_temperature(temperature)
         inputs = _with_resize(inputs or getattr(model, "inputs", None), self.config)
@@ -60,7 +63,7 @@ class Predictor:
         self.offsets, self.calibrated = checked_offsets(offsets, len(self.class_names)), bool(calibrated)
         if not isinstance(seen, Seen):
             raise UserError(f"seen must be that of another classifier; got {seen!r:.80}.")
-        self.seen = seen
+        self.seen, self.selection = seen, Selection(selection)
 
     def _adopt(self, snapshot: Snapshot) -> None:
         self._snapshot, self.inputs, self.class_names = snapshot, snapshot.inputs, snapshot.class_names

@@ -21,6 +21,10 @@ def accuracies(model: Classifier, split: Split | None, eps: float) -> dict[str, 
     return _accuracies(_tally(model, split, eps)) if split else {}
 
 
+def of_linear(rival: Classifier, split: Split | None, eps: float) -> dict[str, float]:
+    return {f"linear_{key}": value for key, value in accuracies(rival, split, eps).items()}
+
+
 def final(model: Classifier, split: Split | None, eps: float) -> dict[str, Any]:
     if not split:
         return {}

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,6 +36,7 @@ class Stored(NamedTuple):
     offsets: tuple[float, ...] = ()
     calibrated: bool = False
     seen: Seen = copies.UNKNOWN
+    selection: Sequence[dict[str, Any]] = ()
 
 
 def write(path: Path, stored: Stored) -> None:
@@ -44,7 +45,11 @@ def write(path: Path, stored: Stored) -> None:
         "inputs": dataclasses.asdict(stored.inputs),
         "class_names": stored.class_names,
         "config": stored.config,
-    } | {key: value for key in ("temperature", "offsets", "calibrated") if (value := getattr(stored, key))}
+    } | {
+        key: value
+        for key in ("temperature", "offsets", "calibrated", "selection")
+        if (value := getattr(stored, key))
+    }
     if stored.seen != copies.UNKNOWN:
         header["seen"] = stored.seen.to_text()
     arrays: dict[str, Any] = traverse_util.flatten_dict(jax.device_get(stored.variables), sep="/")
@@ -78,6 +83,7 @@ def read(stored: Archive) -> Stored:
         header.get("offsets", ()),
         header.get("calibrated") is True,
         Seen.from_text(header["seen"]) if "seen" in header else copies.UNKNOWN,
+        header.get("selection", ()),
     )
 
 

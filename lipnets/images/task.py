@@ -19,10 +19,11 @@ from lipnets.config import record
 from lipnets.errors import UserError
 from lipnets.images import advice, classifier, fine_tuning, scores
 from lipnets.images.classifier import Classifier
+from lipnets.images.selection import Selection
 from lipnets.layers import sequence
 from lipnets.seen import Seen
 from lipnets.training import batches, hosts, loop, user_parts
-from lipnets.training.batches import augment
+from lipnets.training.augmentation import Strengths, augment, distort
 from lipnets.training.calibration import batch_means
 from lipnets.training.loop import AXIS
 from lipnets.training.pruning import Pruning, cut_steps
@@ -48,10 +49,27 @@ def load_data(config: ConfigDict, init: Classifier | None = None) -> data.Datase
     return fine_tuning.with_classes(init.class_names, dataset) if init else dataset
 
 
+def batch_rows(labels: np.ndarray, seed: int, size: int, balance: bool) -> Callable[[int], np.ndarray]:
+    """The examples of each step."""
+    if balance:
+        return batches.Balanced(labels, seed, size).indices
+    return lambda step: batches.batch_indices(seed, step, len(labels), size)
+
+
+def strengths(config: ConfigDict) -> Strengths:
+    return Strengths(*(config.data[name] for name in Strengths._fields))
+
+
+def positions(images: Array) -> Array:
+    """Of a device's images, in the global batch."""
+    return lax.axis_index(AXIS) * len(images) + jnp.arange(len(images))
+
+
 class ImageTask(Task):
     """The data, model, loss and optimiser come from the config, unless they are given.
 
     init: a trained classifier, whose model and variables the run starts from.
+    selection, rival: the search that chose the config, and the file of its linear model.
     """
 
     metrics: tuple[str, ...] = ("loss", "accuracy")
@@ -65,13 +83,17 @@ class ImageTask(Task):
         loss: Loss | None = None,
         optimizer: optax.GradientTransformation | None = None,
         init: Classifier | None = None,
+        selection: Selection | None = None,
+        rival: Path | None = None,
     ) -> None:
+        self.selection, self.rival = selection or Selection(), rival
         self.recipe = Recipe.from_config(config, loss=config.train.loss if loss is None else loss)
         hosts.check_batch_size(config.train.batch_size)
         self.config, self.seed, self.record = config, config.seed, record(config)
         self.data = load_data(config, init) if dataset is None else dataset
         self.data.spec.check_eps(config.eps)
         classes = len(self.data.class_names)
+        self.validates = self.data.validation is not None
         self.fingerprint = self.data.fingerprint
         self.given: dict[str, str] = {}
         self.example_size, shape = math.prod(self.data.spec.shape), self.data.spec.shape
@@ -92,15 +114,12 @@ class ImageTask(Task):
             self.record["model"] |= fine_tuning.model_fields(init)
         self.steps_per_epoch = batches.steps_per_epoch(len(self.data.train), config.train.batch_size)
         self.total_steps = self.steps_per_epoch * config.train.epochs
-        size, labels = config.train.batch_size, self.data.train.labels
-        self._rows: Callable[[int], np.ndarray] = (
-            batches.Balanced(labels, self.seed, size).indices
-            if config.train.balance
-            else lambda step: batches.batch_indices(self.seed, step, len(labels), size)
+        self._rows = batch_rows(
+            self.data.train.labels, self.seed, config.train.batch_size, config.train.balance
         )
 
         self.pruning = self._planned_pruning()
-        shapes = jax.eval_shape(self.init, jax.random.key(0))
+        self.shapes = shapes = jax.eval_shape(self.init, jax.random.key(0))
         if loss is not None:
             self.given["loss"] = user_parts.loss_digest(loss, classes)
         if optimizer is None:
@@ -122,10 +141,10 @@ class ImageTask(Task):
             return None
         train, trained = self.config.train, self.initial is not None
         fan_in = self.config.model.fan_in if trained else self.model.fan_in
-        if not fan_in:
+        if not (fan_in and (train.prune_cuts or trained)):  # without cuts, the wiring stays as it was drawn
             return None
         first = self.model if trained else self.model.clone(fan_in=0)
-        steps = cut_steps(self.total_steps, train.prune_start, train.prune_end, train.prune_cuts)
+        steps = cut_steps(self.total_steps, train.prune_start, train.prune_end, max(1, train.prune_cuts))
         pruning = Pruning(first, fan_in, self.data.spec.shape, steps)
         if len(pruning.stages) == 1:  # no neuron has more inputs
             return None
@@ -138,16 +157,27 @@ class ImageTask(Task):
     def init(self, key: Array) -> dict[str, Any]:
         return dict(self.model.init(key, jnp.zeros((1, *self.data.spec.shape), jnp.float32)))
 
-    def batch(self, step: int) -> tuple[np.ndarray, np.ndarray]:
+    def batch(self, step: int) -> Any:
         train, rows = self.data.train, hosts.shard(self._rows(step))
         images = (train.images if self.data.rounded is None else self.data.rounded)[rows.ravel()]
         return np.asarray(images).reshape(*rows.shape, *self.data.spec.shape), train.labels[rows]
 
     def loss(self, variables: dict[str, Any], batch: Any, key: Array, step: Array) -> tuple[Array, Any]:
         (images, labels), (augment_key, mask_key) = batch, jax.random.split(key)
-        x, done = self._augmented(augment_key, images), step.astype(jnp.float32) / self.total_steps
+        return self.objective(variables, self._augmented(augment_key, images), labels, mask_key, step)
+
+    def objective(
+        self,
+        variables: dict[str, Any],
+        x: Array,
+        labels: Array,
+        key: Array,
+        step: Array,
+        train_eps: Array | None = None,
+    ) -> tuple[Array, Any]:
+        done = step.astype(jnp.float32) / self.total_steps
         loss, (means, logits) = self.recipe.objective(
-            self.model_of(variables), variables, x, labels, mask_key, done, AXIS
+            self.model_of(variables), variables, x, labels, key, done, AXIS, train_eps
         )
         accuracy = (logits.argmax(axis=1) == labels).mean(dtype=jnp.float32)
         return loss, (means, {"loss": loss, "accuracy": accuracy})
@@ -167,6 +197,7 @@ class ImageTask(Task):
             self.record,
             offsets=scores.class_offsets(self.data) if self.config.train.balance else (),
             seen=self._seen_before | self.data.seen,
+            selection=self.selection,
         )
         return scores.with_temperature(model, self._unseen(model, "validation")) if final else model
 
@@ -190,6 +221,8 @@ class ImageTask(Task):
             "backend": ops.default_backend(),
             **({"user_layers": list(model.prover.user_layers)} if model.prover.user_layers else {}),
             **scores.final(model, test, self.config.eps),
+            **(scores.of_linear(classifier.read(self.rival), test, self.config.eps) if self.rival else {}),
+            **({"selection": self.selection} if self.selection else {}),
             **(self.monitor(model) if self.data.validation else {}),
             "temperature": model.effective_temperature,
             "temperature_split": "validation" if model.calibrated else None,
@@ -204,7 +237,10 @@ class ImageTask(Task):
         return {name: value for name, value in found.items() if name != "lr" or "optimizer" not in self.given}
 
     def introduction(self, step: int) -> list[str]:
-        lines = [self.data.describe(), *([self.pruning.describe()] if self.pruning else [])]
+        lines = [
+            *[self.data.describe()] * (step > 0 or not self.selection),
+            *([self.pruning.describe()] if self.pruning else []),
+        ]
         if step >= self.steps_per_epoch or not hosts.is_leader():
             return lines
         if not self.config.train.balance:
@@ -214,10 +250,10 @@ class ImageTask(Task):
         return lines + [advice.slow_start(len(self.data.class_names))] * slow
 
     def _augmented(self, key: Array, images: Array) -> Array:
-        positions = lax.axis_index(AXIS) * len(images) + jnp.arange(len(images))
-        return sequence.to_float(
-            augment(key, images, positions, self.config.data.crop, self.config.data.flip)
-        )
+        by = strengths(self.config)
+        if by.warp or by.light:
+            return distort(key, images, positions(images), by, self.data.spec.range)
+        return sequence.to_float(augment(key, images, positions(images), by.crop, by.flip))
 
     def _calibrated(self, state: TrainState, examples: int) -> Any:
         """The inference network's means over augmented training batches."""

@@ -1,10 +1,10 @@
 """Layers that know their own bounds, as Flax Linen modules."""
 
-from lipnets.layers.activations import Activation
+from lipnets.layers.activations import Activation, Threshold
 from lipnets.layers.base import Increasing, Layer, Mode
 from lipnets.layers.constrained import LipschitzDense
 from lipnets.layers.containers import Average, Concat, Residual
-from lipnets.layers.dense import Dense
+from lipnets.layers.dense import Dense, LinearHead
 from lipnets.layers.distance import SortConv, SortDense
 from lipnets.layers.elementwise import Bias, MeanShift, Negate, Normalize, Tanh
 from lipnets.layers.full_sort import GeneralSortDense, GroupSort
@@ -28,6 +28,7 @@ __all__ = [
     "GroupSort",
     "Increasing",
     "Layer",
+    "LinearHead",
     "LipschitzDense",
     "MeanShift",
     "Mode",
@@ -41,6 +42,7 @@ __all__ = [
     "SparseSort",
     "SparseSortConv",
     "Tanh",
+    "Threshold",
     "Weibull",
     "enclose",
     "register",

@@ -122,6 +122,49 @@ class Activated(Layer):
         return spline(slopes, float(self.spacing))
 
 
+class Threshold(Layer):
+    """A ReLU with a learned threshold for each channel. Even channels fire above theirs, odd ones below.
+
+    On distances, the first kind notices that something differs, and the second that everything matches.
+
+    Example:
+        >>> lipnets.layers.Threshold().apply({"params": {"bias": jnp.zeros(2)}}, [[2, 2], [-3, -3]]).tolist()
+        [[2.0, 0.0], [0.0, 3.0]]
+    """
+
+    norm: ClassVar[str] = "any"
+    constrained: ClassVar[bool] = False  # it begins the head, so that a silent feature costs no margin
+
+    @nn.compact
+    def forward(self, x: Batch, mode: Mode) -> Batch:
+        self.param("bias", nn.initializers.zeros, x.shape[-1:], jnp.float32)
+        return nn.relu(
+            x * per_channel(jnp.asarray(self.signs(x.shape[-1])), x) + per_channel(self.shift(), x)
+        )
+
+    @staticmethod
+    def signs(channels: int) -> np.ndarray:
+        return np.resize(np.float32([1, -1]), channels)
+
+    def shift(self) -> Array:
+        """An eighth of the parameter, so that it learns as slowly as a `LinearHead`."""
+        return self.get_variable("params", "bias") * (1 / 8)
+
+    def training_bounds(self, box: Interval) -> Interval:
+        ends = [self.forward(corner, Mode()) for corner in box]
+        rising = per_channel(jnp.asarray(self.signs(box.lower.shape[-1]) > 0), box.lower)
+        return Interval(jnp.where(rising, *ends), jnp.where(rising, *ends[::-1]))
+
+    def bounds(self, box: Interval) -> Interval:
+        return enclose(*self.training_bounds(box), self.rounding(box.size))
+
+    def rounding(self, size: Batch) -> Batch:
+        return roundoff(size + per_channel(jnp.abs(self.shift()), size), 2)
+
+    def lipschitz(self) -> float:
+        return 1.0
+
+
 class Activation(Activated):
     """Applies a 1-Lipschitz activation to each entry.
 

@@ -55,6 +55,7 @@ class Dense(Layer):
 
     features: int
     constrained: ClassVar[bool] = False
+    initial_std: ClassVar[float] = 1.0
 
     def affine(self) -> tuple[Array, Array]:
         """The effective matrix, [features, inputs], and the bias."""
@@ -72,7 +73,9 @@ class Dense(Layer):
     @nn.compact
     def forward(self, x: Batch, mode: Mode) -> Batch:
         x = flatten(x)
-        self.param("weight", nn.initializers.normal(1.0), (self.features, x.shape[1]), jnp.float32)
+        self.param(
+            "weight", nn.initializers.normal(self.initial_std), (self.features, x.shape[1]), jnp.float32
+        )
         self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
         w, b = self.affine()
         return (x @ w.T if mode.train else product(x, w)) + b[None]
@@ -118,6 +121,26 @@ class Dense(Layer):
             return gaps
         error = self.rounding(box.size)
         return gaps - (3 * (of_label(error) + error) + roundoff(swings, w.shape[1] + 4))
+
+
+class LinearHead(Dense):
+    """A `Dense` that starts near 0 and gives the logits. A model that ends in one trains on its worst case.
+
+    Args:
+        features: the number of classes.
+
+    Example:
+        >>> logits, _ = lipnets.layers.LinearHead(3).init_with_output(jax.random.key(0), np.ones((5, 4)))
+        >>> logits.shape, bool(abs(logits).max() < 0.1)
+        ((5, 3), True)
+    """
+
+    initial_std: ClassVar[float] = 0.01
+
+    def affine(self) -> tuple[Array, Array]:
+        # These factors let the head share the sort layers' learning rate. Very many inputs need less.
+        w: Array = self.get_variable("params", "weight")
+        return w * min(1 / 8, 7 / math.sqrt(w.shape[1])), self.get_variable("params", "bias") * (1 / 8)
 
 
 def _times(a: Array, b: Array) -> Array:

@@ -1,5 +1,6 @@
 """SortNet's layers (equation 7): a row of `neuron.sort_neuron`, which trains as `neuron.masked_lp`."""
 
+import dataclasses
 import math
 from numbers import Integral
 from typing import Any
@@ -26,6 +27,7 @@ class SortLayer(Layer):
     rho: float = 0.0
     k: int = 10
     identity_init: bool = False
+    initial_std: float = dataclasses.field(default=1.0, kw_only=True)
 
     def rows(self, x: Array) -> Array:
         """The neurons' inputs, [batch, *positions, inputs]."""
@@ -107,10 +109,10 @@ class SortLayer(Layer):
     def _initial_weight(self, key: Array, shape: tuple[int, int]) -> Array:
         w = jax.random.normal(key, shape, jnp.float32)
         neurons, inputs = shape
-        if not self.identity_init or inputs > neurons:
-            return w
-        chosen = jnp.arange(neurons)[:, None] % inputs == jnp.arange(inputs)[None]
-        return jnp.where(chosen, IDENTITY_WEIGHT, w)
+        if self.identity_init and inputs <= neurons:
+            chosen = jnp.arange(neurons)[:, None] % inputs == jnp.arange(inputs)[None]
+            w = jnp.where(chosen, IDENTITY_WEIGHT, w)
+        return w * self.initial_std
 
 
 class SortDense(SortLayer):
@@ -122,6 +124,7 @@ class SortDense(SortLayer):
             weights at inference. 0 gives the L-infinity distance.
         k: how many of the largest distances inference sums.
         identity_init: start each neuron as a shifted copy of one input, if there are enough neurons.
+        initial_std: the factor of the starting weights, which are otherwise standard normal.
 
     Example:
         >>> variables = {"params": {"weight": np.zeros((1, 2), np.float32)}}
@@ -145,7 +148,7 @@ class SortConv(SortLayer):
         features: the number of neurons, which become the output's channels.
         rho: as in `SortDense`.
         k: as in `SortDense`.
-        identity_init: as in `SortDense`.
+        identity_init, initial_std: as in `SortDense`.
         kernel: a patch's side, or `(height, width)`. `(length,)` reads any input as a signal.
         stride: the step between patches: one number, or one for each axis.
         padding: the zeros added at both ends: one number, or one for each axis.

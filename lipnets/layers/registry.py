@@ -3,11 +3,11 @@
 from typing import TypeVar
 
 from lipnets.errors import UserError
-from lipnets.layers.activations import Activation
+from lipnets.layers.activations import Activation, Threshold
 from lipnets.layers.base import Increasing, Layer
 from lipnets.layers.constrained import LipschitzDense
 from lipnets.layers.containers import Average, Concat, Residual
-from lipnets.layers.dense import Dense
+from lipnets.layers.dense import Dense, LinearHead
 from lipnets.layers.distance import SortConv, SortDense
 from lipnets.layers.elementwise import Bias, MeanShift, Negate, Normalize, Tanh
 from lipnets.layers.full_sort import GeneralSortDense, GroupSort
@@ -29,6 +29,7 @@ LAYERS: dict[str, type[Layer]] = {
         Dense,
         GeneralSortDense,
         GroupSort,
+        LinearHead,
         LipschitzDense,
         MeanShift,
         Negate,
@@ -39,6 +40,7 @@ LAYERS: dict[str, type[Layer]] = {
         SparseSort,
         SparseSortConv,
         Tanh,
+        Threshold,
         Weibull,
     )
 }

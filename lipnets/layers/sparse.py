@@ -34,7 +34,7 @@ class SparseLayer(SortLayer):
             return jnp.sort(lax.top_k(jnp.where(jnp.arange(inputs)[None] == copied, 1, lots), shape[1])[1])
 
         def weights(key: Array) -> Array:
-            return jnp.where(
+            return self.initial_std * jnp.where(
                 index.value == copied, IDENTITY_WEIGHT, jax.random.normal(key, shape, jnp.float32)
             )
 
@@ -63,7 +63,7 @@ class SparseSort(SparseLayer, SortDense):
     A new layer is wired at random, which trains poorly: let `compress` or `model.fan_in` choose the wiring.
 
     Args:
-        features, rho, k, identity_init: as in `SortDense`.
+        features, rho, k, identity_init, initial_std: as in `SortDense`.
         fan_in: the inputs that a neuron reads, or all of them if there are fewer.
 
     Example:
@@ -77,7 +77,7 @@ class SparseSortConv(SparseLayer, SortConv):
     """A `SortConv` whose neurons each read `fan_in` entries of a patch.
 
     Args:
-        features, rho, k, identity_init, kernel, stride, padding: as in `SortConv`.
+        features, rho, k, identity_init, initial_std, kernel, stride, padding: as in `SortConv`.
         fan_in: the entries that a neuron reads, or all of them if there are fewer.
 
     Example:

@@ -15,10 +15,11 @@ from lipnets.models.affine import GroupSortNet, MaxMinNet, StandardNet
 from lipnets.models.base import Model
 from lipnets.models.distance import DistanceNet, DistanceNetMLP
 from lipnets.models.ernn import ERNN
-from lipnets.models.sortnet import ConvSortNetMLP, GeneralSortNet, SortNet, SortNetMLP
+from lipnets.models.sortnet import ConvSortNetMLP, GeneralSortNet, SortNet, SortNetLinear, SortNetMLP
 
 MODELS: dict[str, type[Model]] = {
     "sortnet": SortNet,
+    "sortnet_linear": SortNetLinear,
     "sortnet_mlp": SortNetMLP,
     "conv_sortnet_mlp": ConvSortNetMLP,
     "general_sortnet": GeneralSortNet,
@@ -49,6 +50,7 @@ __all__ = [
     "MaxMinNet",
     "Model",
     "SortNet",
+    "SortNetLinear",
     "SortNetMLP",
     "StandardNet",
 ]

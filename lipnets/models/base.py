@@ -1,6 +1,7 @@
 """What every whole network shares."""
 
 import dataclasses
+from typing import ClassVar
 
 import flax.linen as nn
 
@@ -34,6 +35,7 @@ class Model(Chain):
     num_classes: int
     inputs: InputSpec | None = dataclasses.field(default=None, kw_only=True)
     pool: int = dataclasses.field(default=1, kw_only=True)
+    least_depth: ClassVar[int] = 1
 
     @nn.nowrap
     def build(self) -> list[Layer]:
@@ -42,9 +44,9 @@ class Model(Chain):
 
     def setup(self) -> None:
         super().setup()
-        for name in ("num_classes", "width", "depth"):
-            if getattr(self, name, 1) < 1:
-                raise UserError(f"A model's {name} must be at least 1; got {getattr(self, name)}.")
+        for name, least in ("num_classes", 1), ("width", 1), ("depth", self.least_depth):
+            if getattr(self, name, 1) < least:
+                raise UserError(f"A model's {name} must be at least {least}; got {getattr(self, name)}.")
         normalize = Normalize(self.inputs.mean, self.inputs.std) if self.inputs else Normalize()
         pooling = [] if self.pool == 1 else [AveragePool(self.pool)]
         self.layers = [normalize, *pooling, *self.build()]

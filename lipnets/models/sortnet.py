@@ -2,10 +2,22 @@
 
 import dataclasses
 import math
+from typing import ClassVar
 
 import flax.linen as nn
 
-from lipnets.layers import Bias, Dense, GeneralSortDense, MeanShift, Negate, SortConv, SortDense, Tanh
+from lipnets.layers import (
+    Bias,
+    Dense,
+    GeneralSortDense,
+    LinearHead,
+    MeanShift,
+    Negate,
+    SortConv,
+    SortDense,
+    Tanh,
+    Threshold,
+)
 from lipnets.layers.base import Layer
 from lipnets.layers.sparse import as_sparse
 from lipnets.models.base import Model
@@ -80,6 +92,39 @@ class SortNet(Model):
     def build(self) -> list[Layer]:
         last = self.depth - 1
         return [*self.hidden(last), self.sort_layer(last, self.num_classes), Bias(), Negate()]
+
+
+class SortNetLinear(SortNet):
+    """Sort layers, a ReLU with learned thresholds, and one dense layer. It suits small data sets.
+
+    With `depth=0` it is the linear classifier, whose certificates are exact up to rounding.
+
+    Args:
+        num_classes, inputs, pool: as in `Model`.
+        width, rho, k, fan_in: as in `SortNet`.
+        depth: the number of sort layers.
+        identity_init: start the first layer's neurons as shifted copies of inputs too, as later ones do.
+
+    Example:
+        >>> [type(layer).__name__ for layer in lipnets.models.SortNetLinear(2, depth=1).build()]
+        ['SortDense', 'MeanShift', 'Threshold', 'LinearHead']
+    """
+
+    width: int = 256
+    depth: int = 2
+    rho: float = 0.0
+    least_depth: ClassVar[int] = 0
+
+    @nn.nowrap
+    def sort_layer(self, index: int, features: int) -> Layer:
+        # Weights that start within the data's own spread let many inputs compete for the maximum.
+        copies = self.identity_init or index > 0
+        return SortDense(features, self.rho if index else 0.0, self.k, copies, initial_std=0.4)
+
+    @nn.nowrap
+    def build(self) -> list[Layer]:
+        features = [*self.hidden(self.depth), Threshold()] if self.depth else []
+        return [*features, LinearHead(self.num_classes)]
 
 
 class SortNetMLP(SortNet):

@@ -16,6 +16,8 @@ KEYS = (
     "warning",
 )
 
+LINEAR = "Linear model: {linear_certified_accuracy:.2%} certified ({linear_clean_accuracy:.2%} clean)."
+
 
 def tally(labels: np.ndarray, correct: np.ndarray, certified: np.ndarray, classes: int) -> np.ndarray:
     """[3, classes]: each class's examples, correct ones and certified ones. Tallies of chunks add up."""
@@ -66,6 +68,7 @@ def sentences(report: Mapping[str, Any]) -> list[str]:
         return []
     return [
         "Constant answer: {constant_accuracy:.2%}, by always answering {constant_class!r}.".format(**report),
+        *([LINEAR.format(**report)] if "linear_certified_accuracy" in report else []),
         "Balanced certified accuracy, the mean over the classes: {balanced_certified_accuracy:.2%} "
         "({balanced_clean_accuracy:.2%} clean).".format(**report),
         "Worst class: {worst_class!r}, {worst_class_certified_accuracy:.2%} certified.".format(**report),

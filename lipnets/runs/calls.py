@@ -5,7 +5,8 @@ import difflib
 import os
 import signal
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -19,15 +20,22 @@ from lipnets.runs.driver import Callback
 from lipnets.training.task import Task
 
 
+@contextlib.contextmanager
+def run_folder(workdir: str | os.PathLike[str] | None) -> Iterator[Path]:
+    if workdir is not None:
+        yield user_path(workdir, "workdir")
+        return
+    with tempfile.TemporaryDirectory(prefix="lipnets-") as scratch:
+        yield Path(scratch)
+
+
 def trained(
     config: ConfigDict, task: Task, workdir: str | os.PathLike[str] | None, callbacks: Sequence[Callback] = ()
 ) -> Any:
     """The model of a finished run in `workdir`, or in a folder that is then deleted."""
-    with contextlib.ExitStack() as stack:
-        if workdir is None:
-            workdir = stack.enter_context(tempfile.TemporaryDirectory(prefix="lipnets-"))
-        outcome = driver.train(config, user_path(workdir, "workdir"), lambda _: task, callbacks)
-        model = task.read(folder.model_path(workdir))
+    with run_folder(workdir) as place:
+        outcome = driver.train(config, place, lambda _: task, callbacks)
+        model = task.read(folder.model_path(place))
     if outcome.signal:  # the run has paused for it; the caller must not take the model for a finished one
         signal.raise_signal(outcome.signal)
         raise KeyboardInterrupt  # the signal is ignored here, as in a background job

@@ -108,7 +108,8 @@ def _read(path: Path) -> _Run:
     }
     if not scores:
         raise UserError(f"{path} has no result in its {folder.REPORT}.")
-    settings = configs.result_fields(record["config"]) | record.get("given", {})
+    asked = folder.read_search(path) if (path / folder.SEARCH).exists() else record  # seeds may choose apart
+    settings = configs.result_fields(asked["config"]) | record.get("given", {})
     del settings["data.rules"], settings["graph.earlier_rules"]  # the fingerprint shows whether they matter
     if settings["task"] == "table":  # which has none of these
         settings = {field: value for field, value in settings.items() if field not in ALWAYS_SHOWN}

@@ -36,6 +36,13 @@ AGREE_EVERY = 8  # steps between the hosts' checks for a signal or a due checkpo
 Callback = Callable[[dict[str, float]], Any]  # sees an epoch's metrics, and returns True to pause the run
 
 
+def check_callbacks(callbacks: Sequence[Callback]) -> None:
+    if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+        raise UserError(
+            f"callbacks must be a list of functions of an epoch's metrics; got {callbacks!r:.80}."
+        )
+
+
 def train(
     config: ConfigDict,
     workdir: Path,
@@ -43,10 +50,7 @@ def train(
     callbacks: Sequence[Callback] = (),
 ) -> Outcome:
     """Starts or resumes the run in `workdir`, until its end, `train.max_steps`, a signal or a callback."""
-    if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
-        raise UserError(
-            f"callbacks must be a list of functions of an epoch's metrics; got {callbacks!r:.80}."
-        )
+    check_callbacks(callbacks)
     # This loads the kernels on every device. One that loaded them between two collectives could hang.
     backend = hosts.on_all(ops.default_backend)
     configs.override(config, hosts.on_leader(lambda: folder.earlier_values(workdir, config)))
@@ -212,7 +216,8 @@ class _Run:
             "time": round(time.time(), 3),
             "format_version": files.FORMAT_VERSION,
         }
-        if _due(epochs, self.config.log.eval_epochs):
+        every = self.config.log
+        if _due(epochs, every.eval_epochs) or (self.task.validates and _due(epochs, every.validation_epochs)):
             row |= self.task.monitor(self.task.snapshot(state, final=False))
         self.history.append(row)
         self.seconds = 0.0

@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 
 CONFIG, METRICS, MODEL, REPORT = "config.json", "metrics.jsonl", "model.npz", "report.json"
 CHECKPOINTS, CURVES, EVENTS, LOCK = "checkpoints", "curves.png", "tensorboard", ".lock"
+SEARCH, LINEAR = "search.json", "linear.npz"  # the trials that chose the model, and its simplest rival
+OTHER_DATA = "its data differs from what its files, or its split, give now"
 PAPER = "paper"  # the reports by the SortNet paper's protocol
 
 
@@ -54,6 +56,15 @@ def read_config(workdir: Path) -> dict[str, Any]:
     return record
 
 
+def read_search(workdir: Path) -> dict[str, Any]:
+    record = files.read_json(workdir / SEARCH)
+    parts = {"config": dict, "kept": list, "fingerprint": str, "trials": dict}
+    parts |= {"chosen": dict, "selection": list} if "chosen" in record else {}
+    if not all(isinstance(record.get(name), kind) for name, kind in parts.items()):
+        raise UserError(f"{workdir / SEARCH} is damaged: it is not the record of a search.")
+    return record
+
+
 def earlier_values(workdir: Path, config: ConfigDict) -> dict[str, Any]:
     """What a run began with in place of today's defaults, so that its own command still resumes it."""
     if not (workdir / CONFIG).is_file():
@@ -78,19 +89,30 @@ def claimed(
     record: dict[str, Any] = {"config": configs.record(config), "fingerprint": fingerprint}
     if given:
         record |= {"given": given, "jax": jax.__version__}
+    if workdir.is_dir() and not os.access(workdir, os.W_OK):
+        _check_same_run(workdir, record)
+        if all((workdir / name).exists() for name in (MODEL, REPORT)):
+            yield  # a finished run is only read
+            return
+    with locked(workdir):
+        _check_same_run(workdir, record)
+        files.remove_partial(workdir)
+        files.write_json(workdir / CONFIG, record)
+        yield
+
+
+@contextlib.contextmanager
+def locked(workdir: Path) -> Iterator[None]:
+    """Makes the folder, and keeps other processes out of it."""
     if workdir.exists() and not workdir.is_dir():
         raise UserError(f"The run folder {workdir} is a file. Choose another --workdir.")
     with files.writing(workdir):
         workdir.mkdir(parents=True, exist_ok=True)
     if not os.access(workdir, os.W_OK):
-        _check_same_run(workdir, record)
-        if not all((workdir / name).exists() for name in (MODEL, REPORT)):
-            raise UserError(
-                f"The run folder {workdir} is read-only. Make it writable, or copy it and name the copy "
-                "with --workdir."
-            )
-        yield  # a finished run is only read
-        return
+        raise UserError(
+            f"The run folder {workdir} is read-only. Make it writable, or copy it and name the copy "
+            "with --workdir."
+        )
     try:
         # The operating system releases this lock when its process dies, however it dies.
         lock = filelock.FileLock(workdir / LOCK).acquire(blocking=False)
@@ -99,24 +121,27 @@ def claimed(
             f"Another process is training in {workdir}. Stop it, or choose another --workdir."
         ) from None
     with lock:
-        _check_same_run(workdir, record)
-        files.remove_partial(workdir)
-        files.write_json(workdir / CONFIG, record)
         yield
 
 
+def check_unused(workdir: Path, *others: str) -> None:
+    for name in (METRICS, MODEL, REPORT, CHECKPOINTS, CURVES, EVENTS, *others):
+        if (workdir / name).exists():
+            raise UserError(f"{workdir} holds {name} but no {CONFIG}. Choose another --workdir.")
+
+
 def _check_same_run(workdir: Path, now: dict[str, Any]) -> None:
+    if (workdir / SEARCH).exists() and not configs.completed(now["config"])["train.effort"]:
+        raise another_run(workdir, ["its model is searched for"])
     if not (workdir / CONFIG).exists():
-        for name in (METRICS, MODEL, REPORT, CHECKPOINTS, CURVES, EVENTS):
-            if (workdir / name).exists():
-                raise UserError(f"{workdir} holds {name} but no {CONFIG}. Choose another --workdir.")
+        check_unused(workdir)
         return
     check_same_config(workdir, now["config"])
     record = read_config(workdir)
     if record["fingerprint"] != now["fingerprint"]:
-        raise _another_run(workdir, ["its data differs from what its files, or its split, give now"])
+        raise another_run(workdir, [OTHER_DATA])
     if changes := list(_changed_parts(record, now)):
-        raise _another_run(workdir, changes)
+        raise another_run(workdir, changes)
 
 
 def check_same_config(workdir: Path, config: Any) -> None:
@@ -128,10 +153,10 @@ def check_same_config(workdir: Path, config: Any) -> None:
     if (old["data.name"], new["data.name"]) == ("auto", "folders"):
         del old["data.name"]
     if changed := [field for field in old if old[field] != new.get(field)]:
-        raise _another_run(workdir, [f"{f} was {old[f]!r}, now {new.get(f)!r}" for f in changed])
+        raise another_run(workdir, [f"{f} was {old[f]!r}, now {new.get(f)!r}" for f in changed])
 
 
-def _another_run(workdir: Path, changes: list[str]) -> UserError:
+def another_run(workdir: Path, changes: list[str]) -> UserError:
     return UserError(
         f"{workdir} holds another run: {'; '.join(changes)}. Undo that, or choose another --workdir."
     )

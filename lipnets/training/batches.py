@@ -1,4 +1,4 @@
-"""A step's batch: which examples it sees, reading them ahead, and their random crops and flips."""
+"""A step's batch: which examples it sees, and reading them ahead."""
 
 import collections
 import functools
@@ -6,10 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
 T = TypeVar("T")
 
@@ -70,29 +67,3 @@ def prefetch(read: Callable[[int], T], steps: Iterable[int], ahead: int = 4) -> 
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
-
-
-def augment(key: Array, images: Array, positions: Array, crop: int, flip: bool) -> Array:
-    """Shifts each image by up to `crop` pixels, repeating its edge, and mirrors half if `flip`.
-
-    An image's draw depends on its position in the global batch, not on the device that holds it.
-    """
-    if images.ndim != 4 or not (crop or flip):
-        return images
-
-    def shifted(image: Array, corner: Array) -> Array:
-        padded = jnp.pad(image, ((crop, crop), (crop, crop), (0, 0)), mode="edge")
-        return lax.dynamic_slice(padded, (*corner, jnp.uint32(0)), image.shape)
-
-    def unfused(change: Callable[[Array], Array], images: Array) -> Array:
-        # Fused with what follows, XLA's CPU code handles one pixel at a time. It removes an
-        # optimization_barrier before it fuses, but never fuses across a branch. This one is always taken.
-        return lax.platform_dependent(
-            images, cpu=lambda x: lax.cond(positions[0] >= 0, change, lambda x: x, x), default=change
-        )
-
-    draws = jax.vmap(lambda at: jax.random.bits(jax.random.fold_in(key, at), (3,), jnp.uint32))(positions)
-    corners, mirrored = draws[:, :2] % (2 * crop + 1), draws[:, 2, None, None, None] % 2 == 1
-    if crop:
-        images = unfused(lambda x: jax.vmap(shifted)(x, corners), images)
-    return unfused(lambda x: jnp.where(mirrored, x[:, :, ::-1], x), images) if flip else images

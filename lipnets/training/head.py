@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lipnets.layers import Dense, Normalize, registry, sequence
-from lipnets.layers.base import Layer, Mode, flatten
+from lipnets.layers import Dense, LinearHead, Normalize, registry, sequence
+from lipnets.layers.base import Increasing, Layer, Mode, flatten
 from lipnets.layers.containers import Branching, Mix
 from lipnets.ops.interval import Interval
 from lipnets.training import losses
@@ -86,3 +86,29 @@ def least_gap(head: Sequence[Layer], features: Array, reach: Array, labels: Arra
     pair = jax.nn.one_hot(labels, len(w), dtype=w.dtype) - jax.nn.one_hot(rivals, len(w), dtype=w.dtype)
     slope = pair @ w
     return (slope * jnp.where(slope > 0, flatten(box.lower), flatten(box.upper))).sum(axis=1) + pair @ b
+
+
+def is_linear(head: Sequence[Layer]) -> bool:
+    return bool(head) and type(head[-1]) is LinearHead
+
+
+def logits_and_worst_case(
+    layers: Sequence[Layer], x: Array, mode: Mode, labels: Array, eps: Any, limits: tuple[float, float]
+) -> tuple[Array, Array]:
+    """The forward pass of a model with a linear head, and its logits under the worst change of `x`.
+
+    Only the leading rival's gain is worked out, and stands for every rival's. That trains as well, and its
+    cost is one more matrix product, however many classes there are.
+    """
+    *body, last = sequence.flat(layers)
+    if all(isinstance(layer, Increasing) for layer in body):
+        box = Interval(*(sequence.run(body, jnp.clip(end, *limits), mode) for end in (x - eps, x + eps)))
+        x = sequence.run(body, x, mode)
+    else:
+        x, box = _boxed(body, x, mode, eps)
+    w, b = last.affine()
+    center, radius = flatten(box.upper + box.lower) / 2, flatten(box.upper - box.lower) / 2
+    middle, own = center @ w.T + b[None], jax.nn.one_hot(labels, len(w), dtype=w.dtype)
+    rival = jax.nn.one_hot(jnp.where(own > 0, -jnp.inf, middle).argmax(axis=1), len(w), dtype=w.dtype)
+    gain = (jnp.abs((rival - own) @ w) * radius).sum(axis=1, keepdims=True)
+    return last.forward(x, mode), middle + (1 - own) * gain

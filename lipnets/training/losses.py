@@ -88,6 +88,15 @@ def interval_hinge(logits: Logits, labels: Labels, gaps: Float[ArrayLike, "batch
     return jnp.where(jnp.argmax(logits, axis=1) == labels, jnp.maximum(0, 1 - jnp.min(gaps, axis=1)), 0)
 
 
+def forgiving_cross_entropy(logits: Logits, labels: Labels, q: float | Float[Array, ""]) -> PerExample:
+    """`(1 - p^q) / q` for the label's probability p (Zhang and Sabuncu 2018), and cross-entropy at q = 0.
+
+    Its gradient is the cross-entropy's times `p^q`, so a higher q gives up hopeless examples.
+    """
+    q = jnp.maximum(q, 1e-6)
+    return -jnp.expm1(-q * cross_entropy(logits, labels)) / q
+
+
 def _own(logits: ArrayLike, labels: ArrayLike) -> Array:
     return jax.nn.one_hot(labels, jnp.shape(logits)[-1], dtype=bool)
 

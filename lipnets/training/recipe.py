@@ -18,7 +18,7 @@ from lipnets.layers import sequence
 from lipnets.layers.base import Mode
 from lipnets.training import head, losses, schedules
 
-EPS_OVERSHOOT = 1.1  # the head trains at this multiple of eps
+FORGIVENESS = 0.7  # the q that a linear head's loss reaches at the ramp's end
 _PAPER = configs.DEFAULTS["train"]
 
 Loss = Callable[[Array, Array], Array]
@@ -30,6 +30,7 @@ class Recipe:
 
     It minimises `lambda * cross_entropy(s * logits) + loss`, where `s` is the model's parameter `scale`.
     A model with a head has `interval_hinge` in place of "hinge" or "soft", and beside a function of yours.
+    One that ends in a `LinearHead` has the cross-entropy of its worst case there, and needs no `theta`.
 
     Args:
         eps: the radius that a head is trained for, in the data's units.
@@ -45,7 +46,8 @@ class Recipe:
         p_rounded: round p to the values whose powers are fastest.
         ramp_start: the fraction of the run at which the ramp begins.
         ramp_end: the fraction at which it ends.
-        eps_warmup: the fraction at which a head's training eps reaches `1.1 * eps`.
+        eps_warmup: the fraction at which a head's training eps reaches `overshoot * eps`.
+        overshoot: the multiple of `eps` that a head trains at.
 
     Example:
         >>> import optax
@@ -77,6 +79,7 @@ class Recipe:
     ramp_start: float = _PAPER["ramp_start"]
     ramp_end: float = _PAPER["ramp_end"]
     eps_warmup: float = _PAPER["eps_warmup"]
+    overshoot: float = _PAPER["overshoot"]
 
     def __post_init__(self) -> None:
         if not callable(self.loss) and self.loss not in list(losses.MARGIN_LOSSES):
@@ -146,7 +149,7 @@ class Recipe:
             "lr": optax.cosine_decay_schedule(self.lr, 1)(done),
             "p": schedules.exponent(ramped, self.p_start, self.p_end, self.p_rounded),
             "lambda": schedules.mixing(ramped, self.lambda0, self.lambda_ratio),
-            "train_eps": EPS_OVERSHOOT * self.eps * schedules.warmup(done, self.eps_warmup),
+            "train_eps": self.overshoot * self.eps * schedules.warmup(done, self.eps_warmup),
         }
 
     def objective(
@@ -158,6 +161,7 @@ class Recipe:
         key: Array,
         done: Array | float,
         axis_name: str | None = None,
+        train_eps: Array | None = None,
     ) -> tuple[Float[Array, ""], tuple[Any, Float[Array, "batch classes"]]]:
         """A batch's mean loss, and `(the new "batch_stats", the logits)`, for `jax.grad(has_aux=True)`.
 
@@ -169,6 +173,7 @@ class Recipe:
             key: draws the masks. Use a new one in each step.
             done: the fraction of the run that is done, which sets p, lambda and a head's eps.
             axis_name: the `pmap` axis over which the batch is split, if any.
+            train_eps: stands in for `overshoot * eps`, so that one compiled step serves several.
 
         Example:
             >>> model, key = lipnets.layers.Sequential([lipnets.layers.Bias()]), jax.random.key(0)
@@ -180,6 +185,7 @@ class Recipe:
         labels = jnp.asarray(labels)
         now = self.schedule(done)
         mode = Mode(True, now["p"], axis_name=axis_name)
+        eps = self.overshoot * self.eps if train_eps is None else train_eps
 
         def forward(model: sequence.Chain, x: Array) -> tuple[Array, Array]:
             backbone, free = sequence.split_head(model.layers)
@@ -190,8 +196,14 @@ class Recipe:
                     return logits, losses.MARGIN_LOSSES[self.loss](logits, labels, theta)
                 return logits, per_example(self.loss, logits, labels)
             share = schedules.warmup(done, self.eps_warmup)
-            logits, gap = head.logits_and_gap(model.layers, x, mode, labels, EPS_OVERSHOOT * self.eps, share)
-            robust = losses.interval_hinge(logits, labels, gap[:, None])
+            if head.is_linear(free):
+                limits = inputs.range if (inputs := getattr(model, "inputs", None)) else (-jnp.inf, jnp.inf)
+                logits, worst = head.logits_and_worst_case(model.layers, x, mode, labels, eps * share, limits)
+                q = FORGIVENESS * schedules.ramp(done, self.ramp_start, self.ramp_end)
+                robust = losses.forgiving_cross_entropy(worst, labels, q)
+            else:
+                logits, gap = head.logits_and_gap(model.layers, x, mode, labels, eps, share)
+                robust = losses.interval_hinge(logits, labels, gap[:, None])
             return logits, robust + per_example(self.loss, logits, labels) if callable(self.loss) else robust
 
         (logits, robust), updated = model.apply(

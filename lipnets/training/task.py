@@ -26,6 +26,7 @@ class Task:
     initial: dict[str, Any] | None = None  # variables to start from, in place of those of `init`
     pruning: Pruning | None = None  # it changes the variables' shapes on the way
     given: Mapping[str, str] = {}  # digests of the parts that the config does not describe
+    validates = False  # whether `monitor` scores validation data, which may be watched freely
     example_size = 0  # numbers in one example, where a batch holds them all
 
     def init(self, key: Array) -> dict[str, Any]:

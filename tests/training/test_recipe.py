@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from lipnets.training import batches, losses, schedules
-from lipnets.training.batches import augment
+from lipnets.training.augmentation import augment
 
 LOGITS, LABELS = jnp.float32([[3, 1, 0], [1, 0.5, 0], [0, 1, -1]]), jnp.int32([0, 0, 0])
 

@@ -145,6 +145,11 @@ def _activation(layer: layers.Activation, x: Affine) -> Affine:
     return _plain(x.written().op(layer.activation.capitalize()), x.shape)
 
 
+def _threshold(layer: layers.Threshold, x: Affine) -> Affine:
+    signed = x.picked(np.arange(len(x.shift)).reshape(x.shape), layer.signs(x.shape[-1]))
+    return _plain(signed.scaled(shift=np.asarray(layer.shift(), float)).written().op("Relu"), x.shape)
+
+
 def _group_sort(layer: layers.GroupSort, x: Affine) -> Affine:
     if layer.group_size != 2:
         raise _no_form(f"A GroupSort of size {layer.group_size}")
@@ -184,6 +189,7 @@ FORMS: dict[type, Callable[[Any, Affine], Affine]] = {
     layers.Concat: _concat,
     layers.Dense: _dense,
     layers.GroupSort: _group_sort,
+    layers.LinearHead: _dense,
     layers.LipschitzDense: _dense,
     layers.MeanShift: lambda layer, x: x.scaled(shift=-stored(layer, "mean", "batch_stats")),
     layers.Negate: lambda layer, x: x.scaled(-1.0),
@@ -193,6 +199,7 @@ FORMS: dict[type, Callable[[Any, Affine], Affine]] = {
     layers.SortDense: _sort_dense,
     layers.SparseSort: _sort_dense,
     layers.SparseSortConv: _sort_conv,
+    layers.Threshold: _threshold,
     layers.Tanh: lambda layer, x: _plain(x.written().op("Tanh"), x.shape),
 }
 

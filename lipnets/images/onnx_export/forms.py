@@ -223,6 +223,13 @@ def _activation(layer: Any, shape: Shape) -> Form:
     return Form(apply, shape, len(slopes) + 8, entries=len(slopes) * math.prod(shape))
 
 
+def _threshold(graph: Builder, layer: layers.Threshold, shape: Shape) -> list[Form]:
+    signs = layer.signs(shape[-1]).astype(float)
+    signed = Form(lambda x: x * np.tile(signs, math.prod(shape[:-1])), shape, 0)
+    rectified = Form(lambda x: x.op("Relu"), shape, 0, direction=1)
+    return [signed, _shift(np.asarray(layer.shift(), float), shape), rectified]
+
+
 def _general_sort_dense(graph: Builder, layer: layers.GeneralSortDense, shape: Shape) -> list[Form]:
     w, bias, inputs = stored(layer, "weight"), stored(layer, "bias"), math.prod(shape)
     w = w / np.maximum(1, np.abs(w).sum(axis=1, keepdims=True))
@@ -268,6 +275,7 @@ FORMS: dict[type, Callable[[Builder, Any, Shape], list[Form]]] = {
     layers.Dense: _dense,
     layers.GeneralSortDense: _general_sort_dense,
     layers.GroupSort: _group_sort,
+    layers.LinearHead: _dense,
     layers.LipschitzDense: _dense,
     layers.MeanShift: lambda graph, layer, shape: [_shift(-stored(layer, "mean", "batch_stats"), shape)],
     layers.Negate: lambda graph, layer, shape: [Form(lambda x: x.op("Neg"), shape, 0, direction=-1)],
@@ -277,5 +285,6 @@ FORMS: dict[type, Callable[[Builder, Any, Shape], list[Form]]] = {
     layers.SparseSort: _sort_dense,
     layers.SparseSortConv: _sort_conv,
     layers.Tanh: lambda graph, layer, shape: [_tanh(shape)],
+    layers.Threshold: _threshold,
     layers.Weibull: _weibull,
 }

@@ -77,8 +77,8 @@ class Regions:
                 center, _, swing, error = self._affine(item, item.form.matrix, region)
                 reach = swing + error
                 region = Box(center - reach, center + reach)
-            elif isinstance(region, Box) and item.form.direction:
-                region = _monotone(item, region)
+            elif item.form.direction and (isinstance(region, Box) or not item.constrained):
+                region = _monotone(item, self._box(region))
             else:
                 region = _stretched(item, _ball(region, item.before.value))
         return region

@@ -1,0 +1,1 @@
+"""Chooses a model of images and its settings on validation data."""
