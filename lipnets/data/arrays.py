@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from lipnets.data.io import limits
-from lipnets.data.readers.source import check_labels
 from lipnets.errors import UserError
 from lipnets.inputs import CHANNELS_LAST, UNIT_RANGE, as_values, is_uint16
+from lipnets.io import limits
 
 log = logging.getLogger(__name__)
 
@@ -97,6 +96,16 @@ def check_class_names(given: Any, origin: str) -> tuple[str, ...]:
 def is_one_hot(y: np.ndarray) -> bool:
     rows = y.ndim == 2 and y.dtype.kind in "biuf" and y.shape[1] > 1
     return bool(rows and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all())
+
+
+def check_labels(labels: np.ndarray, low: int, high: int, origin: str) -> np.ndarray:
+    """Returns whole numbers from `low` to `high` as int32 labels that count from 0."""
+    if labels.ndim != 1 or labels.dtype.kind not in "iu":
+        raise UserError(f"{origin} needs one whole number per example as labels; got {labels.dtype}.")
+    wrong = labels[(labels < low) | (labels > high)]
+    if len(wrong):
+        raise UserError(f"{origin} has the label {wrong[0]}; its labels must run from {low} to {high}.")
+    return labels.astype(np.int32) - low
 
 
 def plain_labels(y: np.ndarray, origin: str) -> np.ndarray:

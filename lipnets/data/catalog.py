@@ -4,10 +4,10 @@ import dataclasses
 import functools
 from collections.abc import Callable
 
-from lipnets.data.io.download import Download
-from lipnets.data.io.file_tree import Tree
 from lipnets.data.readers import cifar, idx, imagenet
 from lipnets.data.readers.source import Source
+from lipnets.io.download import Download
+from lipnets.io.file_tree import Tree
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,9 +13,9 @@ from PIL import Image
 
 from lipnets.data.arrays import class_name, is_one_hot, match_classes, numerals, some
 from lipnets.data.readers import pixels
-from lipnets.data.readers.source import reading
 from lipnets.data.sensitivity import Converted
 from lipnets.errors import UserError
+from lipnets.io.streams import reading
 
 
 def opened(x: Any, origin: str, columns: Sequence[str] = (), decode: bool = True) -> Any:

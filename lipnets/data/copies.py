@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lipnets import seen
-from lipnets.data.readers.source import blocks
+from lipnets.io.streams import blocks
 
 # Stands for training examples of which there is no record, so a union with it is incomplete too.
 _UNRECORDED = seen.digests([b"examples that were not recorded"])

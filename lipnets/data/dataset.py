@@ -14,9 +14,10 @@ import numpy as np
 
 from lipnets.data import copies
 from lipnets.data.arrays import numerals
-from lipnets.data.readers.source import RULES, blocks
+from lipnets.data.readers.source import RULES
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
+from lipnets.io.streams import blocks
 from lipnets.seen import Seen
 
 log = logging.getLogger(__name__)

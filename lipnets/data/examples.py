@@ -8,17 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from lipnets.data import converter
+from lipnets.data import converter, decoded
 from lipnets.data.arrays import class_name, class_positions, numerals, unknown_class
 from lipnets.data.dataset import Split
-from lipnets.data.io import cache, decoded
-from lipnets.data.io.file_tree import Tree, existing, list_files
 from lipnets.data.loading import DISTINCTIVE, recognise
 from lipnets.data.readers import folders, npz, pixels
 from lipnets.data.readers.imagenet import WORDNET_ID
 from lipnets.data.readers.source import UNLABELLED, Chunk, Part, Source
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
+from lipnets.io.file_tree import Tree, existing, list_files
 
 _UNKNOWN = -2
 
@@ -78,7 +77,7 @@ def read(
             fitted = Part(_fitted(source, part, spec, tuple(ids) if complete else known), part.names)
             decoded.write(Source({"test": fitted}, known, range=spec.range), folder, 0, str(place))
 
-    return cache.uncached(decode).splits["test"]
+    return decoded.uncached(decode).splits["test"]
 
 
 def _label_table(source: Source, known: tuple[str, ...]) -> np.ndarray:

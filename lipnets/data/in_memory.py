@@ -31,11 +31,11 @@ from lipnets.data.dataset import (
     digest_of,
     warn_of_shifted_labels,
 )
-from lipnets.data.io import limits
 from lipnets.data.readers import pixels
 from lipnets.data.readers.source import RULES, Chunk
 from lipnets.errors import UserError
 from lipnets.inputs import CHANNELS_LAST, UNIT_RANGE, InputSpec
+from lipnets.io import limits
 
 log = logging.getLogger(__name__)
 

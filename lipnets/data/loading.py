@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from lipnets.data import decoded
 from lipnets.data.catalog import PUBLISHED
 from lipnets.data.dataset import (
     Dataset,
@@ -17,13 +18,13 @@ from lipnets.data.dataset import (
     check_reading,
     warn_of_shifted_labels,
 )
-from lipnets.data.io import cache, decoded, download
-from lipnets.data.io.file_tree import ARCHIVE, Tree, existing, list_files
 from lipnets.data.readers import cifar, folders, idx, imagenet, npz, tfds
 from lipnets.data.readers.pixels import check_resize
 from lipnets.data.readers.source import RULES, Source
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
+from lipnets.io import download
+from lipnets.io.file_tree import ARCHIVE, Tree, existing, list_files
 from lipnets.io.files import cache_folder
 
 log = logging.getLogger(__name__)
@@ -99,7 +100,7 @@ def load(
         if name in ("auto", "folders") and (inputs or rules != RULES):
             options += (rules, inputs and (inputs.known_white, inputs.range))
         stable = name in PUBLISHED and not resize
-        return cache.cached(path, files, options, functools.partial(decode, rounded=rounded), stable)
+        return decoded.cached(path, files, options, functools.partial(decode, rounded=rounded), stable)
 
     found = cached(rounded=False)
     has_fractions = (
@@ -137,7 +138,7 @@ def recognise(tree: Tree, readers: Sequence[Reader]) -> Source | None:
 def _warnings(tree: Tree, source: Source) -> list[str]:
     """Those of the reader, and one for the files that it never opened."""
     if source.spare:
-        tree.excuse(filter(re.compile(source.spare).search, tree.sizes))
+        tree.mark_spare(filter(re.compile(source.spare).search, tree.sizes))
     tree.skip(tree.sizes, "that are not read as part of the data set")
     return tree.warnings
 

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lipnets.data import converter, sensitivity, table_rows
-from lipnets.data.io import file_tree
 from lipnets.data.readers import folders, npz, pixels
-from lipnets.data.readers.source import blocks, reading
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
+from lipnets.io import file_tree
 from lipnets.io.files import user_path
+from lipnets.io.streams import blocks, reading
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ def _folder(top: str, suffixes: tuple[str, ...], ignored: Sequence[Path]) -> Ite
     def walk(folder: str, above: tuple[str, ...]) -> Iterator[str | Item]:
         try:
             with reading(folder):
-                names = [name for name in os.listdir(folder) if not file_tree._is_litter(name)]
+                names = [name for name in os.listdir(folder) if not file_tree.is_litter(name)]
         except UserError as error:
             yield Item(folder, None, None, str(error))
             return

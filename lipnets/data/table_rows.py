@@ -9,10 +9,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lipnets.data.arrays import numerals, some
-from lipnets.data.io.file_tree import encoding_of
-from lipnets.data.readers.source import reading
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
+from lipnets.io.streams import encoding_of, reading
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from scipy.sparse import csgraph
 
 from lipnets.data import containers
 from lipnets.data.dataset import describe_classes
-from lipnets.data.io import limits
 from lipnets.errors import UserError
 from lipnets.graphs import spelling
+from lipnets.io import limits
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

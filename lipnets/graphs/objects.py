@@ -12,13 +12,13 @@ from scipy import sparse
 
 from lipnets.data import containers
 from lipnets.data.arrays import numbers_first, some
-from lipnets.data.io import limits
 from lipnets.errors import UserError
 from lipnets.graphs import node_data, spelling
 from lipnets.graphs.graph import Graph, checked_attributes, undirected
 from lipnets.graphs.node_data import keys_of, name_of, plain
 from lipnets.graphs.readers.columns import Choices
 from lipnets.graphs.readers.loading import NO_CHOICES, load_chosen
+from lipnets.io import limits
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from lipnets.data.io import limits, pickles
 from lipnets.errors import UserError
+from lipnets.io import limits, pickles
 
 LEGACY_MAGIC = 0x1950A86A20F9469CFC6C  # starts a file in the format before PyTorch 1.6
 STORAGES = {

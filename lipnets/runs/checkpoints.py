@@ -10,7 +10,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 
 KEPT = 2
 DIGEST = "sha256"  # the key in a checkpoint's progress; the first release wrote none
+
+Infos = Sequence[ocp.type_handlers.ParamInfo]
 
 
 @contextlib.contextmanager
@@ -55,10 +57,19 @@ async def _each_to_its_end(transfer: Callable[..., Any], *columns: Any) -> list[
 
 
 class _ArrayHandler(ocp.type_handlers.NumpyHandler):
-    async def _background_serialize(self, values: Any, infos: Any, args: Any = None) -> None:
+    """The stock handler prints tracebacks on a full disk or a damaged checkpoint, after we report either.
+
+    Its writes have no public hook. If Orbax renames this private one, only those tracebacks come back.
+    """
+
+    async def _background_serialize(
+        self, values: Sequence[np.ndarray], infos: Infos, args: Sequence[ocp.SaveArgs] | None = None
+    ) -> None:
         await _each_to_its_end(super()._background_serialize, values, infos, args)
 
-    async def deserialize(self, infos: Any, args: Any = None) -> list[np.ndarray]:
+    async def deserialize(
+        self, infos: Infos, args: Sequence[ocp.RestoreArgs] | None = None
+    ) -> list[np.ndarray]:
         return [array for (array,) in await _each_to_its_end(super().deserialize, infos, args)]
 
 

@@ -19,9 +19,9 @@ from PIL import Image
 
 import lipnets
 from lipnets import cli, config, data
-from lipnets.data.io import limits
 from lipnets.errors import UserError
 from lipnets.graphs.readers import loading
+from lipnets.io import limits
 from lipnets.runs import driver, preflight
 
 TINY = "--config.model.width=8 --config.train.epochs=1 --config.train.batch_size=16"

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from lipnets import data
 from lipnets.data import dataset
-from lipnets.data.readers import source
 from lipnets.errors import UserError
+from lipnets.io import streams
 
 (X, Y), TEST = datasets.examples(30), datasets.examples(6, seed=1)
 NAMES = np.array(["cat", "dog", "fox"])
@@ -22,7 +22,7 @@ FEATURES = np.random.default_rng(0).normal(5, 3, (30, 4))
 @pytest.fixture(params=["arrays", "npz"])
 def make(request, tmp_path, monkeypatch):
     """Makes a data set from arrays, directly or through a file that is read in several chunks."""
-    monkeypatch.setattr(source, "READ_BYTES", 1000)
+    monkeypatch.setattr(streams, "READ_BYTES", 1000)
 
     def through_a_file(x, y, **extra):
         np.savez_compressed(tmp_path / "set.npz", x=x, y=y, **extra)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from lipnets import data
-from lipnets.data.io import decoded
+from lipnets.data import decoded
 from lipnets.errors import UserError
 from lipnets.io.files import cache_folder
 
@@ -21,12 +21,12 @@ TRAIN, TEST = datasets.examples(30, (8, 8, 1)), datasets.examples(6, (8, 8, 1), 
 CHILD = """
 import os, sys, time
 from lipnets import data
-write = data.io.decoded.write
+write = data.decoded.write
 def slow(*arguments):
     write(*arguments)
     print("decoded", flush=True)
     os.kill(os.getpid(), 9) if sys.argv[2] == "kill" else time.sleep(0.5)
-data.io.decoded.write = slow
+data.decoded.write = slow
 print(data.load("mnist", sys.argv[1]).fingerprint)
 """
 

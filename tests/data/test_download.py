@@ -14,8 +14,8 @@ import pytest
 
 from lipnets import data
 from lipnets.data import catalog
-from lipnets.data.io import download
 from lipnets.errors import UserError
+from lipnets.io import download
 
 DIGITS = datasets.examples(30, (8, 8, 1)), datasets.examples(6, (8, 8, 1), seed=1)
 CIFAR = datasets.examples(5, (32, 32, 3)), datasets.examples(2, (32, 32, 3))

@@ -17,9 +17,9 @@ import pytest
 from PIL import Image
 
 from lipnets import data
-from lipnets.data.io import limits
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
+from lipnets.io import limits
 
 TRAIN, TEST = datasets.examples(30), datasets.examples(6, seed=1)
 GREY = np.arange(64, dtype=np.uint8).reshape(8, 8) * 4

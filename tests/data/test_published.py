@@ -15,6 +15,7 @@ import pytest
 
 from lipnets import data
 from lipnets.errors import UserError
+from lipnets.io import limits
 
 DIGITS = datasets.examples(30, (28, 28, 1), 10), datasets.examples(12, (28, 28, 1), 10, seed=1)
 CIFAR = datasets.examples(20, (32, 32, 3), 10), datasets.examples(12, (32, 32, 3), 10, seed=1)
@@ -228,7 +229,7 @@ def test_annotations_are_read_however_they_were_saved(tmp_path, save):
     ],
 )
 def test_bad_arguments_are_named(arguments, message, monkeypatch):
-    monkeypatch.setattr(data.io.limits, "UNPACKED_BYTES", 10**7)
+    monkeypatch.setattr(limits, "UNPACKED_BYTES", 10**7)
     with pytest.raises(UserError, match=message):
         data.load(**arguments)
 

@@ -12,7 +12,7 @@ import datasets
 import pytest
 
 from lipnets import cli, data
-from lipnets.data.io import decoded
+from lipnets.data import decoded
 from lipnets.errors import UserError
 
 TRAIN, TEST = datasets.examples(12), datasets.examples(6, seed=1)

@@ -14,10 +14,10 @@ from graph_files import ADJACENCY, ATTRIBUTES, CLASSES, EDGES, lines, write
 from scipy import sparse
 
 from lipnets import UserError
-from lipnets.data.io import limits
 from lipnets.graphs import load_graph
 from lipnets.graphs.graph import fingerprint
 from lipnets.graphs.readers import loading
+from lipnets.io import limits
 
 CLEAN = lines(EDGES)
 LABELS = lines(enumerate(CLASSES))

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from lipnets.data.arrays import check_class_names
-from lipnets.data.io import pickles
-from lipnets.data.io.file_tree import Tree
-from lipnets.data.readers.source import Chunk, Part, Source, check_labels, from_planes, read_rows, reading
+from lipnets.data.arrays import check_class_names, check_labels
+from lipnets.data.readers.source import Chunk, Part, Source, from_planes, read_rows
 from lipnets.errors import UserError
+from lipnets.io import pickles
+from lipnets.io.file_tree import Tree
+from lipnets.io.streams import reading
 
 SIDE = 32
 IMAGE_BYTES = 3 * SIDE * SIDE

@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from lipnets.data.arrays import in_class_order, match_classes, some
-from lipnets.data.io import limits
-from lipnets.data.io.file_tree import Tree
 from lipnets.data.readers import pixels
 from lipnets.data.readers.source import ROLES, RULES, UNLABELLED, Chunk, Part, Source
 from lipnets.errors import UserError
+from lipnets.io import limits
+from lipnets.io.file_tree import Tree
 
 # A lone folder with such a name holds unlabelled images; it is not a misspelt class.
 _NOT_CLASSES = ("images", "imgs", "photos", "pictures", "unknown", "unlabeled", "unlabelled")

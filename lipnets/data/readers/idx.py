@@ -8,11 +8,12 @@ from typing import IO
 
 import numpy as np
 
-from lipnets.data.arrays import numerals
-from lipnets.data.io import limits
-from lipnets.data.io.file_tree import Tree, unpacked
-from lipnets.data.readers.source import Chunk, Part, Source, check_labels, read_rows
+from lipnets.data.arrays import check_labels, numerals
+from lipnets.data.readers.source import Chunk, Part, Source, read_rows
 from lipnets.errors import UserError
+from lipnets.io import limits
+from lipnets.io.file_tree import Tree
+from lipnets.io.streams import unpacked
 
 CLASS_NAMES = {
     "mnist": tuple("0123456789"),

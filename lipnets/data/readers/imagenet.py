@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from lipnets.data.arrays import match_classes
-from lipnets.data.io.file_tree import Tree
+from lipnets.data.arrays import check_labels, match_classes
 from lipnets.data.readers import folders, npz
-from lipnets.data.readers.source import Chunk, Part, Source, check_labels, from_planes
+from lipnets.data.readers.source import Chunk, Part, Source, from_planes
 from lipnets.errors import UserError
+from lipnets.io.file_tree import Tree
 
 _TINY_IMAGE = re.compile(r"(.*/)?(train|val)/(?:(?!images/)([^/]+)/)?(?:images/)?([^/]+)")
 _TINY_SPARE = (

@@ -10,11 +10,12 @@ from typing import IO
 import numpy as np
 
 from lipnets.data.arrays import as_examples, check_examples, encode_labels, input_range, some, white_of
-from lipnets.data.io import limits
-from lipnets.data.io.file_tree import Tree
-from lipnets.data.readers.source import ROLES, RULES, UNLABELLED, Chunk, Part, Source, blocks, read_rows
+from lipnets.data.readers.source import ROLES, RULES, UNLABELLED, Chunk, Part, Source, read_rows
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
+from lipnets.io import limits
+from lipnets.io.file_tree import Tree
+from lipnets.io.streams import blocks
 
 _EXAMPLE_KEYS = ("x", "images", "imgs", "data", "features", "inputs", "arr_0")
 _LABEL_KEYS = ("y", "labels", "label", "targets", "target", "arr_1")

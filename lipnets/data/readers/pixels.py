@@ -10,10 +10,11 @@ from PIL import ExifTags, Image
 
 from lipnets.data import sensitivity
 from lipnets.data.arrays import as_examples
-from lipnets.data.io import limits
-from lipnets.data.readers.source import Chunk, blocks
+from lipnets.data.readers.source import Chunk
 from lipnets.errors import UserError
 from lipnets.inputs import UNIT_RANGE
+from lipnets.io import limits
+from lipnets.io.streams import blocks
 
 log = logging.getLogger(__name__)
 

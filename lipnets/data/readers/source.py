@@ -1,8 +1,6 @@
 """What every reader returns: a data set that is decoded only as its chunks are asked for."""
 
-import contextlib
 import dataclasses
-import errno
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, NamedTuple
@@ -10,11 +8,11 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from lipnets.config.data import DEFAULTS
-from lipnets.data.io import limits
 from lipnets.errors import UserError
 from lipnets.inputs import UNIT_RANGE
+from lipnets.io import limits
+from lipnets.io.streams import blocks
 
-READ_BYTES = 2**22
 UNLABELLED = -1
 # The version of the rules for reading and splitting. Earlier ones serve the runs that began under them.
 RULES: int = DEFAULTS["data"]["rules"]
@@ -52,30 +50,6 @@ class Source:
     white: int = 0  # as in `InputSpec`, where the files hold arrays of whole numbers
 
 
-@contextlib.contextmanager
-def reading(origin: str) -> Iterator[None]:
-    """Blames `origin` for a failure. Decoders raise nearly every exception type on damaged input."""
-    try:
-        yield
-    except UserError:
-        raise
-    except Exception as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        if isinstance(error, PermissionError | FileNotFoundError):
-            raise UserError(f"{origin} cannot be opened: {error.strerror}.") from None
-        if isinstance(error, MemoryError):
-            raise UserError(f"{origin} is damaged, or too large for this machine's memory.") from None
-        cause = str(error)[:200] or type(error).__name__
-        raise UserError(f"{origin} is damaged or cut short ({cause}). Replace or remove it.") from error
-
-
-def blocks(count: int, row_bytes: int) -> Iterator[slice]:
-    """Cuts `count` rows into slices of about READ_BYTES."""
-    step = max(1, READ_BYTES // max(1, row_bytes))
-    return (slice(start, min(start + step, count)) for start in range(0, count, step))
-
-
 def read_rows(
     file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype, origin: str
 ) -> Iterator[tuple[slice, np.ndarray]]:
@@ -103,13 +77,3 @@ def from_planes(rows: np.ndarray, side: int) -> np.ndarray:
     planes = rows.reshape(len(rows), 3, side, side)
     # Three times faster than copying a transposed view, whose inner loop has length 3.
     return np.stack([planes[:, 0], planes[:, 1], planes[:, 2]], axis=-1)
-
-
-def check_labels(labels: np.ndarray, low: int, high: int, origin: str) -> np.ndarray:
-    """Returns whole numbers from `low` to `high` as int32 labels that count from 0."""
-    if labels.ndim != 1 or labels.dtype.kind not in "iu":
-        raise UserError(f"{origin} needs one whole number per example as labels; got {labels.dtype}.")
-    wrong = labels[(labels < low) | (labels > high)]
-    if len(wrong):
-        raise UserError(f"{origin} has the label {wrong[0]}; its labels must run from {low} to {high}.")
-    return labels.astype(np.int32) - low

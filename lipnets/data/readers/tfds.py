@@ -13,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from lipnets.data.arrays import class_name, some
-from lipnets.data.io import cache, download, limits
-from lipnets.data.io.file_tree import Tree
+from lipnets.data.arrays import check_labels, class_name, some
 from lipnets.data.readers import pixels
-from lipnets.data.readers.source import ROLES, Chunk, Part, Source, check_labels, reading
+from lipnets.data.readers.source import ROLES, Chunk, Part, Source
 from lipnets.errors import UserError
+from lipnets.io import cache, download, limits
+from lipnets.io.file_tree import Tree
 from lipnets.io.files import cache_folder
+from lipnets.io.streams import reading
 
 _NAME = re.compile(r"([a-zA-Z]\w*)(?:/(\w[\w.+-]*))?(?::(\d+\.\d+\.\d+))?", re.ASCII)
 _INFO = "dataset_info.json"

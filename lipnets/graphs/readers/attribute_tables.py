@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lipnets.data.io import limits
-from lipnets.data.io.file_tree import Tree
 from lipnets.errors import UserError
 from lipnets.graphs import spelling
 from lipnets.graphs.readers import columns, tables
 from lipnets.graphs.readers.columns import FEATURES, Choices
 from lipnets.graphs.readers.names import plain_ids
 from lipnets.graphs.readers.tables import Table
+from lipnets.io import limits
+from lipnets.io.file_tree import Tree
 
 
 class Attributes(NamedTuple):

@@ -13,10 +13,10 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from lipnets.data.io import limits
 from lipnets.errors import UserError
 from lipnets.graphs import label_leak
 from lipnets.graphs.readers.tables import Table, is_number, shown
+from lipnets.io import limits
 
 log = logging.getLogger(__name__)
 

@@ -15,14 +15,14 @@ import numpy as np
 from scipy import sparse
 
 from lipnets.data.arrays import numbers_first, numerals
-from lipnets.data.io import limits
-from lipnets.data.io.file_tree import Tree
 from lipnets.errors import UserError
 from lipnets.graphs.graph import Graph, GraphPair, checked_attributes, undirected
 from lipnets.graphs.readers import attribute_tables, columns, tables
 from lipnets.graphs.readers.columns import ANCHORS, EDGES, FEATURES, LABELS, Choices, Role
 from lipnets.graphs.readers.names import plain_ids, read_labels
 from lipnets.graphs.readers.tables import Table
+from lipnets.io import limits
+from lipnets.io.file_tree import Tree
 
 log = logging.getLogger(__name__)
 

@@ -12,13 +12,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import sparse
 
-from lipnets.data.io.file_tree import Tree, existing, list_files
-from lipnets.data.readers.source import ROLES, reading
+from lipnets.data.readers.source import ROLES
 from lipnets.errors import UserError
 from lipnets.graphs import label_leak
 from lipnets.graphs.graph import Graph, GraphPair, GraphSet, undirected
 from lipnets.graphs.readers import edge_lists, matrices, planetoid, tu
 from lipnets.graphs.readers.columns import Choices
+from lipnets.io.file_tree import Tree, existing, list_files
+from lipnets.io.streams import reading
 
 log = logging.getLogger(__name__)
 

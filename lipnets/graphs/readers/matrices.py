@@ -11,15 +11,15 @@ import numpy as np
 from scipy import sparse
 
 from lipnets.data.arrays import class_name, numerals
-from lipnets.data.io import limits
-from lipnets.data.io.file_tree import Tree
 from lipnets.data.readers import npz
-from lipnets.data.readers.source import reading
 from lipnets.errors import UserError
 from lipnets.graphs.graph import Graph, GraphPair, checked_attributes, indicator, undirected
 from lipnets.graphs.readers import mat_process, tables
 from lipnets.graphs.readers.columns import Choices
 from lipnets.graphs.readers.names import read_labels
+from lipnets.io import limits
+from lipnets.io.file_tree import Tree
+from lipnets.io.streams import reading
 
 ADJACENCY = ("", "adj", "adj_matrix", "adjacency", "network", "net", "graph", "a")
 LABELS = ("labels", "label", "group", "y", "gnd")

@@ -14,12 +14,12 @@ import numpy as np
 from scipy import sparse
 
 from lipnets.data.arrays import match_classes, numbers_first
-from lipnets.data.io import limits
 from lipnets.errors import UserError
 from lipnets.graphs import spelling
 from lipnets.graphs.graph import indicator
 from lipnets.graphs.readers import tables
 from lipnets.graphs.readers.columns import Choices
+from lipnets.io import limits
 
 log = logging.getLogger(__name__)
 

@@ -6,13 +6,13 @@ import numpy as np
 from scipy import sparse
 
 from lipnets.data.arrays import numerals
-from lipnets.data.io import limits, pickles
-from lipnets.data.io.file_tree import Tree
-from lipnets.data.readers.source import reading
 from lipnets.errors import UserError
 from lipnets.graphs.graph import Graph, checked_attributes, indicator, undirected
 from lipnets.graphs.readers import tables
 from lipnets.graphs.readers.matrices import compressed
+from lipnets.io import limits, pickles
+from lipnets.io.file_tree import Tree
+from lipnets.io.streams import reading
 
 MARK = r"ind\..+\.graph"
 PARTS = ("graph", "allx", "tx", "ally", "ty", "test.index")
@@ -23,7 +23,7 @@ def read_graph(tree: Tree, name: str) -> Graph:
     for part in PARTS:
         if stem + part not in tree.sizes:
             raise UserError(f"{tree.origin(stem + part)} is missing. Name the folder with all of its files.")
-    tree.excuse([stem + "x", stem + "y"])  # they repeat the first rows of allx and ally
+    tree.mark_spare([stem + "x", stem + "y"])  # they repeat the first rows of allx and ally
 
     def load(part: str) -> Any:
         with reading(tree.origin(stem + part)):

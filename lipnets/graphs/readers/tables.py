@@ -14,9 +14,10 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 
 from lipnets.data.arrays import some
-from lipnets.data.io import limits
-from lipnets.data.io.file_tree import Tree, encoding_of, unpacked
 from lipnets.errors import UserError
+from lipnets.io import limits
+from lipnets.io.file_tree import Tree
+from lipnets.io.streams import encoding_of, unpacked
 
 log = logging.getLogger(__name__)
 

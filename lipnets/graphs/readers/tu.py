@@ -6,13 +6,13 @@ import numpy as np
 from scipy import sparse
 
 from lipnets.data.arrays import numerals
-from lipnets.data.io import limits
-from lipnets.data.io.file_tree import Tree
 from lipnets.errors import UserError
 from lipnets.graphs.graph import Graph, GraphSet, checked_attributes, undirected
 from lipnets.graphs.readers import tables
 from lipnets.graphs.readers.columns import counts_rows
 from lipnets.graphs.readers.names import label_matrix
+from lipnets.io import limits
+from lipnets.io.file_tree import Tree
 
 MARK = r".+_A\.(txt|csv)"
 

@@ -10,7 +10,6 @@ import numpy as np
 from scipy import sparse
 
 from lipnets.data.arrays import numbers_first, some
-from lipnets.data.io import limits
 from lipnets.errors import UserError
 from lipnets.graphs import node_data, objects, spelling
 from lipnets.graphs.graph import Graph, GraphSet, indicator
@@ -19,6 +18,7 @@ from lipnets.graphs.objects import is_networkx
 from lipnets.graphs.readers import edge_lists, loading, tu
 from lipnets.graphs.readers.columns import Choices
 from lipnets.graphs.readers.loading import NO_CHOICES
+from lipnets.io import limits
 
 LABEL = "label"  # the NetworkX attribute that is read unless another is named
 EdgeLabels = dict[tuple[int, int], str]

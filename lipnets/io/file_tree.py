@@ -1,12 +1,12 @@
-"""One view of a folder, an archive or a single file. No archive member is ever written under its name."""
+"""One view of a folder, an archive or a single file. No archive member is ever written under its name.
 
-import bz2
-import codecs
+`shutil.unpack_archive` would write a second copy of the data, under names that the archive chooses. Neither
+it nor fsspec limits how far an archive grows.
+"""
+
 import contextlib
 import functools
-import gzip
 import logging
-import lzma
 import os
 import re
 import stat
@@ -16,37 +16,24 @@ import unicodedata
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, cast
 
-from lipnets.data.io import limits
-from lipnets.data.io.cache import scratch_folder
-from lipnets.data.readers.source import READ_BYTES, reading
 from lipnets.errors import UserError
+from lipnets.io import limits
+from lipnets.io.cache import scratch_folder
 from lipnets.io.files import cache_folder, user_path
+from lipnets.io.streams import READ_BYTES, encoding_of, reading, unpacked
 
 log = logging.getLogger(__name__)
 
 _NOTES = re.compile(r"(^|/)(read_?me|licen[cs]e|citation)(\.(txt|md|rst|html|pdf|cff))?$", re.IGNORECASE)
 _LITTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "lost+found")
 ARCHIVE = re.compile(r"\.(zip|tar|tgz|tbz2|txz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
-_CODECS: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh[1-9]1AY&SY": bz2, rb"\xfd7zXZ": lzma}
+
+Opener = Callable[[], IO[bytes]]
 
 
-def unpacked(file: IO[bytes]) -> IO[bytes]:
-    """`file`, or its content if it is compressed. Browsers unpack without renaming, so no suffix tells."""
-    start = file.read(10)
-    file.seek(0)
-    return next((codec.open(file) for magic, codec in _CODECS.items() if re.match(magic, start)), file)
-
-
-def encoding_of(data: bytes) -> str:
-    """By its byte-order mark."""
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    return "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-
-
-def _is_litter(name: str) -> bool:
+def is_litter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _LITTER
 
 
@@ -70,7 +57,7 @@ def list_files(path: Path) -> dict[str, os.stat_result]:
     while pending:
         prefix, above = pending.pop()
         with reading(str(path / prefix)):
-            entries = [entry for entry in os.scandir(path / prefix) if not _is_litter(entry.name)]
+            entries = [entry for entry in os.scandir(path / prefix) if not is_litter(entry.name)]
         for entry in entries:
             with reading(entry.path):
                 info = entry.stat()
@@ -91,13 +78,13 @@ class Tree(contextlib.ExitStack):
         self.is_folder = path.is_dir()
         self.sizes: dict[str, int] = {}
         self.warnings: list[str] = []
-        self._openers: dict[str, Callable[[], Any]] = {}
+        self._openers: dict[str, Opener] = {}
         self._accounted: set[str] = set()  # opened, or skipped for a reason
         root = str(path if self.is_folder else path.parent)
         for name, info in files.items():
             self._add(name, info.st_size, functools.partial(open, f"{root}/{name}", "rb"))
 
-    def _add(self, name: str, size: int, opener: Callable[[], Any]) -> None:
+    def _add(self, name: str, size: int, opener: Opener) -> None:
         readable = name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
         name = unicodedata.normalize("NFC", readable)
         if name in self.sizes:
@@ -114,7 +101,7 @@ class Tree(contextlib.ExitStack):
         log.warning("warning: %s", message)
         self.warnings.append(message)
 
-    def excuse(self, names: Iterable[str]) -> None:
+    def mark_spare(self, names: Iterable[str]) -> None:
         """Marks files that belong to a format, but that its reader has no need of."""
         self._accounted.update(names)
 
@@ -186,10 +173,10 @@ class Tree(contextlib.ExitStack):
                 parts = [part for part in member.replace("\\", "/").split("/") if part not in ("", ".")]
                 if ".." in parts:
                     raise UserError(f"{origin} holds {member}, which points outside it. Pack it again.")
-                if parts and not any(map(_is_litter, parts)):
+                if parts and not any(map(is_litter, parts)):
                     self._add(prefix + "/".join(parts), size, opener)
 
-    def _zip_members(self, file: IO[bytes], origin: str) -> Iterator[tuple[str, int, Callable[[], Any]]]:
+    def _zip_members(self, file: IO[bytes], origin: str) -> Iterator[tuple[str, int, Opener]]:
         archive = self.enter_context(zipfile.ZipFile(file))
         for info in archive.infolist():
             name = info.filename
@@ -202,7 +189,7 @@ class Tree(contextlib.ExitStack):
             if not name.endswith(("/", "\\")):
                 yield name, info.file_size, functools.partial(archive.open, info)
 
-    def _tar_members(self, file: IO[bytes], origin: str) -> Iterator[tuple[str, int, Callable[[], Any]]]:
+    def _tar_members(self, file: IO[bytes], origin: str) -> Iterator[tuple[str, int, Opener]]:
         if (stream := unpacked(file)) is not file:
             # Members are read in our order, and a compressed stream cannot seek backwards.
             file = self.enter_context(_spooled(stream, file, origin))
@@ -212,7 +199,7 @@ class Tree(contextlib.ExitStack):
             if info.size < 0:
                 raise ValueError(f"{info.name} has a negative size")
             if info.isfile() or info.islnk():
-                yield info.name, info.size, functools.partial(archive.extractfile, info)
+                yield info.name, info.size, cast(Opener, functools.partial(archive.extractfile, info))
             elif info.issym():
                 raise UserError(f"{origin} holds the link {info.name}. Pack it again with tar --dereference.")
         # tarfile takes a missing or damaged header for the end of the archive.

@@ -1,7 +1,7 @@
 """Downloads that retry, resume and change to a mirror, and that end quickly when offline.
 
-A file gets its name only once its checksum is right, so no host needs to be trusted. Pooch does only that: it
-deletes what a failed attempt brought, and knows one address for a file.
+A file gets its name only once its checksum is right, so no host needs to be trusted. Pooch would do that
+much, but it cannot resume, which a set of several hundred megabytes needs on a poor line.
 """
 
 import concurrent.futures
@@ -16,13 +16,12 @@ import urllib.error
 import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from tqdm import tqdm
 
-from lipnets.data.io import cache
 from lipnets.errors import UserError
-from lipnets.io import files
+from lipnets.io import cache, files
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +58,7 @@ class NotThere(DownloadError):
     """The host lacks the file or has another, so asking again is of no use."""
 
 
-def connect(url: str, start: int = 0) -> Any:
+def connect(url: str, start: int = 0) -> http.client.HTTPResponse:
     """Asks for the bytes from `start` on. Returns or raises DownloadError within CONNECT_SECONDS."""
     if os.environ.get("LIPNETS_OFFLINE", "0") not in ("", "0"):
         raise NoAnswer("LIPNETS_OFFLINE is set")
@@ -110,7 +109,7 @@ def _held(item: Download, folder: Path) -> int:
         return 0
 
 
-def _first_byte(response: Any, item: Download) -> int:
+def _first_byte(response: http.client.HTTPResponse, item: Download) -> int:
     """Where the response starts, since a host may ignore a range."""
     start, size = 0, response.length
     if response.status == 206:
@@ -122,7 +121,9 @@ def _first_byte(response: Any, item: Download) -> int:
     return start
 
 
-def _append(response: Any, position: int, file: IO[bytes], item: Download, patient: bool) -> None:
+def _append(
+    response: http.client.HTTPResponse, position: int, file: IO[bytes], item: Download, patient: bool
+) -> None:
     """Completes `file` from a response that starts at `position`."""
     if position > file.tell():
         raise DownloadError(f"it starts at byte {position:,} instead of {file.tell():,}")

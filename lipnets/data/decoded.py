@@ -1,8 +1,12 @@
-"""Decodes a source into flat files, a chunk at a time, and maps them back into memory."""
+"""Decodes a source into flat files, once however many processes ask, and maps them back into memory."""
 
 import dataclasses
+import hashlib
+import logging
 import math
 import os
+import shutil
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,12 +15,18 @@ from tqdm import tqdm
 
 from lipnets.data import sensitivity
 from lipnets.data.dataset import Decoded, Split, digest_of
-from lipnets.data.io import limits
 from lipnets.data.readers.pixels import pieces, resized, widened
-from lipnets.data.readers.source import Chunk, Part, Source, blocks
+from lipnets.data.readers.source import Chunk, Part, Source
 from lipnets.errors import UserError
 from lipnets.inputs import as_values, is_uint16
-from lipnets.io import files, ownership
+from lipnets.io import cache, files, limits, ownership
+from lipnets.io.streams import blocks
+
+log = logging.getLogger(__name__)
+
+# Raise these when a reader's output changes, so that older entries are decoded again. The published sets
+# have their own, since they take long to decode and their readers rarely change.
+DECODER_VERSION, PUBLISHED_VERSION = 3, 1
 
 
 @dataclasses.dataclass
@@ -162,3 +172,61 @@ def read(folder: Path) -> Decoded:
     later = {key: record[key] for key in ("white", "numbered") if key in record}
     splits = _splits(folder, record)
     return Decoded(record["name"], splits, names, (low, high), record["digest"], warnings, **later)
+
+
+def _key(*values: object) -> str:
+    return hashlib.blake2b(ascii(values).encode(), digest_size=10).hexdigest()
+
+
+def uncached(decode: Callable[[Path], None]) -> Decoded:
+    """Decodes into files that last only as long as their memory maps."""
+    scratch = cache.scratch_folder()
+    with (
+        cache.storing(scratch),
+        tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as folder,
+    ):
+        decode(Path(folder))
+        return read(Path(folder))
+
+
+def _intact(entry: Path) -> Decoded | None:
+    try:
+        return read(entry)
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def cached(
+    path: Path,
+    sources: dict[str, os.stat_result],
+    options: tuple,
+    decode: Callable[[Path], None],
+    published: bool = False,
+) -> Decoded:
+    """The entry for `path` and `options`. `decode(folder)` makes it anew once one of `sources` changes."""
+    # ctime notices an edit even where a copying tool has put the old mtime back.
+    state = sorted((name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in sources.items())
+    home = files.cache_folder() / "decoded" / _key(str(path.resolve()), options)
+    entry = home / _key(PUBLISHED_VERSION if published else DECODER_VERSION, state)
+    if found := _intact(entry):
+        return found
+    if not cache.is_writable(home):
+        log.warning(
+            "Cannot write to %s, so the data is decoded on every run. Set LIPNETS_CACHE.", home.parent
+        )
+        return uncached(decode)
+    with cache.storing(home.parent), cache.locked(home / "lock"):
+        if found := _intact(entry):
+            return found
+        # Outdated entries, and what a killed process left. Maps that are open on them stay valid.
+        for old in home.iterdir():
+            if old.is_dir():
+                shutil.rmtree(old, ignore_errors=True)
+        partial = home / f"partial-{os.getpid()}"
+        try:
+            partial.mkdir()
+            decode(partial)
+            partial.rename(entry)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+        return read(entry)

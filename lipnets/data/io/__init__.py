@@ -1,1 +1,0 @@
-"""What the readers stand on: archives, downloads, the cache and the limits."""
