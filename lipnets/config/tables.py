@@ -17,15 +17,22 @@ DEFAULTS: dict[str, Any] = {
         "width_penalty": 0.05,
         "drop": "",
         "keep": "",
-        "separator": "",
-        "decimal": ".",
-        "encoding": "utf-8",
+        "separator": "auto",
+        "decimal": "auto",
+        "encoding": "auto",
+        "header": "auto",
         "skip_rows": 0,
         "missing_values": "?,NA,N/A,n/a,#N/A,NaN,nan,NULL,null",
     },
 }
 
-EARLIER: dict[str, Any] = {}
+# Runs of the formats 1 and 2 found nothing out about a file. The empty separator goes by the file's suffix.
+EARLIER: dict[str, Any] = {
+    "table.separator": "",
+    "table.decimal": ".",
+    "table.encoding": "utf-8",
+    "table.header": "true",
+}
 
 RULES = {
     "at least 0": "table.skip_rows",
@@ -33,5 +40,6 @@ RULES = {
 
 # How a new file is read, which may differ from how a table's model was trained.
 READING = tuple(
-    f"table.{name}" for name in ("target", "separator", "decimal", "encoding", "skip_rows", "missing_values")
+    f"table.{name}"
+    for name in ("target", "separator", "decimal", "encoding", "header", "skip_rows", "missing_values")
 )

@@ -61,7 +61,7 @@ def white_of(parts: Iterable[np.ndarray], bounds: tuple[float, float]) -> int:
     return 1 if most == 1 else 255
 
 
-def class_name(value: Any) -> str:
+def class_name(value: object) -> str:
     """One spelling per name: macOS stores accents apart from their letters, and other systems do not."""
     text = value.decode("utf-8", "backslashreplace") if isinstance(value, bytes) else str(value)
     return unicodedata.normalize("NFC", text)

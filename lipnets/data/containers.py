@@ -131,7 +131,7 @@ def _image(item: Any, origin: str, decode: bool) -> np.ndarray:
         return read(item, origin)
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
     return isinstance(value, numbers.Number | np.bool_) and not isinstance(
         value, complex | np.complex64 | np.timedelta64
     )
@@ -157,11 +157,10 @@ def _table(x: Any, names: Sequence[str], wanted: Sequence[str], origin: str) -> 
             raise UserError(
                 f"{origin} needs one number per example, but {its} has shape {list(column.shape)}."
             )
-        if column.dtype.kind not in "biuf":
-            for odd in (value for value in column if not _is_number(value)):
-                raise UserError(
-                    f"{origin} must hold numbers, but {its} holds {odd!r:.40}. Encode it, fill it or drop it."
-                )
+        if column.dtype.kind not in "biuf" and (odd := [v for v in column if not _is_number(v)]):
+            raise UserError(
+                f"{origin} must hold numbers, but {its} holds {odd[0]!r:.40}. Encode it, fill it or drop it."
+            )
         read.append(column.astype(float))
         if not np.isfinite(read[-1]).all():
             raise UserError(f"{origin} holds NaN or infinity in {its}. Remove or fill those examples.")

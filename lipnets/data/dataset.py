@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lipnets.data import copies
 from lipnets.data.arrays import numerals
@@ -40,7 +41,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self._index)
 
-    def __getitem__(self, key: Any) -> np.ndarray:
+    def __getitem__(self, key: int | slice | np.ndarray) -> np.ndarray:
         if isinstance(key, tuple):
             raise IndexError("Only the first axis can be indexed; choose rows first, or call np.asarray.")
         return np.asanyarray(self._base[self._index[key]])
@@ -48,7 +49,7 @@ class Rows:
     def __iter__(self) -> Iterator[np.ndarray]:
         return (self[i] for i in range(len(self)))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("Scattered rows cannot become an array without a copy.")
         return np.asarray(self[:], dtype)
@@ -81,11 +82,7 @@ class Split:
         return len(self.labels)
 
     def take(self, index: np.ndarray) -> "Split":
-        """Some of the examples, without copying their images.
-
-        Args:
-            index: their positions, in the order wanted.
-        """
+        """The examples at these positions, without copying their images."""
         names = None if self.names is None else [self.names[i] for i in index]
         return Split(Rows(self.images, index), self.labels[index], names)
 
@@ -198,7 +195,7 @@ def check_fractions(**fractions: float) -> None:
             raise UserError(f"{name} is a fraction of the training data, from 0 to below 1; got {value!r}.")
 
 
-def check_reading(inputs: Any, rules: Any) -> None:
+def check_reading(inputs: object, rules: object) -> None:
     if not isinstance(inputs, InputSpec | None):
         raise UserError(f"inputs must be an InputSpec, such as classifier.inputs; got {inputs!r:.80}.")
     if rules not in range(1, RULES + 1):

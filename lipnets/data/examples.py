@@ -69,9 +69,7 @@ def read(
                     f"{place} holds pixels, but the model takes values in {list(spec.range)}. Give an .npz "
                     "file in those units."
                 )
-            part = next(
-                source.parts[role] for role in ("test", "validation", "train") if role in source.parts
-            )
+            part = source.parts[source.role_to_classify]
             ids = sorted(source.class_names)
             complete = numbered and len(ids) == len(known) and all(map(WORDNET_ID.fullmatch, ids))
             fitted = Part(_fitted(source, part, spec, tuple(ids) if complete else known), part.names)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 EXACT = (1.0, 0.0)  # a gain and a slack
 PRODUCT = (2.0, 0.0)  # each input is a product of two stored values in [0, 1]
@@ -21,7 +22,7 @@ class Converted(np.ndarray):
 
     sensitivity: np.ndarray
 
-    def __array_finalize__(self, source: Any) -> None:
+    def __array_finalize__(self, source: np.ndarray | None) -> None:
         self.sensitivity = np.reshape(getattr(source, "sensitivity", EXACT), (-1, 2)).max(axis=0, initial=0)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
@@ -36,7 +37,7 @@ class Converted(np.ndarray):
         return marked, (np.asarray(self), self.sensitivity)
 
 
-def marked(x: np.ndarray, sensitivity: Any) -> np.ndarray:
+def marked(x: np.ndarray, sensitivity: ArrayLike) -> np.ndarray:
     """`x` with this gain and slack. If they change nothing, it is a plain array."""
     x, sensitivity = np.asarray(x), np.asarray(sensitivity, float)
     if (sensitivity == np.array(EXACT)).all():

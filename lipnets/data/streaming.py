@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lipnets.data import converter, sensitivity, table_rows
+from lipnets.data import converter, feature_rows, sensitivity
 from lipnets.data.readers import folders, npz, pixels
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
@@ -31,7 +31,7 @@ class Item(NamedTuple):
     error: str = ""
 
 
-def as_paths(given: Any) -> list[Path] | None:
+def as_paths(given: object) -> list[Path] | None:
     """The paths, if `given` is one or a list of them."""
     listed = [given] if isinstance(given, str | os.PathLike) else given
     if isinstance(listed, list | tuple) and listed and all(isinstance(p, str | os.PathLike) for p in listed):
@@ -41,7 +41,7 @@ def as_paths(given: Any) -> list[Path] | None:
 
 def items(paths: Iterable[Path], spec: InputSpec, ignored: Sequence[Path] = ()) -> Iterator[Item]:
     """Every example in these files and folders, in order. Folders are searched at any depth."""
-    suffixes = (*ARRAYS, *(pixels.SUFFIXES if spec.pixels else table_rows.SUFFIXES))
+    suffixes = (*ARRAYS, *(pixels.SUFFIXES if spec.pixels else feature_rows.SUFFIXES))
     for path in paths:
         for found in _folder(str(path), suffixes, ignored) if os.path.isdir(path) else [str(path)]:
             if isinstance(found, Item):
@@ -113,13 +113,13 @@ def _file(path: str, spec: InputSpec) -> Iterator[Item]:
     suffix = os.path.splitext(path)[1].lower()
     if suffix in ARRAYS:
         yield from _rows(path, (_npy if suffix == ".npy" else _npz)(path, spec), spec)
-    elif suffix in table_rows.SUFFIXES:
+    elif path.lower().endswith((*feature_rows.SUFFIXES, ".txt")):  # in a folder, that is more likely a note
         yield from _table(path, spec)
     elif file_tree.ARCHIVE.search(path):
         raise UserError(f"{path} is an archive. Unpack it, and name the folder.")
     elif not spec.pixels:
         raise UserError(
-            f"{path} does not end in {' '.join(ARRAYS + table_rows.SUFFIXES)}, and the model takes no "
+            f"{path} does not end in {' '.join(ARRAYS + feature_rows.SUFFIXES)}, and the model takes no "
             f"pictures: its inputs have shape {list(spec.shape)} and range {list(spec.range)}."
         )
     else:
@@ -148,7 +148,7 @@ def _table(path: str, spec: InputSpec) -> Iterator[Item]:
     if len(spec.shape) != 1:
         raise UserError(f"{path} is a table, but the model takes inputs of shape {list(spec.shape)}.")
     row = None
-    for row, values in enumerate(table_rows.read(path, spec)):
+    for row, values in enumerate(feature_rows.read(path, spec)):
         if isinstance(values, str):
             yield Item(path, row, None, f"Row {row} of {path} {values}")
         else:
@@ -179,7 +179,7 @@ def _npz(path: str, spec: InputSpec) -> Iterator[np.ndarray]:
     with file_tree.Tree(Path(path), file_tree.list_files(Path(path))) as tree:
         source = npz.read(tree, spec)
         assert source is not None
-        role = next(role for role in ("test", "validation", "train") if role in source.parts)
+        role = source.role_to_classify
         if len(source.parts) > 1:
             log.warning("warning: %s holds several splits. Only its %s split is classified.", path, role)
         yield from (chunk.images for chunk in source.parts[role].chunks)

@@ -8,39 +8,40 @@ import numpy as np
 
 from lipnets.errors import UserError
 from lipnets.estimators import file_rows
+from lipnets.estimators.base import TableModel
 from lipnets.estimators.classifier import CertifiedClassifier
 from lipnets.runs.kind import ANSWER_COLUMNS
 
 REGRESSION_COLUMNS = ("file", "row", "prediction", "lower", "upper", "error")
 
 
-def header(model: Any) -> Sequence[str]:
+def header(model: TableModel) -> Sequence[str]:
     return ANSWER_COLUMNS if isinstance(model, CertifiedClassifier) else REGRESSION_COLUMNS
 
 
 def batches(
-    model: Any, path: Path, eps: np.ndarray, settings: Mapping[str, Any]
-) -> Iterator[list[tuple[Any, ...]]]:
+    model: TableModel, path: Path, eps: np.ndarray, settings: Mapping[str, Any]
+) -> Iterator[list[tuple[object, ...]]]:
     """Each row's line, with its answer or its fault. A fault of the file ends it."""
     start, blank = 0, ("",) * (len(header(model)) - 3)
     try:
         file = file_rows.opened(model, path, settings)
-        for chunk in file.chunks():
-            values, faults = file_rows.values(model, file, chunk.frame)
-            faults |= chunk.faults
-            answers = _answers(model, values[~chunk.frame.index.isin(list(faults))], eps)
+        for frame, ragged in file.parts():
+            values, faults = file_rows.values(model, file, frame)
+            faults |= ragged
+            answers = _answers(model, values[~frame.index.isin(list(faults))], eps)
             yield [
                 (str(path), row, *blank, f"{file.place(line)} {faults[line]}")
                 if line in faults
                 else (str(path), row, *next(answers), "")
-                for row, line in enumerate(chunk.frame.index, start)
+                for row, line in enumerate(frame.index, start)
             ]
             start += len(values)
     except (UserError, OSError) as error:
         yield [(str(path), "", *blank, str(error))]
 
 
-def _answers(model: Any, values: np.ndarray, eps: np.ndarray) -> Iterator[tuple[Any, ...]]:
+def _answers(model: TableModel, values: np.ndarray, eps: np.ndarray) -> Iterator[tuple[object, ...]]:
     """Bounds and radii keep all their digits: rounding could move them the wrong way."""
     if isinstance(model, CertifiedClassifier):
         outputs = model._outputs(values)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.utils import check_array, check_consistent_length, check_random_state
+from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lipnets.errors import UserError
@@ -43,7 +43,7 @@ class TableModel(BaseEstimator):
     seen_: Seen | None  # the training rows; None if they cannot be recognised
     held_: Seen | None  # the test rows of the run that trained it
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
@@ -190,7 +190,7 @@ class TableModel(BaseEstimator):
         return self._by_chunks(lambda part: self.network_(self.columns_.features(part)), values)
 
 
-def _refuse_target_among(frame: pd.DataFrame, y: np.ndarray, name: Any) -> None:
+def _refuse_target_among(frame: pd.DataFrame, y: np.ndarray, name: object) -> None:
     """Other columns of numbers or booleans may equal the target by right, as a flag does."""
     for label, column in frame.items():
         suspect = (name is not None and str(label) == str(name)) or isinstance(y[0], str)
@@ -211,7 +211,7 @@ def check_weights(sample_weight: Any, count: int) -> np.ndarray:
     return weights
 
 
-def scored(estimator: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any, Any]:
+def scored(estimator: Any, X: Any, y: Any, sample_weight: Any) -> tuple[TableModel, Any, Any, Any]:
     """The same, with the model that is inside any pipelines and searches, and the rows that reach it."""
     if isinstance(X, BaseEstimator):  # `scoring=model.certified_score`, whose model is not the fitted one
         estimator, X, y, sample_weight = X, y, sample_weight, None
@@ -231,7 +231,6 @@ def certified_score(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -
     Args:
         estimator: a fitted estimator, or a pipeline or search that ends in one. In a pipeline the tolerances
             are about what its earlier steps give, not about `X`.
-        X, y, sample_weight: the rows, their targets and their weights.
 
     Example:
         >>> from sklearn.model_selection import cross_val_score

@@ -11,7 +11,7 @@ from lipnets.estimators.networks import LIMIT, BoxNetwork
 from lipnets.estimators.problem import Problem
 
 Wall = tuple[int, int]  # a side, and the number of its threshold
-Box = list[Wall]
+Walls = list[Wall]
 
 THRESHOLDS = 128
 SMOOTHING = 0.015  # in standard deviations: among equal walls, this prefers the one furthest from any row
@@ -81,11 +81,11 @@ class Search:
         self, gains: np.ndarray, most: int, cost: float, rng: np.random.Generator
     ) -> list[list[tuple[int, float]]]:
         """Up to `most` boxes with the largest sum of `gains` inside, less `cost` for each wall."""
-        boxes: list[Box] = []
+        boxes: list[Walls] = []
         members: list[np.ndarray] = []
         everyone, covers = np.arange(len(gains)), np.zeros(len(gains), int)
 
-        def value(box: Box, rows: np.ndarray) -> float:
+        def value(box: Walls, rows: np.ndarray) -> float:
             return gains[self._inside(box, rows)].sum() - cost * max(len(box), 1)
 
         def refit(i: int) -> None:
@@ -118,7 +118,7 @@ class Search:
 
     def _proposals(
         self, rows: np.ndarray, gains: np.ndarray, cost: float, rng: np.random.Generator
-    ) -> list[Box]:
+    ) -> list[Walls]:
         """Where outsiders outnumber insiders, the best single wall empties the box. So they start light."""
         wanted = gains[rows] > 0
         ratio = min(1.0, gains[rows][wanted].sum() / max(-gains[rows][~wanted].sum(), 1e-300))
@@ -127,7 +127,7 @@ class Search:
         starts += [(anchor, (rng.uniform(0.2, 1), 0)) for anchor in self._anchors(rows, gains, rng)]
         proposals = []
         for anchor, powers in starts:
-            box: Box = []
+            box: Walls = []
             for power in powers:
                 box = self._improve(box, rows, np.where(gains > 0, gains, ratio**power * gains), cost, anchor)
             proposals.append(self._improve(box, rows, gains, cost))
@@ -142,8 +142,8 @@ class Search:
         return tried[np.argsort(-(inside @ gains[rows]), kind="stable")[:ANCHORS]]
 
     def _improve(
-        self, box: Box, rows: np.ndarray, gains: np.ndarray, cost: float, anchor: int | None = None
-    ) -> Box:
+        self, box: Walls, rows: np.ndarray, gains: np.ndarray, cost: float, anchor: int | None = None
+    ) -> Walls:
         """Adds walls while they pay, and then replaces each by the best one, given the others."""
         box = list(box)
         while len(box) < MOST_WALLS and (
@@ -154,7 +154,7 @@ class Search:
             box = box[1:] + self._best_wall(self._inside(box[1:], rows), gains, cost, anchor)
         return box
 
-    def _best_wall(self, rows: np.ndarray, gains: np.ndarray, cost: float, anchor: int | None) -> Box:
+    def _best_wall(self, rows: np.ndarray, gains: np.ndarray, cost: float, anchor: int | None) -> Walls:
         """A list of that wall, which is empty if none pays."""
         sides, each = len(self.sides), gains[rows]
         histogram = np.bincount(self._cells[rows].ravel(), np.repeat(each, sides), sides * (THRESHOLDS + 1))
@@ -163,7 +163,7 @@ class Search:
             kept[np.arange(THRESHOLDS) >= self.bins[:, anchor, None]] = -np.inf
         return [divmod(int(kept.argmax()), THRESHOLDS)] if kept.max() - each.sum() > cost else []
 
-    def _inside(self, box: Box, rows: np.ndarray) -> np.ndarray:
+    def _inside(self, box: Walls, rows: np.ndarray) -> np.ndarray:
         for side, threshold in box:
             rows = rows[self.bins[side][rows] > threshold]
         return rows

@@ -15,7 +15,6 @@ from lipnets.estimators import base, categories, frames, networks
 from lipnets.estimators.networks import RADIUS_ENDS, RADIUS_STEPS
 
 MOST_CLASSES = 256
-# The search for a radius halves the ratio of these two ends on a log scale, and so tries 1 first.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,7 +114,6 @@ class CertifiedClassifier(ClassifierMixin, base.TableModel):
 
         Args:
             X: a frame or an array, with a row for each example.
-            y: the labels.
             sample_weight: how many rows each row counts as.
         """
         frame, y, weights = self._training_rows(X, y, sample_weight)
@@ -143,39 +141,23 @@ class CertifiedClassifier(ClassifierMixin, base.TableModel):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The label of each row.
-
-        Args:
-            X: rows with the columns of training.
-        """
+        """The label of each row."""
         predicted = self._outputs(self._values(X)).argmax(axis=1)
         return self.classes_[predicted]
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """A score for each class; with two classes, only the lead of the second.
-
-        Args:
-            X: rows with the columns of training.
-        """
+        """A score for each class; with two classes, only the lead of the second."""
         outputs = self._outputs(self._values(X))
         logits = self.calibration_.logits(outputs)
         return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each class. See `calibrated_`.
-
-        Args:
-            X: rows with the columns of training.
-        """
+        """The probability of each class. See `calibrated_`."""
         outputs = self._outputs(self._values(X))
         return self.calibration_.probabilities(outputs)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy without any change to the rows.
-
-        Args:
-            X, y, sample_weight: the rows, their labels and their weights.
-        """
+        """The accuracy without any change to the rows."""
         values = self._values(X)
         correct = self._indices(y, values) == self._outputs(values).argmax(axis=1)
         return float(np.average(correct, weights=base.check_weights(sample_weight, len(correct))))
@@ -184,7 +166,6 @@ class CertifiedClassifier(ClassifierMixin, base.TableModel):
         """Proves which rows keep their label under every change within the tolerances.
 
         Args:
-            X: rows with the columns of training.
             y: their labels. Without them, the predictions are certified.
             eps: other tolerances, in the same forms. Columns that it does not name keep training's.
         """
@@ -196,23 +177,13 @@ class CertifiedClassifier(ClassifierMixin, base.TableModel):
         return RowCertificates(self.classes_[predicted], correct, certified, by_name)
 
     def certified_score(self, X: Any, y: Any, sample_weight: Any = None, eps: Any = None) -> float:
-        """The certified accuracy. This also serves as `scoring=CertifiedClassifier.certified_score`.
-
-        Args:
-            X, y, sample_weight: the rows, their labels and their weights.
-            eps: as for `certify`.
-        """
+        """The certified accuracy. This also serves as `scoring=CertifiedClassifier.certified_score`."""
         model, X, y, sample_weight = base.scored(self, X, y, sample_weight)
         certified = model.certify(X, y, eps).certified
         return float(np.average(certified, weights=base.check_weights(sample_weight, len(certified))))
 
     def radius(self, X: Any, eps: Any = None) -> np.ndarray:
-        """The multiple of the tolerances that each prediction is proved to survive: 0 to about 65,000.
-
-        Args:
-            X: rows with the columns of training.
-            eps: as for `certify`.
-        """
+        """The multiple of the tolerances that each prediction is proved to survive: 0 to about 65,000."""
         values, tolerances = self._question(X, eps)
         return self._radius(values, self._outputs(values).argmax(axis=1), tolerances)
 
@@ -258,6 +229,7 @@ class CertifiedClassifier(ClassifierMixin, base.TableModel):
 
     def _radius(self, values: np.ndarray, labels: np.ndarray, eps: np.ndarray) -> np.ndarray:
         def some_rows(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+            # Halving the ratio of the two ends on a log scale tries 1 first.
             low, high = (np.full(len(values), end) for end in RADIUS_ENDS)
             for _ in range(RADIUS_STEPS):
                 middle = np.sqrt(low * high)

@@ -31,12 +31,14 @@ class Columns:
     """Each array has an entry for each column.
 
     `flagged` columns get a feature that says "missing". In `pooled` ones, training saw OTHER.
+    `largest` is the greatest absolute value in training.
     """
 
     names: tuple[str, ...]
     categories: tuple[Categories, ...]
     centre: np.ndarray
     scale: np.ndarray
+    largest: np.ndarray
     flagged: np.ndarray
     pooled: np.ndarray
     low: np.ndarray
@@ -44,8 +46,7 @@ class Columns:
     missing_is_any: bool
 
     def __post_init__(self) -> None:
-        each = (self.categories, self.centre, self.scale, self.flagged, self.pooled, self.low, self.high)
-        if {len(part) for part in each} != {len(self.names)}:
+        if len({len(part) for part in vars(self).values() if isinstance(part, tuple | np.ndarray)}) > 1:
             raise ValueError("its columns are malformed")
         if not (
             (self.scale > 0).all() and (self.low <= self.centre).all() and (self.centre <= self.high).all()
@@ -144,6 +145,7 @@ def fitted(
         tuple(categories),
         centre.clip(low, high),
         scale,
+        np.abs(np.nan_to_num(values)).max(axis=0),
         flagged,
         pooled,
         low,

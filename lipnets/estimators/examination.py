@@ -9,6 +9,7 @@ import numpy as np
 from lipnets.attacks import suite
 from lipnets.attacks.suite import Plan
 from lipnets.estimators import attacks, networks, storage
+from lipnets.estimators.base import TableModel
 from lipnets.estimators.categories import OTHER
 from lipnets.estimators.classifier import CertifiedClassifier
 from lipnets.estimators.columns import Columns
@@ -37,7 +38,7 @@ class ScoredRows:
     places: Sequence[str]
 
 
-def description(model: Any, eps: np.ndarray) -> dict[str, Any]:
+def description(model: TableModel, eps: np.ndarray) -> dict[str, Any]:
     table, signs, about = model.columns_, model.monotonic_, {}
     if isinstance(model, CertifiedClassifier):
         about["calibrated"] = model.calibrated_
@@ -85,7 +86,7 @@ def column_rows(report: dict[str, Any]) -> list[list[str]]:
 
 
 def examine(
-    model: Any,
+    model: TableModel,
     rows: ScoredRows,
     eps: np.ndarray,
     plan: Plan | None = None,
@@ -232,7 +233,7 @@ def _changes(table: Columns, before: np.ndarray, after: np.ndarray) -> str:
     )
 
 
-def _cell(table: Columns, j: Any, value: float) -> str:
+def _cell(table: Columns, j: int | np.integer, value: float) -> str:
     if np.isnan(value):
         return "(missing)"
     if (kinds := table.categories[j]) is None:

@@ -1,5 +1,6 @@
 """The rows of a file as a trained model takes them: by column name, with what is wrong with each."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,19 +8,45 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lipnets import config as configs
+from lipnets.config.tables import EARLIER
+from lipnets.data.arrays import numerals
 from lipnets.estimators import categories, frames
 from lipnets.estimators.base import TableModel
-from lipnets.estimators.table_file import TableFile
+from lipnets.estimators.table_file import Expected, TableFile
+from lipnets.runs.kind import StoredModel
+
+ASSUMED_MARK = "assumed mark"  # among the settings for new files: the decimal mark that training was given
 
 
 def opened(model: TableModel, path: Path, settings: Mapping[str, Any]) -> TableFile:
     """A word such as NA is no gap where the model knows it as a category or a class."""
-    table = model.columns_
-    known = {name.strip(): kinds or () for name, kinds in zip(table.names, table.categories, strict=True)}
-    known[settings["table.target"].strip()] = tuple(map(str, getattr(model, "classes_", ())))
-    return TableFile.of(
-        path, settings, {name: {*map(categories.key, kinds)} - {""} for name, kinds in known.items()}
-    )
+    table, target = model.columns_, settings["table.target"].strip()
+    names, trained_from = [name.strip() for name in table.names], model.config.get("file", {})
+    known = {name: kinds or () for name, kinds in zip(names, table.categories, strict=True)}
+    known[target] = tuple(map(str, getattr(model, "classes_", ())))
+    words = {name: {*map(categories.key, kinds)} - {""} for name, kinds in known.items()}
+    unnamed: list[Sequence[str]] = []
+    if trained_from.get("headed") is False:
+        unnamed, names = [numerals(trained_from["columns"], 1), names], []
+    elif settings["table.header"].lower() == "false" and not frames.numbered(names):
+        unnamed = [names, [*names, target]]
+    mark = settings.get(ASSUMED_MARK, "" if trained_from.get("decimal") == "," else None)
+    return TableFile(path, settings, Expected(names, target, words, unnamed, mark))
+
+
+def for_new_files(stored: StoredModel, fields: Mapping[str, str]) -> dict[str, Any]:
+    """Training's settings, but what an earlier release only assumed is found, and numbers show their mark."""
+    settings, trained = configs.flatten(stored.config(fields)), configs.completed(stored.settings)
+    if "table.header" not in stored.settings:
+        settings |= {f: "auto" for f, value in EARLIER.items() if trained[f] == value and f not in fields}
+    if (
+        "table.decimal" not in fields
+        and "table.decimal" in stored.settings
+        and trained["table.decimal"] != "auto"
+    ):
+        settings |= {"table.decimal": "auto", ASSUMED_MARK: trained["table.decimal"]}
+    return settings
 
 
 def target_name(model: TableModel) -> str:
@@ -34,8 +61,8 @@ def input_names(model: TableModel, file: TableFile, header: Sequence[str]) -> li
             raise file.lacks(absent, header, "the columns")
         return [name if name in header else spelled[name.strip()] for name in model.columns_.names]
     given = [name for name in header if not name.startswith("Unnamed: ")]
-    if len(given) != len(names) or not file.numbers(pd.Series(given))[1].all():
-        raise file.lacks(names, header, "a header that names as many columns as the model's")
+    if len(given) != len(names):
+        raise file.lacks(names, header, "the model's number of columns, which are")
     return given
 
 
@@ -43,7 +70,9 @@ def values(model: TableModel, file: TableFile, frame: pd.DataFrame) -> tuple[np.
     """The model's `values`, and the first fault of each row that has one, by its line."""
     table, found, faults = model.columns_, np.empty((len(frame), model.n_features_in_)), dict[int, str]()
     gaps = model._gaps() if file.is_parquet else []  # text files have their own setting
-    for j, name in enumerate(input_names(model, file, list(frame.columns))):
+    names = input_names(model, file, list(frame.columns))
+    file.learn_decimal_mark(frame[name] for name in itertools.compress(names, table.numeric))
+    for j, name in enumerate(names):
         column, kinds = frame[name], table.categories[j]
         if kinds is not None:
             found[:, j] = categories.codes(column, kinds, gaps)

@@ -9,12 +9,13 @@ import pyarrow
 from pandas.api import types
 from sklearn.utils import check_array, column_or_1d
 
-from lipnets.data.arrays import some
+from lipnets.data.arrays import numerals, some
 from lipnets.errors import UserError
 from lipnets.estimators import categories
 from lipnets.estimators.columns import Categories
+from lipnets.io.cell_numbers import BOOLEANS
 
-WORDS = {"": np.nan, **categories.BOOLEANS}  # what a column of numbers may hold as text
+WORDS = {"": np.nan, **BOOLEANS}  # what a column of numbers may hold as text
 
 
 def is_frame(table: Any) -> bool:
@@ -51,7 +52,7 @@ def targets(y: Any, warn: bool = False) -> np.ndarray:
 
 def numbered(names: Sequence[str]) -> bool:
     """Whether these are the names that an array's columns get."""
-    return list(names) == [*map(str, range(len(names)))]
+    return tuple(names) == numerals(len(names))
 
 
 def in_order(frame: pd.DataFrame, names: Sequence[str], named: bool) -> pd.DataFrame:
@@ -109,6 +110,7 @@ def _is_categorical(column: pd.Series) -> bool:
     # Numbers that were read as text would silently become exact categories.
     counts = cells.astype(str).value_counts(sort=False)
     numeric = counts.index.str.fullmatch(r"\s*[-+]?[\d.,]*\d[.,]?([eE][-+]?\d+)?\s*")
+    numeric &= ~counts.index.str.fullmatch(categories.DOTTED_DATE)
     if 2 * counts[numeric].sum() > len(cells):
         example = [*counts.index[~numeric], counts.index[0]][0]
         raise UserError(

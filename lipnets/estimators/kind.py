@@ -31,14 +31,14 @@ def examine(stored: StoredModel, request: Request) -> Findings:
     if request.method not in ("auto", "interval") or request.split == "validation":
         raise UserError("A table's model has the one method interval, and the splits test and train.")
     eps, plan = table_task.asked_tolerances(stored.model, request.eps), request.plan()
-    rows, facts = _rows(stored, request, configs.flatten(stored.config(request.fields)))
+    rows, facts = _rows(stored, request)
     found = examination.examine(stored.model, rows, eps, plan, request.audit, not request.no_radii)
     found.scores = facts | found.scores | {"seconds": round(time.monotonic() - began, 3)}
     return found
 
 
 def predict(stored: StoredModel, paths: Sequence[Path], request: Request, out: Path | None) -> Answers:
-    model, settings = stored.model, configs.flatten(stored.config(request.fields))
+    model, settings = stored.model, file_rows.for_new_files(stored, request.fields)
     eps = table_task.asked_tolerances(model, request.eps)
     batches = (batch for path in paths for batch in answers.batches(model, path, eps, settings))
     return Answers(answers.header(model), batches, examination.REACH.phrase)
@@ -47,13 +47,16 @@ def predict(stored: StoredModel, paths: Sequence[Path], request: Request, out: P
 def export(stored: StoredModel, out: Path, request: Request) -> str:
     stored.model.export_onnx(out)
     outputs = "logits and radius" if is_classifier(stored.model) else "prediction, lower and upper"
-    return f"Checked under ONNX Runtime. Input: x. Outputs: {outputs}."
+    from lipnets.estimators import to_onnx  # it needs an extra
+
+    kind = to_onnx.input_type(stored.model).__name__
+    return f"Checked under ONNX Runtime. Input: x, in {kind}. Outputs: {outputs}."
 
 
-def _rows(
-    stored: StoredModel, request: Request, settings: dict[str, Any]
-) -> tuple[examination.ScoredRows, dict[str, Any]]:
-    model, role = stored.model, request.split
+def _rows(stored: StoredModel, request: Request) -> tuple[examination.ScoredRows, dict[str, Any]]:
+    model, role, settings = stored.model, request.split, configs.flatten(stored.config(request.fields))
+    if request.data:
+        settings = file_rows.for_new_files(stored, request.fields)
     if not request.data and not settings["data.dir"]:
         raise stored.lacks_data()
     path = request.data or Path(settings["data.dir"])

@@ -23,7 +23,7 @@ def read(path: Path) -> CertifiedClassifier | CertifiedRegressor:
         params: dict[str, Any] = {
             k: dict(v["pairs"]) if isinstance(v, dict) else v for k, v in entry["params"].items()
         }
-        model: Any = (CertifiedClassifier if "classes" in entry else CertifiedRegressor)(**params)
+        model = (CertifiedClassifier if "classes" in entry else CertifiedRegressor)(**params)
         names, outputs = tuple(map(str, entry["names"])), len(entry.get("classes", [0]))
         categories = tuple(None if kinds is None else tuple(map(str, kinds)) for kinds in entry["categories"])
         flagged = np.array(entry["flagged"], bool)
@@ -37,6 +37,7 @@ def read(path: Path) -> CertifiedClassifier | CertifiedRegressor:
             categories,
             arrays["centre"],
             arrays["scale"],
+            np.array(entry.get("largest", np.abs(arrays["centre"]) + 4 * arrays["scale"]), float),
             flagged,
             np.array(entry.get("pooled", [True] * len(names)), bool),
             low,
@@ -66,7 +67,7 @@ def read(path: Path) -> CertifiedClassifier | CertifiedRegressor:
     return model
 
 
-def _read_classes(model: Any, entry: dict[str, Any]) -> bool:
+def _read_classes(model: CertifiedClassifier, entry: dict[str, Any]) -> bool:
     """Returns whether they are well formed."""
     model.classes_ = classes = np.array(entry["classes"], entry["label_type"])
     parts = np.array(
@@ -93,7 +94,7 @@ def _shapes(entry: dict[str, Any], features: int, outputs: int) -> dict[str, Any
     }
 
 
-def _network(entry: dict[str, Any], arrays: dict[str, np.ndarray], features: int) -> networks.Network:
+def _network(entry: dict[str, Any], arrays: dict[str, np.ndarray], features: int) -> networks.TableNetwork:
     if boxes := entry.get("boxes"):
         walls = arrays["walls"].astype(int)
         return BoxNetwork(walls, arrays["offsets"], boxes["saturation"], int(boxes["default"]), features)

@@ -154,10 +154,10 @@ class BoxNetwork:
         return np.insert(self.votes(rising, falling).sum(axis=1).T, self.default, 0, axis=1)
 
 
-Network = ReluNetwork | BoxNetwork
+TableNetwork = ReluNetwork | BoxNetwork
 
 
-def mean(members: Sequence[Network]) -> Network:
+def mean(members: Sequence[TableNetwork]) -> TableNetwork:
     """One network whose output is the mean of several of one family; for boxes, their sum."""
     if boxes := [member for member in members if isinstance(member, BoxNetwork)]:
         shape = np.max([member.walls.shape for member in boxes], axis=0)
@@ -182,14 +182,14 @@ def mean(members: Sequence[Network]) -> Network:
     )
 
 
-def margins(network: Network, lower: np.ndarray, upper: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def margins(network: TableNetwork, lower: np.ndarray, upper: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """How far each label's output stays above every other, at least. Above 0 is a certificate."""
     gaps = network.gaps(lower, upper, labels)
     gaps[np.arange(len(labels)), labels] = np.inf
     return gaps.min(axis=1)
 
 
-def check_monotone(network: Network, directions: np.ndarray) -> None:
+def check_monotone(network: TableNetwork, directions: np.ndarray) -> None:
     """Proves by signs that the last output, less any other, follows each feature's direction."""
     rises, falls = network.moves()
     up, down = rises[:, -1] | falls[:, :-1].any(axis=1), falls[:, -1] | rises[:, :-1].any(axis=1)

@@ -64,7 +64,6 @@ class CertifiedRegressor(RegressorMixin, base.TableModel):
 
         Args:
             X: a frame or an array, with a row for each example.
-            y: the targets.
             sample_weight: how many rows each row counts as.
         """
         frame, y, weights = self._training_rows(X, y, sample_weight)
@@ -78,11 +77,7 @@ class CertifiedRegressor(RegressorMixin, base.TableModel):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The prediction for each row.
-
-        Args:
-            X: rows with the columns of training.
-        """
+        """The prediction for each row."""
         return self._predicted(self._values(X))
 
     def predict_interval(self, X: Any, eps: Any = None) -> tuple[np.ndarray, np.ndarray]:
@@ -91,18 +86,12 @@ class CertifiedRegressor(RegressorMixin, base.TableModel):
         They bound the model's answer. They are no confidence interval for the true target.
 
         Args:
-            X: rows with the columns of training.
             eps: other tolerances, in the same forms. Columns that it does not name keep training's.
         """
         return self._interval(*self._question(X, eps))
 
     def certified_score(self, X: Any, y: Any, sample_weight: Any = None, eps: Any = None) -> float:
-        """The R^2 that is proved: each prediction is the end of its interval that is further from the target.
-
-        Args:
-            X, y, sample_weight: the rows, their targets and their weights.
-            eps: as for `predict_interval`.
-        """
+        """The R^2 that is proved: each prediction is its interval's end that is further from the target."""
         model, X, y, sample_weight = base.scored(self, X, y, sample_weight)
         (lower, upper), y = model.predict_interval(X, eps), _targets(y)
         check_consistent_length(lower, y)

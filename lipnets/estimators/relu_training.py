@@ -5,6 +5,7 @@ takes ready batches, its features are padded to a few sizes, and everything else
 """
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -24,13 +25,17 @@ ADAM = optax.scale_by_adam(b2=0.99)
 
 
 class Weights(NamedTuple):
-    """The output is `x @ direct + relu(x @ first + first_bias) @ second + bias`."""
+    """The output is `x @ direct + relu(x @ first + first_bias) @ second + bias`. Limits have its form."""
 
     first: Any
     first_bias: Any
     direct: Any
     second: Any
     bias: Any
+
+
+State = tuple[Weights, optax.OptState]
+StepInput = tuple[Array, Array, Array]  # boxes, targets, and the share of training that is done
 
 
 class Settings(NamedTuple):
@@ -116,8 +121,15 @@ def _initial(
 
 
 @functools.partial(jax.jit, static_argnames="classes")
-def _round(weights: Weights, state: Any, limits: Any, settings: Array, batches: Any, classes: int) -> Any:
-    def step(carry: Any, batch: Any) -> tuple[Any, None]:
+def _round(
+    weights: Weights,
+    state: optax.OptState,
+    limits: Sequence[Weights],
+    settings: Array,
+    batches: StepInput,
+    classes: int,
+) -> State:
+    def step(carry: State, batch: StepInput) -> tuple[State, None]:
         (weights, state), done = carry, batch[-1]
         updates, state = ADAM.update(jax.grad(_loss)(weights, settings, *batch, classes), state)
         rate = RATE * (1 + jnp.cos(jnp.pi * done)) / 2 * (1 if classes else 0.5)

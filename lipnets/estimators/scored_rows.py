@@ -11,6 +11,7 @@ from lipnets.batched import fair_sample
 from lipnets.data.arrays import some
 from lipnets.errors import UserError
 from lipnets.estimators import categories, examination, file_rows, holdout, repeats, table_task
+from lipnets.estimators.base import TableModel
 from lipnets.estimators.table_file import TableFile
 
 WORDING = {
@@ -31,10 +32,14 @@ class Selection:
 class FileRows:
     """A file's rows as a model reads them."""
 
-    def __init__(self, model: Any, file: TableFile, frame: pd.DataFrame, settings: Mapping[str, Any]) -> None:
+    def __init__(
+        self, model: TableModel, file: TableFile, frame: pd.DataFrame, settings: Mapping[str, Any]
+    ) -> None:
         self.model, self.file, self.frame, self.settings = model, file, frame, settings
         self.target = settings["table.target"].strip()
         self.labels = frame[self.target] if self.target in frame else pd.Series(np.nan, frame.index)
+        if not hasattr(model, "classes_") or model.classes_.dtype.kind in "iuf":
+            file.learn_decimal_mark([self.labels])
         self.values, self.faults = file_rows.values(
             model, file, frame.drop(columns=self.target, errors="ignore")
         )
@@ -78,7 +83,7 @@ class FileRows:
         places = [f"{self.file.path.name}:{line}" for line in lines]
         return examination.ScoredRows(self.values[taken], self._targets(self.labels.iloc[taken]), places)
 
-    def _selection(self, chosen: np.ndarray, split: str, **facts: Any) -> Selection:
+    def _selection(self, chosen: np.ndarray, split: str, **facts: object) -> Selection:
         return Selection(chosen, {"data": WORDING[split].format(self.file.path), "split": split, **facts})
 
     def _targets(self, column: pd.Series) -> np.ndarray:
@@ -86,14 +91,16 @@ class FileRows:
         if not hasattr(self.model, "classes_"):
             numbers, stray = file.numbers(column)
             if stray.any():
-                fault = file.number_fault(column[stray].iloc[0], str(column.name))
-                raise UserError(f"{file.place(column.index[stray][0])} {fault}")
+                raise file.no_number(column[stray])
             return numbers
         classes = self.model.classes_.tolist()
         if self.model.classes_.dtype.kind in "iuf":  # the file may have a decimal comma
             numbers, stray = file.numbers(column)
             column = column.astype(object).where(stray | (np.abs(numbers) >= 2**53), numbers)
         codes = categories.codes(column, classes)
+        if len(set(caseless := [*map(categories.caseless, classes)])) == len(classes):
+            unknown = codes == categories.OTHER
+            codes[unknown] = categories.codes(column[unknown].map(categories.caseless), caseless)
         if (unknown := codes == categories.OTHER).any():
             raise UserError(
                 f"{file.place(column.index[unknown][0])} has the class {column[unknown].iloc[0]!r:.40}, "

@@ -11,7 +11,7 @@ import numpy as np
 
 from lipnets.estimators import box_search, calibration, networks, relu_training
 from lipnets.estimators.calibration import Calibration
-from lipnets.estimators.networks import Network, ReluNetwork
+from lipnets.estimators.networks import ReluNetwork, TableNetwork
 from lipnets.estimators.problem import Problem
 from lipnets.estimators.relu_training import Settings
 
@@ -24,7 +24,7 @@ CLEAN_SHARE = 0.05  # of a classifier's score; the rest is its certified accurac
 SPARSE, DENSE = 0.08, 0.005  # two strengths of the L1 penalty
 DOUBT = 1.0  # a family must beat the constant answer by this many standard errors
 
-Trainer = Callable[[np.ndarray], Network]
+Trainer = Callable[[np.ndarray], TableNetwork]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,16 +35,16 @@ class Choice:
     """
 
     family: str
-    network: Network
+    network: TableNetwork
     validation: dict[str, float]
     calibration: Calibration
 
 
 @dataclasses.dataclass(frozen=True)
-class _Trial:
+class _Candidate:
     family: str
     trainer: Trainer
-    members: list[Network]
+    members: list[TableNetwork]
     outputs: np.ndarray
     merits: np.ndarray  # of each held-out row; higher is better
     figure: float
@@ -131,7 +131,7 @@ def _trial(
     trainer: Trainer,
     splits: Sequence[tuple[np.ndarray, np.ndarray]],
     width_penalty: float,
-) -> _Trial:
+) -> _Candidate:
     members, outputs, proved = [trainer(rows) for rows, _ in splits], [], []
     for network, (_, held) in zip(members, splits, strict=True):
         for part in networks.chunks(len(held), network.entries):
@@ -151,8 +151,10 @@ def _trial(
     )
     if problem.classes:
         merits = (1 - CLEAN_SHARE) * robust + CLEAN_SHARE * (output.argmax(axis=1) == targets)
-        return _Trial(family, trainer, members, output, merits, float(np.average(robust, weights=weights)))
+        return _Candidate(
+            family, trainer, members, output, merits, float(np.average(robust, weights=weights))
+        )
     errors = (output[:, 0] - targets) ** 2
     spread = np.average((targets - np.average(targets, weights=weights)) ** 2, weights=weights)
     figure = 1 - np.average(errors, weights=weights) / (spread or 1)
-    return _Trial(family, trainer, members, output, -errors - width_penalty * robust, float(figure))
+    return _Candidate(family, trainer, members, output, -errors - width_penalty * robust, float(figure))

@@ -31,6 +31,7 @@ def write(model: Any, path: Path) -> None:
         "named": hasattr(model, "feature_names_in_"),
         "frame": model.named_,
         "categories": table.categories,
+        "largest": table.largest,
         "pooled": table.pooled,
         "flagged": table.flagged,
         "range": ends(table),

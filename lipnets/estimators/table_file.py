@@ -1,27 +1,27 @@
-"""Reads a CSV, TSV or Parquet file as the `table` fields of a config say. Its form is not guessed."""
+"""A text table, a workbook or a Parquet file as frames, read as the `table` fields of a config say."""
 
 import contextlib
 import csv
 import dataclasses
 import itertools
-import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow
+from pyarrow import parquet
 
-from lipnets.data.arrays import some
+from lipnets.data.arrays import numerals, some
 from lipnets.errors import UserError
+from lipnets.io import cell_numbers, delimited
+from lipnets.io.streams import reading
 
-CHUNK_ROWS, TEXT = 8192, "string[pyarrow]"
-SEPARATORS = {",": ",", ";": "';'", "\t": "tab", "|": "'|'"}  # and how a shell spells each
-HOW_TO_READ = ("separator", "decimal", "encoding", "skip_rows", "missing_values")
+TEXT = "string[pyarrow]"
 
 
-@dataclasses.dataclass(frozen=True)
-class Chunk:
+class FramePart(NamedTuple):
     """Rows by their line, or for Parquet their number from 1. `faults` has those of a wrong length."""
 
     frame: pd.DataFrame
@@ -29,152 +29,131 @@ class Chunk:
 
 
 @dataclasses.dataclass(frozen=True)
-class TableFile:
-    path: Path
-    separator: str
-    decimal: str
-    encoding: str
-    skip_rows: int
-    missing_values: str
-    known: Mapping[str, Collection[str]]  # by column: a model's categories, which are never taken for missing
+class Expected:
+    """What is known of a file beforehand.
 
-    @classmethod
-    def of(cls, path: Path, settings: Mapping[str, Any], known: Mapping[str, Collection[str]]) -> "TableFile":
-        """`settings` has dotted fields."""
-        given = {name: settings[f"table.{name}"] for name in HOW_TO_READ}
+    names: columns that it must have. target: one that it may have. Their letter case does not count.
+    words: by column, a model's categories, which are never taken for missing.
+    unnamed: the lists of columns that a file without a header may hold. By default they count from 1.
+    mark: the decimal mark to take until a number shows it, where that is not the file's usual one.
+    """
+
+    names: Sequence[str] = ()
+    target: str = ""
+    words: Mapping[str, Collection[str]] = dataclasses.field(default_factory=dict)
+    unnamed: Sequence[Sequence[str]] = ()
+    mark: str | None = None
+
+
+class TableFile:
+    """`settings` has dotted fields. `reader` and `is_headed` are known once the first part is read."""
+
+    def __init__(self, path: Path, settings: Mapping[str, Any], expected: Expected) -> None:
         usual = "\t" if path.suffix.lower() in (".tsv", ".tab") else ","
-        spelled = {"": usual, "tab": "\t", "\\t": "\t", "space": " "}
-        given["separator"] = spelled.get(given["separator"], given["separator"])
-        if len(given["separator"]) != 1 or given["separator"] in '"\r\n':
-            raise UserError(
-                f"table.separator must be one character, tab or space; got {given['separator']!r}."
-            )
-        if given["decimal"] not in (".", ","):
-            raise UserError(f"table.decimal must be a point or a comma; got {given['decimal']!r}.")
+        separator, decimal = settings["table.separator"], settings["table.decimal"]
+        separator = {"": usual, "tab": "\t", "\\t": "\t", "space": " "}.get(separator, separator)
+        if separator != "auto" and (len(separator) != 1 or separator in '"\r\n'):
+            raise UserError(f"table.separator must be auto, one character, tab or space; got {separator!r}.")
+        if decimal not in ("auto", ".", ","):
+            raise UserError(f"table.decimal must be auto, a point or a comma; got {decimal!r}.")
+        if (header := settings["table.header"].lower()) not in ("auto", "true", "false"):
+            raise UserError(f"table.header must be auto, true or false; got {header!r}.")
         if not path.exists() or path.is_dir():
             found = "is a folder" if path.exists() else "does not exist"
-            raise UserError(f"{path} {found}. Name a CSV, TSV or Parquet file.")
-        if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".npz", ".npy", ".gz", ".zip", ".png", ".jpg"):
-            raise UserError(f"{path} is not a CSV, TSV or Parquet file. Save the table as one of those.")
-        return cls(path, **given, known=known)
+            raise UserError(f"{path} {found}. Name a CSV, TSV, Excel or Parquet file.")
+        self.path, self.expected, self.is_headed = path, expected, True
+        self.is_parquet = path.suffix.lower() in (".parquet", ".pq")
+        encoding, skip_rows = settings["table.encoding"], settings["table.skip_rows"]
+        self._declared = delimited.Declared(separator, encoding, skip_rows, header, "table")
+        self._missing = {"", *listed(settings["table.missing_values"])}
+        self.reader = cell_numbers.NumberReader("" if self.is_parquet or decimal == "auto" else decimal)
 
-    @property
-    def is_parquet(self) -> bool:
-        return self.path.suffix.lower() in (".parquet", ".pq")
-
-    def place(self, line: Any) -> str:
+    def place(self, line: int) -> str:
         return f"{'Row' if self.is_parquet else 'Line'} {line} of {self.path}"
 
-    def chunks(self) -> Iterator[Chunk]:
+    def parts(self) -> Iterator[FramePart]:
         """At least one. Text is stripped of spaces, and what counts as missing is NA."""
         return self._parquet() if self.is_parquet else self._text()
 
     def whole(self) -> pd.DataFrame:
         frames = []
-        for chunk in self.chunks():
-            if chunk.faults:
-                raise UserError(f"{self.place(min(chunk.faults))} {chunk.faults[min(chunk.faults)]}")
-            frames.append(chunk.frame)
+        for frame, faults in self.parts():
+            if faults:
+                raise UserError(f"{self.place(min(faults))} {faults[min(faults)]}")
+            frames.append(frame)
         if not (frame := pd.concat(frames)).shape[0]:
             raise UserError(f"{self.path} has no rows below its header.")
         return frame
+
+    def learn_decimal_mark(self, columns: Iterable[pd.Series]) -> None:
+        """From the columns that hold numbers, before any of them is read."""
+        for column in columns:
+            if column.dtype.kind not in "iuf":
+                self.reader.learn(as_text(column).dropna().tolist())
 
     def numbers(self, column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
         """The column's numbers, and where it holds something else. Those places are NaN."""
         if column.dtype.kind in "iuf":
             numbers = column.to_numpy(float, na_value=np.nan)
         else:
-            text, mark = as_text(column).str.strip(), "." if self.is_parquet else self.decimal
+            text = as_text(column).str.strip()
             column = text.mask(text.isin([""]))
-            pattern = rf"[-+]?([0-9]+[{mark}]?[0-9]*|[{mark}][0-9]+)([eE][-+]?[0-9]+)?"
-            good = text.where(text.str.fullmatch(pattern).fillna(False)).str.replace(",", ".")
-            numbers = good.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
+            codes, cells = pd.factorize(column)
+            numbers = np.array([*map(self.reader.read, cells.tolist()), np.nan])[codes]
         stray = column.notna().to_numpy() & ~np.isfinite(numbers)
         return np.where(stray, np.nan, numbers), stray
 
-    def number_fault(self, cell: Any, name: str) -> str:
-        other = "," if self.decimal == "." else "."
+    def number_fault(self, cell: object, name: object) -> str:
         mend = "Write a plain number there or, if it means unknown, add it to table.missing_values."
-        if re.fullmatch(rf"[-+]?\d*[{other}]\d+([eE][-+]?\d+)?", str(cell)):
-            mend = (
-                f"If {other!r} is the decimal mark, add --config.table.decimal={other} and if it separates "
-                "thousands, remove it."
-            )
+        if cell_numbers.is_ambiguous(str(cell)):
+            mend = "Its mark may be for decimals or thousands. Name the decimal mark with table.decimal."
+        elif self.reader.given and cell_numbers.readings(str(cell)):
+            mend = f"The decimal mark is {self.reader.given!r}. Mend the number, or change table.decimal."
         return f"has {str(cell)!r:.40} in the column {name!r}, which holds numbers. {mend}"
+
+    def no_number(self, strays: pd.Series, other_mend: str = "") -> UserError:
+        fault = self.number_fault(strays.iloc[0], strays.name)
+        return UserError(f"{self.place(strays.index[0])} {fault} {other_mend}".strip())
 
     def lacks(self, wanted: Sequence[str], header: Sequence[str], what: str) -> UserError:
         """The error for columns that are not there, with the likely cause."""
-        hint = "If a title stands above the header, set table.skip_rows."
-        marks = [mark for mark in SEPARATORS if mark != self.separator and mark in "".join(header)]
-        if len(header) == 1 and not self.is_parquet:
-            example = f", as in --config.table.separator={SEPARATORS[marks[0]]}" if marks else ""
-            hint = f"The file came out as one column: set table.separator{example}. {hint}"
-        if alike := [name for name in header if name.casefold() in map(str.casefold, wanted)]:
-            hint = f"Capitals count, as in {alike[0]!r}."
+        found = f"Its header names {some([f'{name!r:.60}' for name in header])}."
+        if not self.is_headed:
+            found = f"It seems to have no header, so its columns are named 1 to {len(header)}."
+        hint = "If that is misread, set table.header, table.separator or table.skip_rows."
         return UserError(
-            f"{self.path} lacks {what} {some([repr(name) for name in wanted])}. Its header names "
-            f"{some([f'{name!r:.60}' for name in header])}. {'' if self.is_parquet else hint}".strip()
+            f"{self.path} lacks {what} {some([repr(name) for name in wanted])}. {found} "
+            f"{'' if self.is_parquet else hint}".strip()
         )
 
-    def _text(self) -> Iterator[Chunk]:
-        missing = {"", *listed(self.missing_values)}
-        rows = self._rows()
-        _, header = next(rows, (0, None))
-        if header is None:
-            raise UserError(f"{self.path} is empty{' below table.skip_rows' * (self.skip_rows > 0)}.")
-        header = self._checked([name.strip() for name in header])
-        for number in itertools.count():
-            part, faults = dict(itertools.islice(rows, CHUNK_ROWS)), {}
-            if number and not part:
-                return
-            for line, cells in part.items():
-                if len(cells) < len(header) or "".join(cells[len(header) :]).strip():
-                    faults[line] = (
-                        f"has {len(cells)} cells, but the header has {len(header)}. Mend it, or check "
-                        "table.separator, and table.skip_rows if a title stands above the header."
+    def _text(self) -> Iterator[FramePart]:
+        with reading(str(self.path)), self.path.open("rb") as file:
+            sheet = delimited.Sheet(file, str(self.path), self.expected.names, self._declared)
+            if not self.reader.given:
+                mark = self.expected.mark
+                self.reader.mark = delimited.assumed_mark(sheet.separator) if mark is None else mark
+            self.is_headed = bool(sheet.header)
+            header = self._named(sheet.header or self._unnamed(sheet.width))
+            batches = delimited.batches(sheet.records, sheet.width)
+            for batch in itertools.chain([next(batches, [])], batches):
+                faults = {line: fault for line, cells in batch if (fault := sheet.fault(cells))}
+                rows = [
+                    [""] * sheet.width if line in faults else cells[: sheet.width] for line, cells in batch
+                ]
+                frame = pd.DataFrame(rows, [line for line, _ in batch], header, TEXT)
+                for name, column in frame.items():
+                    frame[name] = column.mask(
+                        column.isin(self._missing - {*self.expected.words.get(name, ())})
                     )
-                if len(cells) != len(header):
-                    part[line] = [""] * len(header) if line in faults else cells[: len(header)]
-            frame = pd.DataFrame(list(part.values()), list(part), header, TEXT)
-            stripped = {name: column.str.strip() for name, column in frame.items()}
-            gaps = {
-                name: column.isin(missing - {*self.known.get(name, ())}) for name, column in stripped.items()
-            }
-            yield Chunk(pd.DataFrame({k: v.mask(gaps[k]) for k, v in stripped.items()}), faults)
+                yield FramePart(frame, faults)
 
-    def _rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row that is not blank, with its line."""
-        try:
-            with self.path.open(encoding=self.encoding, newline="") as file:
-                lines = itertools.islice(file, self.skip_rows, None)
-                first = next(lines, "").removeprefix("\ufeff")
-                # Strictly, or one stray quote would swallow the rows after it.
-                reader = csv.reader(
-                    itertools.chain([first], lines),
-                    delimiter=self.separator,
-                    skipinitialspace=True,
-                    strict=True,
-                )
-                yield from ((reader.line_num + self.skip_rows, row) for row in reader if "".join(row).strip())
-        except (UnicodeError, LookupError) as error:
-            raise UserError(
-                f"{self.path} cannot be read as {self.encoding} ({error}). Set table.encoding, as in "
-                "--config.table.encoding=cp1252 or utf-16."
-            ) from None
-        except csv.Error as error:
-            place = self.place(reader.line_num + self.skip_rows)
-            raise UserError(
-                f"{place} is malformed ({error}). Check its quotes, and table.separator."
-            ) from None
-
-    def _parquet(self) -> Iterator[Chunk]:
-        import pyarrow
-        from pyarrow import parquet
-
+    def _parquet(self) -> Iterator[FramePart]:
         try:
             with contextlib.closing(parquet.ParquetFile(self.path)) as file:
-                header, start = self._checked(file.schema_arrow.names), 1
-                for batch in file.iter_batches(CHUNK_ROWS) if file.metadata.num_rows else [file.read()]:
+                header, start = self._named(file.schema_arrow.names), 1
+                for batch in (
+                    file.iter_batches(delimited.BATCH_ROWS) if file.metadata.num_rows else [file.read()]
+                ):
                     frame = batch.to_pandas(ignore_metadata=True).set_axis(header, axis=1)
                     for name, cells in zip(header, batch.columns, strict=True):
                         # A gap turns integers into floats, which do not hold the largest ones.
@@ -184,25 +163,34 @@ class TableFile:
                             and (frame[name].abs() >= 2**53).any()
                         ):
                             frame[name] = pd.Series(cells.to_pylist(), dtype=object)
-                    yield Chunk(frame.set_axis(range(start, start + len(frame))), {})
+                    yield FramePart(frame.set_axis(range(start, start + len(frame))), {})
                     start += len(frame)
         except pyarrow.ArrowException as error:
             raise UserError(f"{self.path} is not a Parquet file that can be read: {error}") from None
 
-    def _checked(self, header: list[str]) -> list[str]:
-        """Columns without a name get the one that pandas gives them."""
-        if "\0" in "".join(header):
+    def _unnamed(self, width: int) -> Sequence[str]:
+        known = self.expected.unnamed or [numerals(width, 1)]
+        if fitting := [names for names in known if len(names) == width]:
+            return fitting[0]
+        raise UserError(
+            f"{self.path} has {width} columns and no header, but the model takes "
+            f"{' or '.join(str(len(names)) for names in known)}. Give those of training, in order."
+        )
+
+    def _named(self, header: Sequence[str]) -> list[str]:
+        """Expected columns get the expected spelling, and unnamed ones the name that pandas gives them."""
+        names = [name or f"Unnamed: {i}" for i, name in enumerate(header)]
+        if len(set(names)) < len(names):
             raise UserError(
-                f"{self.path} is not {self.encoding} text. Set table.encoding, perhaps to utf-16-le."
+                f"The header of {self.path} names {max(names, key=names.count)!r} twice. Name each column "
+                "once. If that line is no header, set table.header=false, or table.skip_rows for a title."
             )
-        names = pd.Index([name or f"Unnamed: {i}" for i, name in enumerate(header)])
-        if names.has_duplicates:
-            name = names[names.duplicated()][0]
-            raise UserError(
-                f"The header of {self.path} names {name!r} twice. Its first line must name each column once; "
-                "if that is further down, set table.skip_rows."
-            )
-        return list(names)
+        wanted, plain = {*self.expected.names, self.expected.target}, [*map(delimited.folded, names)]
+        for name in sorted(wanted.difference(names)):
+            alike = [i for i, other in enumerate(plain) if other == delimited.folded(name)]
+            if len(alike) == 1 and names[alike[0]] not in wanted:
+                names[alike[0]] = name
+        return names
 
 
 def as_text(column: pd.Series) -> pd.Series:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,17 +12,22 @@ import pandas as pd
 
 from lipnets.errors import UserError
 from lipnets.estimators import categories, input_columns, per_column
+from lipnets.estimators.base import TableModel
 from lipnets.estimators.classifier import CertifiedClassifier
 from lipnets.estimators.regressor import CertifiedRegressor
-from lipnets.estimators.table_file import TableFile, as_text, listed
+from lipnets.estimators.table_file import Expected, TableFile, as_text, listed
 from lipnets.inputs import parse_number
+from lipnets.io.cell_numbers import BOOLEANS
+from lipnets.reports.text import visible
+
+log = logging.getLogger(__name__)
 
 MOST_WHOLE_CLASSES = 20  # a target of whole numbers with more values is a quantity
 # Also numbers as spreadsheets dress them: 1,234.5 and $12 and 5 % and (3).
 LOOKS_NUMERIC = "[^0-9A-Za-z]{0,3}[0-9][0-9.,'\u2019 \xa0\u202f]*([eE][-+]?[0-9]+)?[^0-9A-Za-z]{0,2}"
 
 
-def by_column(text: str, field: str) -> Any:
+def by_column(text: str, field: str) -> dict[str, str] | str:
     """`a=1,b=2` as a dict of texts. Text without a name stands for all columns, and is returned as it is."""
     if "=" not in text:
         return text.strip()
@@ -31,15 +37,16 @@ def by_column(text: str, field: str) -> Any:
     return {name.strip(): value.strip() for name, _, value in pairs}
 
 
-def estimator(settings: Mapping[str, Any], inputs: pd.DataFrame, regression: bool) -> Any:
-    eps, ranges, signs = (
+def estimator(settings: Mapping[str, Any], inputs: pd.DataFrame, regression: bool) -> TableModel:
+    given, ranges, signs = (
         by_column(settings[f"table.{k}"], f"table.{k}") for k in ("eps", "range", "monotonic")
     )
-    if isinstance(eps, dict):
+    eps: dict[str, float] | float
+    if isinstance(given, dict):
         others = dict.fromkeys(inputs.select_dtypes("number") if settings["eps"] else (), settings["eps"])
-        eps = others | {name: parse_number(text, f"table.eps of {name!r}") for name, text in eps.items()}
+        eps = others | {name: parse_number(text, f"table.eps of {name!r}") for name, text in given.items()}
     else:
-        eps = parse_number(eps or settings["eps"], "table.eps")
+        eps = parse_number(given or settings["eps"], "table.eps")
     if signs and not isinstance(signs, dict):
         raise UserError(f"table.monotonic must look like weight=-1,year=+1; got {signs!r}.")
 
@@ -55,7 +62,8 @@ def estimator(settings: Mapping[str, Any], inputs: pd.DataFrame, regression: boo
         else pair(ranges)
         if ranges
         else None,
-        monotonic={k: {"+1": 1, "1": 1, "-1": -1, "0": 0}.get(v, v) for k, v in dict(signs).items()} or None,
+        monotonic={k: {"+1": 1, "1": 1, "-1": -1, "0": 0}.get(v, v) for k, v in (signs or {}).items()}
+        or None,
         random_state=settings["seed"],
         **{name: settings[f"table.{name}"] for name in ("missing", "family", "effort")},
     )
@@ -65,7 +73,7 @@ def estimator(settings: Mapping[str, Any], inputs: pd.DataFrame, regression: boo
     return model.set_params(positive_class=positive, balance=settings["train.balance"])
 
 
-def asked_tolerances(model: Any, text: str | None) -> np.ndarray:
+def asked_tolerances(model: TableModel, text: str | None) -> np.ndarray:
     """Training's, with the changes that `--eps` makes."""
     return model._tolerances(None if text is None else by_column(text, "--eps"))
 
@@ -78,13 +86,15 @@ class Data:
 
 
 def read(path: Path, settings: Mapping[str, Any]) -> tuple[TableFile, pd.DataFrame]:
-    file, target = TableFile.of(path, settings, {}), settings["table.target"].strip()
+    target = settings["table.target"].strip()
+    file = TableFile(path, settings, Expected([target] if target else []))
     if not path.is_file():
         raise UserError(f"{path} is a pipe or a device, which a run cannot read again. Save it as a file.")
-    header = list(next(file.chunks()).frame.columns)
+    header = list(next(file.parts()).frame.columns)
     if not target:
+        found = "has" if file.is_headed else "has no header, so its columns are named"
         raise UserError(
-            f"Name the column to predict with --config.table.target. {path} has: {header!r:.400}."
+            f"Name the column to predict with --config.table.target. {path} {found}: {header!r:.400}."
         )
     if target not in header:
         raise file.lacks([target], header, "the target column")
@@ -98,13 +108,18 @@ def typed(file: TableFile, frame: pd.DataFrame, settings: Mapping[str, Any]) -> 
         for field in ("drop", "keep", "categorical", "eps", "range", "monotonic")
     }
     wanted, inputs = set().union(*(named[field] for field in named if field != "drop")), {}
-    for name in [name for name in header if name != target and name not in named["drop"]]:
-        column = categories.single_valued(frame[name])
+    used = [
+        categories.single_valued(frame[name])
+        for name in header
+        if name == target or name not in named["drop"]
+    ]
+    file.learn_decimal_mark(c for c in used if c.name not in named["categorical"] and _mostly_numbers(c))
+    for name, column in ((column.name, column) for column in used if column.name != target):
         if name in wanted or not _is_useless(file, column):
             inputs[name] = _typed(file, column, name in named["categorical"])
     if not inputs:
         raise UserError(f"{file.path} has no column to learn from, beside the target {target!r}.")
-    targets, regression = _targets(file, categories.single_valued(frame[target]), settings["table.kind"])
+    targets, regression = _targets(file, frame[target], settings["table.kind"])
     data = Data(pd.DataFrame(inputs, frame.index), targets, regression)
     input_columns.refuse_copies(data.inputs, targets, regression, wanted)
     return data
@@ -133,7 +148,13 @@ def _is_useless(file: TableFile, column: pd.Series) -> bool:
 
 
 def _mostly_numbers(column: pd.Series) -> bool:
-    return 2 * as_text(column).str.fullmatch(LOOKS_NUMERIC).sum() > column.count()
+    if column.dtype.kind in "iuf":
+        return True
+    text = as_text(column)
+    return (
+        2 * (text.str.fullmatch(LOOKS_NUMERIC) & ~text.str.fullmatch(categories.DOTTED_DATE)).sum()
+        > column.count()
+    )
 
 
 def _typed(file: TableFile, column: pd.Series, categorical: bool) -> pd.Series:
@@ -146,10 +167,8 @@ def _typed(file: TableFile, column: pd.Series, categorical: bool) -> pd.Series:
         if not stray.any():
             return pd.Series(numbers, column.index)
         if _mostly_numbers(column):
-            fault = file.number_fault(column.iloc[stray.argmax()], str(column.name))
-            raise UserError(
-                f"{file.place(column.index[stray.argmax()])} {fault} If the column holds categories, "
-                "name it in table.categorical."
+            raise file.no_number(
+                column[stray], "If the column holds categories, name it in table.categorical."
             )
     kinds = categories.found_in(column)
     codes = np.nan_to_num(categories.codes(column, kinds), nan=-1).astype(int)
@@ -168,26 +187,17 @@ def _targets(file: TableFile, column: pd.Series, kind: str) -> tuple[np.ndarray,
     whole = not stray.any() and (numbers % 1 == 0).all() and np.abs(numbers).max() < 2**53
     if kind == "regression" or (kind == "auto" and _mostly_numbers(column)):
         if stray.any():
-            fault = file.number_fault(column.iloc[stray.argmax()], str(column.name))
-            raise UserError(
-                f"{file.place(column.index[stray.argmax()])} {fault} If it is a class, set "
-                "table.kind=classification."
-            )
+            raise file.no_number(column[stray], "If it is a class, set table.kind=classification.")
         if kind == "regression" or not whole or len(np.unique(numbers)) > MOST_WHOLE_CLASSES:
             return numbers, True
     if whole:
         return numbers.astype(np.int64), False
     codes, classes = pd.factorize(column)
-    if all(categories.key(label) in categories.BOOLEANS for label in classes):
+    if all(categories.key(label) in BOOLEANS for label in classes):
         return np.array([*map(categories.number, classes)], bool)[codes], False
-    alike: dict[str, str] = {}  # a class goes by its first spelling
-    labels = np.array(
-        [alike.setdefault(categories.key(label), str(label).strip()) for label in classes], object
-    )
-    spellings: dict[str, str] = {}
-    for label in labels:
-        if len(label) > 1 and (first := spellings.setdefault(label.casefold(), label)) != label:
-            raise UserError(
-                f"The target column {column.name!r} has both {first!r} and {label!r}. Spell them alike."
-            )
-    return labels[codes], False
+    labels, spellings = np.array([str(label).strip() for label in classes], object), dict[str, str]()
+    for label in labels[np.argsort(-np.bincount(codes), kind="stable")]:  # a class goes by its usual spelling
+        usual = spellings.setdefault(categories.caseless(label), label)
+        if usual != label:
+            log.info("%s", visible(f"The label {label!r} is read as {usual!r}."))
+    return np.array([spellings[categories.caseless(label)] for label in labels], object)[codes], False

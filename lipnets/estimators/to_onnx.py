@@ -1,8 +1,13 @@
 """An estimator as an ONNX graph that repeats its float64 arithmetic, and so its proofs.
 
-`x` holds the `values` of columns.py. Sums are exact in any order, as networks.py explains.
+`x` holds the `values` of columns.py. Sums are exact in any order, as networks.py explains. The estimator
+is typed as Any because its base class imports this module.
+
+Where float32 holds the columns, `x` and the outputs are float32. The proofs are then about a wider box, which
+holds the user's values before they were cast.
 """
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +21,16 @@ from lipnets.io import files
 from lipnets.io.onnx import builder, runtime
 from lipnets.io.onnx.builder import Builder, Tensor, integers
 
-DOUBLE = onnx.TensorProto.DOUBLE
+FLOAT, DOUBLE = onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE
 PROBES, ENTRIES = 64, 2**19
+# A cast to float32 moves a number by at most CAST of its size, plus TINY where small ones are flushed to 0.
+CAST, TINY = 2.0**-24, 2.0**-126
+WHOLE, HUGE = 2.0**24, 2.0**100  # above the first, float32 skips whole numbers
+# For float32 to be chosen, a cast may cost these shares of a tolerance and of a scale.
+OF_EPS, OF_SCALE = 2.0**-6, 2.0**-10
+COARSE = 2.0**6  # a later value that costs this many times as much proves nothing
 STEPS = [
-    "Put the columns in the order of `columns`, in their own units, as float64. The graph scales them.",
+    "Put the columns in the order of `columns`, in their own units, as `input_type`. The graph scales them.",
     "Write a category as its position in `categories`, from 0, or as -1 if it is not there. Ignore spaces "
     "around it. A boolean is `true` or `false`.",
     "Write a missing or blank value as NaN.",
@@ -58,6 +69,58 @@ def _declare_float64(graph: onnx.GraphProto) -> None:
         _declare_float64(body)
 
 
+def input_type(model: Any) -> type[np.floating]:
+    """float32, unless that would blur the training values, those that the ranges allow, or the targets."""
+    table = model.columns_
+    ends = np.nan_to_num(np.abs([table.low, table.high]), posinf=0)
+    largest = np.maximum(table.largest, ends.max(axis=0))
+    is_held = (largest <= WHOLE) & (largest * CAST + TINY <= _affordable(model))
+    centre, scale = getattr(model, "target_", (0.0, 1.0))
+    is_answer_held = (abs(centre) + scale) * CAST + TINY <= scale * OF_SCALE and scale < HUGE
+    return np.float32 if is_held[table.numeric].all() and is_answer_held else np.float64
+
+
+def _affordable(model: Any) -> np.ndarray:
+    """How far a cast may move each column."""
+    return np.minimum(np.where(model.eps_ > 0, model.eps_ * OF_EPS, np.inf), model.columns_.scale * OF_SCALE)
+
+
+class _Input:
+    """`x` in float64, with the boxes and the ranges that allow for its cast."""
+
+    def __init__(self, model: Any, given: Tensor) -> None:
+        self.type, self.x, self.table = input_type(model), given.op("Cast", to=DOUBLE), model.columns_
+        self.is_cast, table = self.type is np.float32, model.columns_
+        self.most = np.full(len(table.names), np.finfo(float).max)
+        if self.is_cast:  # the cast of a value on its range's end may lie outside
+            below, above = (np.abs(end) * (4 * CAST) + TINY for end in (table.low, table.high))
+            self.table = dataclasses.replace(table, low=table.low - below, high=table.high + above)
+            most = np.minimum(_affordable(model) * COARSE / CAST, np.where(model.eps_ > 0, HUGE, WHOLE))
+            self.most = np.where(table.numeric, most, self.most)
+
+    def box(self, eps: Tensor) -> tuple[Tensor, Tensor]:
+        if self.is_cast:  # of this row, and of any other within its tolerances
+            wider = eps + ((self.x.op("Abs") + eps) * (4 * CAST) + 4 * TINY)
+            eps = self.x.graph.op("Where", self.table.numeric, wider, eps)
+        return _box(self.table, self.x, eps)
+
+    def usable(self) -> Tensor:
+        """[rows, 1]: whether each entry is in its range and not too large, and the runtime has float64."""
+        x = self.x
+        outside = x.op("Less", self.table.low).op("Or", x.op("Greater", self.table.high))
+        outside = outside.op("Or", x.op("Abs").op("Greater", self.most))
+        one = outside.op("Not").op("Cast", to=DOUBLE).reduce("Min", 1, keep=True)
+        # Some runtimes, such as TensorRT, fall back to float32 or TF32. This product then loses bits.
+        product = (one + 2.0**-50).op("MatMul", [[1 + 2.0**-50]])
+        return (product - 1.0).op("Greater", 1.5 * 2.0**-50)
+
+    def output(self, y: Tensor, direction: int = 0) -> Tensor:
+        """In the type of `x`, rounded up or down if there is a `direction`."""
+        if self.is_cast and direction:
+            y += (y.op("Abs") * (2 * CAST) + 2 * TINY) * float(direction)
+        return y.op("Cast", to=FLOAT) if self.is_cast else y
+
+
 def export(model: Any, path: Path) -> None:
     runtime.check_path(path)
     graph, table, network = _Graph(), model.columns_, model.network_
@@ -68,19 +131,21 @@ def export(model: Any, path: Path) -> None:
     entries += network.entries * (1 + len(model.classes_) if classifies else 1)
     results = builder.in_parts(
         graph,
-        lambda x: (_classify if classifies else _regress)(model, x),
+        lambda x: (_classify if classifies else _regress)(model, _Input(model, x)),
         len(table.names),
         min(max(1, ENTRIES // entries), builder.MOST_EXAMPLES),
         [shape[1:] for shape in shapes.values()],
     )
     built = graph.model({"x": ["batch", len(table.names)]}, shapes, results, builder.OPSET)
-    _declare_float64(built.graph)
+    if input_type(model) is np.float64:
+        _declare_float64(built.graph)
     kinds = {
         name: kinds for name, kinds in zip(table.names, table.categories, strict=True) if kinds is not None
     }
     about = {
         "format_version": files.FORMAT_VERSION,
         "input_shape": [len(table.names)],
+        "input_type": input_type(model).__name__,
         "input_range": storage.ends(table),
         "eps": model.eps_.tolist(),
         "missing": "any" if table.missing_is_any else "exact",
@@ -102,8 +167,8 @@ def export(model: Any, path: Path) -> None:
     runtime.write(path, content)
 
 
-def _classify(model: Any, x: Tensor) -> list[Tensor]:
-    network, classes = model.network_, np.arange(len(model.classes_))
+def _classify(model: Any, given: _Input) -> list[Tensor]:
+    x, network, classes = given.x, model.network_, np.arange(len(model.classes_))
     z = _features(model.columns_, x)
     outputs = _bounds(network, z, z)[0]
     label = outputs.op("ArgMax", axis=1, keepdims=0)
@@ -111,37 +176,29 @@ def _classify(model: Any, x: Tensor) -> list[Tensor]:
 
     def halve(low: Tensor, high: Tensor, _: Tensor) -> list[Tensor]:
         middle = (low * high).op("Sqrt")
-        box = _box(model.columns_, x, middle * model.eps_)
+        box = given.box(middle.op("Cast", to=DOUBLE) * model.eps_)
         lower, upper = _bounds(network, *box)
         gaps = _gaps(network, *box, label) if isinstance(network, ReluNetwork) else None
         gaps = gaps or own.op("Where", lower, 0.0).reduce("Sum", 1, keep=True) - upper
+        if given.is_cast:  # casting the logits must make no tie
+            gaps -= lower.op("Abs").op("Max", upper.op("Abs")).reduce("Max", 1, keep=True) * (4 * CAST)
         proved = own.op("Where", 1.0, gaps).reduce("Min", 1, keep=True).op("Greater", 0.0)
         return [proved.op("Where", middle, low), proved.op("Where", high, middle)]
 
     rows = label.reshape(-1, 1).op("Shape")
-    ends = [x.graph.op("Expand", end, rows) for end in RADIUS_ENDS]
-    radius, _ = x.graph.scan(halve, [np.zeros(RADIUS_STEPS)], ends)
-    found = radius.op("Greater", RADIUS_ENDS[0]).op("And", _usable(model.columns_, x))
+    ends = [x.graph.op("Expand", given.type(end), rows) for end in RADIUS_ENDS]
+    radius, _ = x.graph.scan(halve, [np.zeros(RADIUS_STEPS, given.type)], ends)
+    found = radius.op("Greater", given.type(RADIUS_ENDS[0])).op("And", given.usable())
     # Two outputs differ by at least 2**-51 of the larger, so dividing them makes no tie.
     temperature = x.graph.op("Gather", model.calibration_.temperatures[:, None], label, axis=0)
-    return [outputs.op("Div", temperature), found.op("Where", radius, 0.0)]
+    return [given.output(outputs.op("Div", temperature)), found.op("Where", radius, given.type(0))]
 
 
-def _regress(model: Any, x: Tensor) -> list[Tensor]:
-    z, (centre, scale), usable = _features(model.columns_, x), model.target_, _usable(model.columns_, x)
-    ends = _bounds(model.network_, *_box(model.columns_, x, x.graph.constant(model.eps_[None])))
+def _regress(model: Any, given: _Input) -> list[Tensor]:
+    z, (centre, scale), usable = _features(model.columns_, given.x), model.target_, given.usable()
+    ends = _bounds(model.network_, *given.box(given.x.graph.constant(model.eps_[None])))
     outputs = [_bounds(model.network_, z, z)[0], *(usable.op("Where", end, np.nan) for end in ends)]
-    return [output * scale + centre for output in outputs]
-
-
-def _usable(table: columns.Columns, x: Tensor) -> Tensor:
-    """[rows, 1]: whether no entry is infinite or outside its range, and the runtime computes in float64."""
-    outside = x.op("Less", table.low).op("Or", x.op("Greater", table.high))
-    outside = outside.op("Or", x.op("Abs").op("Equal", np.inf))
-    one = outside.op("Not").op("Cast", to=DOUBLE).reduce("Min", 1, keep=True)
-    # Some runtimes, such as TensorRT, fall back to float32 or TF32. This product then loses its last bits.
-    product = (one + 2.0**-50).op("MatMul", [[1 + 2.0**-50]])
-    return (product - 1.0).op("Greater", 1.5 * 2.0**-50)
+    return [given.output(y * scale + centre, side) for y, side in zip(outputs, (0, -1, 1), strict=True)]
 
 
 def _snap(z: Tensor, least: float = -networks.LIMIT) -> Tensor:
@@ -202,7 +259,7 @@ def _last_inputs(network: ReluNetwork, lower: Tensor, upper: Tensor) -> list[Ten
     return [a.op("Concat", _snap(_corner(network.hidden, a, b), 0.0), axis=1) for a, b in pairs]
 
 
-def _bounds(network: networks.Network, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
+def _bounds(network: networks.TableNetwork, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
     if isinstance(network, BoxNetwork):
         return _votes(network, lower, upper), _votes(network, upper, lower)
     lower, upper = _last_inputs(network, lower, upper)
@@ -225,17 +282,37 @@ def _votes(network: BoxNetwork, rising: Tensor, falling: Tensor) -> Tensor:
 
 
 def _check(content: bytes, model: Any) -> None:
-    """The graph must give the estimator's own answers and proofs, bit for bit."""
+    """The graph must give the estimator's own answers, and in float64 its proofs too, bit for bit."""
     table, rng = model.columns_, np.random.default_rng(0)
     shape = (PROBES, len(table.names))
     numbers = np.clip(table.centre + table.scale * rng.normal(size=shape), table.low, table.high)
     codes = rng.integers(-1, [len(kinds or ()) for kinds in table.categories], shape)
     x = np.where(rng.random(shape) < 0.05, np.nan, np.where(table.numeric, numbers, codes))
-    if is_classifier(model):
-        outputs = model._outputs(x)
-        wanted = [model.calibration_.logits(outputs), model._radius(x, outputs.argmax(axis=1), model.eps_)]
-    else:
-        wanted = [model._predicted(x), *model._interval(x, model.eps_)]
+    cast = x.astype(input_type(model))
     for optimised in (True, False):
-        if not all(map(np.array_equal, runtime.session(content, optimised).run(None, {"x": x}), wanted)):
+        found = runtime.session(content, optimised).run(None, {"x": cast})
+        if not (_classes_agree if is_classifier(model) else _intervals_agree)(model, x, cast, *found):
             raise runtime.failed("its answers or its proofs differ from the estimator's")
+
+
+def _classes_agree(
+    model: Any, x: np.ndarray, cast: np.ndarray, logits: np.ndarray, radius: np.ndarray
+) -> bool:
+    outputs = model._outputs(cast.astype(float))
+    labels = outputs.argmax(axis=1)
+    if cast.dtype == np.float32:
+        holds = (radius == 0) | model._proved(x, labels, radius[:, None].astype(float) * model.eps_)
+    else:
+        holds = radius == model._radius(x, labels, model.eps_)
+    return holds.all() and np.array_equal(logits, model.calibration_.logits(outputs).astype(cast.dtype))
+
+
+def _intervals_agree(
+    model: Any, x: np.ndarray, cast: np.ndarray, prediction: np.ndarray, lower: np.ndarray, upper: np.ndarray
+) -> bool:
+    low, high = model._interval(x, model.eps_)
+    if cast.dtype == np.float32:
+        holds = ~((lower > low) | (upper < high))
+    else:
+        holds = (lower == low) & (upper == high)
+    return holds.all() and np.array_equal(prediction, model._predicted(cast.astype(float)).astype(cast.dtype))

@@ -15,6 +15,7 @@ from lipnets import config as configs
 from lipnets.data.dataset import describe_classes
 from lipnets.errors import UserError
 from lipnets.estimators import examination, holdout, loading, repeats, scored_rows, table_task
+from lipnets.estimators.base import TableModel
 from lipnets.estimators.table_file import TableFile
 from lipnets.io import files
 from lipnets.reports import text
@@ -28,7 +29,7 @@ log = logging.getLogger(__name__)
 def train(config: ConfigDict, workdir: Path, given: Mapping[str, Any]) -> Outcome:
     settings = configs.flatten(configs.override(config, folder.earlier_values(workdir, config)))
     if not config.data.dir:
-        raise UserError("Name the CSV, TSV or Parquet file with --config.data.dir=FILE.")
+        raise UserError("Name the CSV, TSV, Excel or Parquet file with --config.data.dir=FILE.")
     file, frame = table_task.read(files.user_path(config.data.dir, "data.dir"), settings)
     fingerprint, began, caught = table_task.fingerprint(frame), time.monotonic(), []
     model = report = None
@@ -37,7 +38,8 @@ def train(config: ConfigDict, workdir: Path, given: Mapping[str, Any]) -> Outcom
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             model = _fitted(file, frame, settings)
-        model.config_ = configs.record(config) | {"fingerprint": fingerprint}
+        form = {"headed": file.is_headed, "columns": frame.shape[1], "decimal": file.reader.mark}
+        model.config_ = configs.record(config) | {"fingerprint": fingerprint, "file": form}
         report = _tested(model, file, frame, settings)
     with folder.claimed(workdir, config, fingerprint):
         if model is not None:
@@ -59,7 +61,7 @@ def train(config: ConfigDict, workdir: Path, given: Mapping[str, Any]) -> Outcom
     return Outcome(1, 1, report, notes=[f"\n{text.aligned(examination.column_rows(report), 2)}\n"])
 
 
-def _fitted(file: TableFile, frame: pd.DataFrame, settings: Mapping[str, Any]) -> Any:
+def _fitted(file: TableFile, frame: pd.DataFrame, settings: Mapping[str, Any]) -> TableModel:
     data = table_task.typed(file, frame, settings)
     held, apart = holdout.of_new_run(data.inputs, data.targets, data.regression, settings)
     model = table_task.estimator(settings, data.inputs, data.regression)
@@ -79,7 +81,9 @@ def _fitted(file: TableFile, frame: pd.DataFrame, settings: Mapping[str, Any]) -
     return model
 
 
-def _tested(model: Any, file: TableFile, frame: pd.DataFrame, settings: Mapping[str, Any]) -> dict[str, Any]:
+def _tested(
+    model: TableModel, file: TableFile, frame: pd.DataFrame, settings: Mapping[str, Any]
+) -> dict[str, Any]:
     source = scored_rows.FileRows(model, file, frame, settings)
     found = source.own("test", is_run=True)
     if not found.chosen.any():

@@ -19,10 +19,10 @@ from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
 from lipnets.errors import UserError
-from lipnets.io import limits
+from lipnets.io import limits, text_lines
 from lipnets.io.cache import scratch_folder
 from lipnets.io.files import cache_folder, user_path
-from lipnets.io.streams import READ_BYTES, encoding_of, reading, unpacked
+from lipnets.io.streams import READ_BYTES, reading, unpacked
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ class Tree(contextlib.ExitStack):
         self._accounted: set[str] = set()  # opened, or skipped for a reason
         root = str(path if self.is_folder else path.parent)
         for name, info in files.items():
-            self._add(name, info.st_size, functools.partial(open, f"{root}/{name}", "rb"))
+            self._add(name, info.st_size, cast(Opener, functools.partial(open, f"{root}/{name}", "rb")))
 
     def _add(self, name: str, size: int, opener: Opener) -> None:
         readable = name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
@@ -138,10 +138,8 @@ class Tree(contextlib.ExitStack):
     def lines(self, name: str) -> list[str]:
         """A text file's lines, stripped and without the blank ones, as any editor may have saved them."""
         limits.check(self.sizes[name], limits.TEXT_BYTES, "bytes", self.origin(name))
-        data = self.read(name)
-        with reading(self.origin(name)):
-            text = data.decode(encoding_of(data))
-        return [line.strip() for line in text.splitlines() if line.strip()]
+        with self.open(name) as file:
+            return [line.strip() for line in text_lines.read(file, self.origin(name)) if line.strip()]
 
     def find(self, pattern: str) -> str | None:
         """The least nested file whose own name matches. Two equally nested folders are ambiguous."""

@@ -1,7 +1,6 @@
 """Reading a user's file: in blocks, through its compression, and with any failure blamed on it."""
 
 import bz2
-import codecs
 import contextlib
 import errno
 import gzip
@@ -46,10 +45,3 @@ def unpacked(file: IO[bytes]) -> IO[bytes]:
     start = file.read(10)
     file.seek(0)
     return next((codec.open(file) for magic, codec in _CODECS.items() if re.match(magic, start)), file)
-
-
-def encoding_of(data: bytes) -> str:
-    """By its byte-order mark."""
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    return "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"

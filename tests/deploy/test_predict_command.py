@@ -136,28 +136,28 @@ def test_a_table_is_read_as_people_save_it(text, columns):
 
 
 def test_a_bad_cell_costs_its_row_and_a_bad_header_the_file():
-    found = table("a;größe\n0,5;1\n;1\nnan;0\n1\n1;1;1\n2;0\n;\n1;1\n")
+    found = table("a;größe\n1,000;1\n;1\nnan;0\n1\n1;1;1\n2;0\n;\n1;1\n")
     reasons = [
-        "'0,5' in the column 'a'",
+        "'1,000' in the column 'a'",
         "has ''",
         "'nan'",
         "1 cells",
         "3 cells",
         "must lie in [0, 1]",
-        "empty",
     ]
     assert [
         reason in error and f"Row {row} " in error
         for row, (reason, error) in enumerate(zip(reasons, found, strict=False))
-    ] == [True] * 7
-    assert found[7:] == [[1, 1]]
+    ] == [True] * 6
+    assert found[6:] == [[1, 1]]
     for text, reason in {
         "a,b\n1,1": "lacks",
         "a,a,größe\n1,1,1": "repeats",
         "1,1,1": "3 columns",
         "a,größe": "no examples",
-        "": "no examples",
-        'a,größe\n"1,1\n1,1': "damaged",
+        "": "is empty",
+        "0,1\n1,1": "could be a row",
+        'a,größe\n"1,1\n1,1': "Check its quotes",
     }.items():
         [error] = table(text)
         assert reason in error

@@ -9,7 +9,8 @@ from table_samples import EPS, labels, plant, report, train
 
 import lipnets
 from lipnets import cli
-from lipnets.estimators import CertifiedClassifier, table_file
+from lipnets.estimators import CertifiedClassifier
+from lipnets.io import delimited
 
 FRAME, STRESS = plant(200)
 TABLE = FRAME.assign(state=labels(STRESS))
@@ -69,11 +70,11 @@ def test_an_audit_catches_false_certificates(run, attack, monkeypatch):
 
 
 def test_predict_goes_by_name_and_past_bad_rows(run, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(table_file, "CHUNK_ROWS", 7)
+    monkeypatch.setattr(delimited, "BATCH_ROWS", 7)
     lines = FRAME.iloc[:20, ::-1].to_csv(index=False, sep=";").splitlines()
     lines[3], lines[9] = "False;1e5;new;warm", "False;1e5"
     (tmp_path / "new.csv").write_text("\n".join(lines))
-    assert cli.main(["predict", str(run), "new.csv", "absent.csv", "--config.table.separator=;"]) == 1
+    assert cli.main(["predict", str(run), "new.csv", "absent.csv"]) == 1
     rows, model = (
         pd.read_csv(io.StringIO(capsys.readouterr().out), engine="pyarrow"),
         lipnets.load(run),
@@ -106,20 +107,12 @@ def test_a_model_that_is_no_better_than_a_constant_says_so(run, capsys):
     assert "holds another run" in capsys.readouterr().err
 
 
-GERMAN = TABLE.to_csv(index=False, sep=";", decimal=",")
 # A file, what is said about it without settings, and the settings that read it.
 SAVED = {
-    "bom and crlf": (("\ufeff" + CSV.replace("\n", "\r\n") + ",,,,\r\n").encode(), "", {}),
-    "spaces": (CSV.replace(",", ", ").encode(), "", {}),
     "index": (TABLE.to_csv().encode(), "'Unnamed: 0' is left out", {}),
     "row number": (TABLE.assign(n=range(1, 201)).to_csv(index=False).encode(), "table.keep", {"drop": "n"}),
     "target twice": (TABLE.assign(c=(TABLE.state == "hot") * 7).to_csv().encode(), "a copy", {"drop": "c"}),
     "id": (TABLE.assign(unit_id=np.arange(200) * 77 % 1009).to_csv(index=False).encode(), "an id", {}),
-    "semicolons": (GERMAN.encode(), "table.separator=';'", {"separator": ";", "decimal": ","}),
-    "commas": (TABLE.to_csv(index=False, decimal=",").encode(), "table.decimal=,", {"decimal": ","}),
-    "title": (f"Plant 3\n\n{CSV}".encode(), "table.skip_rows", {"skip_rows": 2}),
-    "padded title": (f"Plant 3,,,,\n{CSV}".encode(), "table.skip_rows", {"skip_rows": 1}),
-    "utf-16": (CSV.encode("utf-16"), "table.encoding", {"encoding": "utf-16"}),
     "word": (
         CSV.replace(",,", ",broken,").encode(),
         "'broken' in the column 'pascal'",
@@ -145,7 +138,6 @@ def test_a_file_is_read_rightly_or_the_setting_is_named(name, run, tmp_path, cap
         ("1,new,1e5,True,hot,9\n", "has 6 cells"),
         ("1,new\n", "has 2 cells"),
         ('1,"new,1e5,True,hot\n', "Check its quotes"),
-        ("1,new,1e5,True,Hot\n", "both 'hot' and 'Hot'"),
         ("1e999,new,1e5,True,hot\n", "'1e999' in the column 'celsius'"),
     ],
 )

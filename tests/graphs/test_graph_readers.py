@@ -17,6 +17,7 @@ from lipnets import UserError
 from lipnets.graphs import load_graph
 from lipnets.graphs.graph import fingerprint
 from lipnets.graphs.readers import loading
+from lipnets.graphs.readers.columns import Choices
 from lipnets.io import limits
 
 CLEAN = lines(EDGES)
@@ -28,6 +29,9 @@ SAVED = {
     "windows": ("\ufeff" + CLEAN.replace("\n", "\r\n") + "\x1a").encode(),
     "old mac": CLEAN.replace("\n", "\r"),
     "utf-16": lines(EDGES, "\t").encode("utf-16"),
+    "utf-16 without its mark": CLEAN.encode("utf-16-le"),
+    "title": "Friends of 2024\n\n" + CLEAN,
+    "full-width digits": CLEAN.replace("2", "\uff12", 1),
     "gzip": gzip.compress(CLEAN.encode()),
     "header": "Source,Target\n" + CLEAN,
     "unknown header": "alpha beta\n" + lines(EDGES, " "),
@@ -84,6 +88,14 @@ def test_slips_in_names_are_mended_or_pointed_out(tmp_path, caplog):
     assert "'Total', which counts" in caplog.text
 
 
+def test_a_stored_run_keeps_its_reading_of_doubtful_text(tmp_path):
+    edges, labels = "from,to\n#ai,b\na,b\n", "node,label\na,1\nb,\uff11\n"
+    write(tmp_path, edges=edges, labels=labels, features="n;25%\na;1.200\nb;3\n")
+    graph = loading.load_chosen(tmp_path, "auto", Choices(earlier_rules=True))
+    assert (graph.ids, graph.class_names) == (("a", "b"), ("1", "\uff11"))
+    assert graph.attributes.toarray().tolist() == [[np.float32(1.2)], [3]]
+
+
 def test_a_content_file_gives_attributes_and_labels(tmp_path):
     graph = load_graph(
         write(tmp_path, **{"a.cites": "35\t1033\n", "a.content": "1033\t0\t1\tx\n35\t1\t1\ty\n"})
@@ -107,13 +119,13 @@ def test_a_content_file_gives_attributes_and_labels(tmp_path):
         ({"edges": CLEAN, "features": '0,"1,200"\n1,7\n'}, "decimals or thousands"),
         ({"edges": CLEAN, "features": "0,1\n1,n/a\n"}, "line 2, has 'n/a'"),
         ({"edges": "from,to\na,b\nb,#c\n#c,a\n"}, "start a comment"),
+        ({"edges": "from,to\n#ai,bob\nann,bob\n"}, "line 2, starts with '#ai'"),
         ({"edges": "from,to\na,b\nb c\n"}, "not separated like the others"),
-        ({"edges": CLEAN.encode("utf-16-le")}, "UTF-16 without its mark"),
         ({"edges": gzip.compress(CLEAN.encode())[:-9]}, "cut short"),
         ({"edges": CLEAN, "more_edges": CLEAN}, "several files of edges"),
         ({"edges": CLEAN, "labels": "0 Neural Networks\n1 Rule Learning\n"}, "unclear which two"),
         ({"edges": CLEAN, "labels": "70,a\n71,b\n"}, "names none of the nodes"),
-        ({"edges": CLEAN, "features": "0,2\n1,nan\n2,0\n3,0\n4,0\n"}, "NaN"),
+        ({"edges": CLEAN, "features": "0,2\n1,nan\n2,0\n3,0\n4,0\n"}, "line 2, has 'nan'"),
         ({"edges": CLEAN, "features": "0,1\n1,2,3\n"}, "line 2, has 2 attributes"),
         ({"edges": CLEAN, "features": "0,3\n0,2\n"}, "exactly one line"),
         ({"a.mat": b"MATLAB 7.3 MAT-file"}, "-v7"),

@@ -196,7 +196,7 @@ def test_values_with_a_hash_are_kept(tmp_path):
 @pytest.mark.parametrize(
     ("files", "warning"),
     [
-        ({"edges": "from,to\n#ai,bob\nann,bob\n#ml,ann\n"}, "2 line(s) of"),
+        ({"edges": "#source,target\n#see above\nfrom,to\nann,bob\n"}, "2 line(s) of"),
         ({"edges": "%1,2\n" + CLEAN}, "skipped as comments"),
         ({"edges": CLEAN + "1,2 # 3\n"}, "end in a comment"),
         ({"edges": CLEAN + "1,2,{'weight': 3}\n"}, "end in {...}"),
@@ -217,7 +217,7 @@ def test_what_is_left_out_is_announced(files, warning, tmp_path, caplog):
         ({"edges": CLEAN + "#N/A,3\n"}, "spreadsheet's error"),
         ({"edges": "#REF!,3\n" + CLEAN}, "spreadsheet's error"),
         ({"edges": CLEAN, "labels": "10\n11\n10\n"}, "has one column"),
-        ({"edges": CLEAN, "features": "10;1.200\n11;0,5\n"}, "point in 1.200"),
+        ({"edges": CLEAN, "features": "10;1.200\n11;0,5\n"}, "'1.200'. Its mark"),
         ({"edges": 'source,target\n3,"1,033"\n3,17\n'}, "1,033, which may count thousands"),
         ({"edges": "source;target\n3;1.033\n3;2.040.500\n"}, "1.033, which may count thousands"),
         ({"edges": "source;target\n3;1 033\n"}, "1 033, which may count thousands"),

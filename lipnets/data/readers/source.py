@@ -49,6 +49,10 @@ class Source:
     spare: str = ""  # a pattern that finds the format's own files that hold nothing to read
     white: int = 0  # as in `InputSpec`, where the files hold arrays of whole numbers
 
+    @property
+    def role_to_classify(self) -> str:
+        return next(role for role in ("test", "validation", "train") if role in self.parts)
+
 
 def read_rows(
     file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype, origin: str

@@ -95,8 +95,8 @@ def prepare(name: str, given: Path | None) -> Path:
         # tfds.builder would ask cloud storage about a name that it does not know.
         builder_class = tfds.core.registered.imported_builder_cls(dataset)
         # TFDS itself takes minutes to give up on a server.
-        for url in list(builder_class.url_infos or ())[:1]:
-            download.check_reachable(url)
+        if builder_class.url_infos:
+            download.check_reachable(next(iter(builder_class.url_infos)))
         with cache.storing(root):
             root.mkdir(parents=True, exist_ok=True)
         # TFDS installs array_record on Linux only. TensorFlow, which is here, writes the other format.

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from lipnets.errors import UserError
 from lipnets.graphs import label_leak
-from lipnets.graphs.readers.tables import Table, is_number, shown
+from lipnets.graphs.readers.text_file import TextFile, is_number, shown
 from lipnets.io import limits
 
 log = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ LABELS = Role("label_columns", "a node and its label", "2,3", (NODE, label_leak.
 FEATURES = Role("feature_columns", "a node and its attributes", "2,...")
 
 
-def unclear(table: Table, role: Role, why: str, line: int = 0) -> UserError:
+def unclear(table: TextFile, role: Role, why: str, line: int = 0) -> UserError:
     """Shows the columns, and the setting that chooses them."""
     lines = "".join(f"\n  line {number}: {shown(fields)}" for number, fields in table.head[:3])
     where, which = table.origin + f", line {line}," * bool(line), "two " * bool(role.patterns)
@@ -97,7 +97,7 @@ def unclear(table: Table, role: Role, why: str, line: int = 0) -> UserError:
     )
 
 
-def chosen(table: Table, role: Role, choices: Choices) -> tuple[list[int], bool] | None:
+def chosen(table: TextFile, role: Role, choices: Choices) -> tuple[list[int], bool] | None:
     """The columns that the user chose, and whether by their names. `...` stands for all later ones."""
     setting, columns, by_name = getattr(choices, role.setting), list[int](), False
     if not setting:
@@ -119,7 +119,7 @@ def chosen(table: Table, role: Role, choices: Choices) -> tuple[list[int], bool]
     return columns, by_name
 
 
-def named(table: Table, role: Role, known: Collection[str]) -> list[int] | None:
+def named(table: TextFile, role: Role, known: Collection[str]) -> list[int] | None:
     """The two columns that the header names, if it does."""
     header = [field.lower() for field in table.first]
     sides = [[i for i, name in enumerate(header) if name and re.fullmatch(p, name)] for p in role.patterns]
@@ -137,7 +137,7 @@ def named(table: Table, role: Role, known: Collection[str]) -> list[int] | None:
     return [sides[0][0], sides[1][0]]
 
 
-def warn_of_unused(table: Table, used: Collection[int], width: int, header: bool) -> None:
+def warn_of_unused(table: TextFile, used: Collection[int], width: int, header: bool) -> None:
     names = dict(enumerate(table.first if header else ()))
     read, unused = (
         [names.get(i) or f"column {i + 1}" for i in columns]
@@ -150,12 +150,12 @@ def warn_of_unused(table: Table, used: Collection[int], width: int, header: bool
         )
 
 
-def is_numbered(table: Table) -> bool:
+def is_numbered(table: TextFile) -> bool:
     """Whether it starts as a frame with unnamed columns does when pandas saves it: `0,1`."""
     return table.first == [str(i) for i in range(max(2, table.width))] and not table.remarked
 
 
-def header_by_choice(table: Table, choices: Choices) -> bool:
+def header_by_choice(table: TextFile, choices: Choices) -> bool:
     """Whether a first line that may be either is a header. Only the user knows."""
     if choices.header.lower() != "auto":
         return choices.header.lower() == "true"

@@ -17,11 +17,11 @@ from scipy import sparse
 from lipnets.data.arrays import numbers_first, numerals
 from lipnets.errors import UserError
 from lipnets.graphs.graph import Graph, GraphPair, checked_attributes, undirected
-from lipnets.graphs.readers import attribute_tables, columns, tables
+from lipnets.graphs.readers import attributes, columns, text_file
 from lipnets.graphs.readers.columns import ANCHORS, EDGES, FEATURES, LABELS, Choices, Role
 from lipnets.graphs.readers.names import plain_ids, read_labels
-from lipnets.graphs.readers.tables import Table
-from lipnets.io import limits
+from lipnets.graphs.readers.text_file import TextFile
+from lipnets.io import delimited, limits
 from lipnets.io.file_tree import Tree
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ def files(tree: Tree) -> dict[str, list[str]]:
 
 def _pairs(tree: Tree, name: str, role: Role, choices: Choices, known: Collection[str] = ()) -> Pairs:
     """Two columns: those that the user or the header names, or the first two. An absent right field is ""."""
-    table = Table(tree, name)
+    table = TextFile(tree, name, limits.EDGES, choices.earlier_rules, role.patterns[0])
     origin, first, rows = table.origin, table.first, iter(table)
     number, _ = next(rows)
     chosen, by_name = columns.chosen(table, role, choices) or (None, False)
@@ -86,17 +86,19 @@ def _pairs(tree: Tree, name: str, role: Role, choices: Choices, known: Collectio
             extras.add(fields)
 
     # Files that were joined repeat their header.
-    may_repeat = not (choices.earlier_rules or tables.is_number(first[0]))
+    may_repeat = not (choices.earlier_rules or text_file.is_number(first[0]))
     for line, fields in rows:
         if not (may_repeat and fields == first):
             add(line, fields)
     # R's write.table leaves the row names out of its header, which shifts the header's words.
     words = first if len(first) < table.width else [first[i] for i in (left, right) if i < len(first)]
-    if extras and table.width > 2 and not all(map(tables.is_number, names[0])):
+    if extras and table.width > 2 and not all(map(text_file.is_number, names[0])):
         _check_extras(table, role, extras, names, codes)
     # Above row numbers that the user left out, anything but a number starts a header, such as pandas' `,0,1`.
     below = [row[0] for _, row in table.head[1:]]
-    above_numbers = min(left, right) > 0 and not tables.is_number(first[0]) and all(map(str.isdigit, below))
+    above_numbers = (
+        min(left, right) > 0 and not text_file.is_number(first[0]) and all(map(str.isdigit, below))
+    )
     if columns.is_numbered(table) and not choices.earlier_rules:
         ends = first[left], first[right]
         is_data = _is_joined(ends, names, codes) if role is EDGES else False
@@ -108,16 +110,12 @@ def _pairs(tree: Tree, name: str, role: Role, choices: Choices, known: Collectio
             by_name or above_numbers or _is_header(table, role, words, bool(named), names, known, choices)
         )
     if named and not header and (left, right) != (0, 1):
-        raise UserError(f"{origin} has nodes named like its header, {tables.shown(first)}. Rename them.")
+        raise UserError(f"{origin} has nodes named like its header, {text_file.shown(first)}. Rename them.")
     if not header:
         add(number, first)
-    for word in sorted(table.commented & {*names[0], *names[1], *known})[:1]:
-        raise UserError(
-            f"{origin} has lines that start with the name {word!r:.80}, which would start a comment. "
-            "Put such names in double quotes."
-        )
+    _check_comments(table, role, names, known, header)
     if not codes:
-        raise UserError(f"{origin} holds only a header: {tables.shown(first)}.")
+        raise UserError(f"{origin} holds only a header: {text_file.shown(first)}.")
     if role is not EDGES and not any(names[1]):
         empty = f"{origin} has nothing in column {right + 1}."
         if role is ANCHORS:
@@ -135,6 +133,24 @@ def _pairs(tree: Tree, name: str, role: Role, choices: Choices, known: Collectio
     return Pairs(pairs[:, 0], pairs[:, 1], list(names[0]), list(names[1]), title)
 
 
+def _check_comments(
+    table: TextFile, role: Role, names: tuple[Collection[str], ...], known: Collection[str], header: bool
+) -> None:
+    """Refuses a line such as `#ai,bob`, where that could be data."""
+    has_words = not (table.earlier_rules or (all(map(text_file.is_number, names[0])) and names[0]))
+    blanks = table.separator == delimited.BLANKS
+    for word, (number, line) in table.commented.items():
+        is_title = number < table.head[0][0] and (
+            header or re.fullmatch(role.patterns[0], word.lstrip("#%/").lower())
+        )
+        is_pair = len(line.split(None if blanks else table.separator)) in range(2, table.width + 1)
+        if any(word in each for each in (*names, known)) or (has_words and is_pair and not is_title):
+            raise UserError(
+                f"{table.origin}, line {number}, starts with {word!r:.80}, which may be a name or start a "
+                "comment. Put such names in double quotes, or a blank after a comment's mark."
+            )
+
+
 def _is_joined(ends: tuple[str, str], names: tuple[dict[str, int], ...], codes: array.array) -> bool:
     """Whether a later line has this edge too, so that the first line changes nothing."""
     pairs = np.array(codes, np.int32).reshape(-1, 2)
@@ -143,7 +159,7 @@ def _is_joined(ends: tuple[str, str], names: tuple[dict[str, int], ...], codes: 
     )
 
 
-def _check_layout(table: Table, role: Role, unsettled: bool) -> None:
+def _check_layout(table: TextFile, role: Role, unsettled: bool) -> None:
     """Refuses, by its first lines, a table that is no list of pairs."""
     width, lines = table.width, len(table.head)
     if role is LABELS and width < 2:
@@ -152,14 +168,18 @@ def _check_layout(table: Table, role: Role, unsettled: bool) -> None:
         return
     if role is LABELS or not table.first[0]:
         raise columns.unclear(table, role, f"has {width} columns, and no header that names the two")
-    headed = table.first[:3] == ["0", "1", "2"] or not tables.is_number(table.first[0])
+    headed = table.first[:3] == ["0", "1", "2"] or not text_file.is_number(table.first[0])
     if lines - headed <= width and lines > 1:
         why = f"has {width:,} columns, like an adjacency matrix or a 2 x E array (give one pair a line)"
         raise columns.unclear(table, role, why, next(n for n, row in table.head if len(row) == width))
 
 
 def _check_extras(
-    table: Table, role: Role, extras: columns.Extras, names: tuple[Collection[str], ...], codes: array.array
+    table: TextFile,
+    role: Role,
+    extras: columns.Extras,
+    names: tuple[Collection[str], ...],
+    codes: array.array,
 ) -> None:
     # Tables that were joined count their rows again and again.
     counting = np.count_nonzero(np.diff(codes[::2]) == 1) > 0.8 * extras.lines
@@ -168,7 +188,7 @@ def _check_extras(
 
 
 def _is_header(
-    table: Table,
+    table: TextFile,
     role: Role,
     words: list[str],
     named: bool,
@@ -179,19 +199,19 @@ def _is_header(
     """A header's words are no numbers and occur nowhere else."""
     if words == ["", "0"]:  # a pandas Series without a name
         return True
-    if tables.is_number(words[0]):
+    if text_file.is_number(words[0]):
         return False
     if any(w in names[0] or w in names[1] or w in known for w in words if w):
         # Nodes are often called u and v, or node1 and node2, but seldom source and target.
         usual = named and all(len(word) > 1 and word.isalpha() for word in words)
         return usual and not choices.earlier_rules and columns.header_by_choice(table, choices)
-    if named or not words[0] or (names[0] and all(map(tables.is_number, names[0]))):
-        return not tables.is_missing(words[0]) or not any(map(tables.is_number, words))
+    if named or not words[0] or (names[0] and all(map(text_file.is_number, names[0]))):
+        return not text_file.is_missing(words[0]) or not any(map(text_file.is_number, words))
     second = [word.lower() for _, row in table.head[1:2] for word in row]
     above_header = len(second) > 1 and all(map(re.fullmatch, role.patterns, second))
     if len(table.first) < min(2, table.width) or above_header:
         raise UserError(
-            f"{table.origin} starts with {tables.shown(table.first)}, which could be a title or data. "
+            f"{table.origin} starts with {text_file.shown(table.first)}, which could be a title or data. "
             "Start it with a header such as source,target or node,label, and with no title above that."
         )
     return columns.header_by_choice(table, choices)
@@ -234,15 +254,15 @@ def read_graph(tree: Tree, choices: Choices, found: dict[str, list[str]] | None 
     )
     if edge_file is None:
         raise UserError(f"{tree.path} holds no graph. See docs/graph_reference.md for the formats.")
-    given = attribute_tables.read(tree, table_file, bool(found["content"]), choices) if table_file else None
+    given = attributes.read(tree, table_file, bool(found["content"]), choices) if table_file else None
     origin, label_name = tree.origin(edge_file), ""
     edges = _pairs(tree, edge_file, EDGES, choices, set(given.ids if given else ()))
     ends = plain_ids(edges.left_names + edges.right_names, origin)
     linked = set(ends) - {""}
     if table_file and given:
-        if attribute_tables.starts_with_header(given, linked, choices):
-            given = attribute_tables.read(tree, table_file, bool(found["content"]), choices, header=True)
-        attribute_tables.check_nodes(given, linked)
+        if attributes.starts_with_header(given, linked, choices):
+            given = attributes.read(tree, table_file, bool(found["content"]), choices, header=True)
+        attributes.check_nodes(given, linked)
     described = given.ids if given else []
     labelled, classes = (described, given.labels) if given and found["content"] else ([], [])
     if label_file:
@@ -275,8 +295,8 @@ def read_graph(tree: Tree, choices: Choices, found: dict[str, list[str]] | None 
         )
     some, rows = sparse.coo_array(given.values), np.array([index[name] for name in described], np.int32)
     full = sparse.coo_array((some.data, (rows[some.row], some.col)), (len(ids), given.values.shape[1]))
-    attributes = checked_attributes(full, len(ids), tree.origin(table_file))
-    return dataclasses.replace(graph, attributes=attributes, attribute_names=given.names)
+    values = checked_attributes(full, len(ids), tree.origin(table_file))
+    return dataclasses.replace(graph, attributes=values, attribute_names=given.names)
 
 
 def read_pair(tree: Tree, choices: Choices) -> GraphPair:
@@ -295,15 +315,15 @@ def read_pair(tree: Tree, choices: Choices) -> GraphPair:
         graphs[1] = graphs[1].with_columns(ours)
     elif ours and theirs and choices.attributes and not (choices.feature_columns or choices.earlier_rules):
         raise UserError(
-            f"One graph has the attributes {tables.shown(ours)}, and the other {tables.shown(theirs)}. Name "
-            "them alike, or match them by position with --config.graph.feature_columns=1,..."
+            f"One graph has the attributes {text_file.shown(ours)}, and the other {text_file.shown(theirs)}. "
+            "Name them alike, or match them by position with --config.graph.feature_columns=1,..."
         )
     origin, links = tree.origin(link_file), []
     pairs = _pairs(tree, link_file, ANCHORS, choices, set(graphs[0].ids))
     sides = ((pairs.left, pairs.left_names), (pairs.right, pairs.right_names))
     for graph, edge_file, (codes, names) in zip(graphs, found["edges"], sides, strict=True):
         index, names = {name: i for i, name in enumerate(graph.ids)}, plain_ids(names, origin)
-        for unknown in sorted(set(names) - set(index)):
-            raise UserError(f"{origin} links the node {unknown!r:.80}, which {edge_file} lacks.")
+        if unknown := set(names) - set(index):
+            raise UserError(f"{origin} links the node {min(unknown)!r:.80}, which {edge_file} lacks.")
         links.append(np.array([index[name] for name in names], int)[codes])
     return GraphPair(graphs[0], graphs[1], np.unique(np.stack(links, axis=1), axis=0))

@@ -25,11 +25,10 @@ log = logging.getLogger(__name__)
 
 MATRICES = r".+\.(npz|mat)"
 NO_CHOICES = Choices()
-Place = str | os.PathLike[str]
 
 
 @contextlib.contextmanager
-def opened(place: Place, name: str = "auto", what: str = "data.dir") -> Iterator[Tree]:
+def opened(place: str | os.PathLike[str], name: str = "auto", what: str = "data.dir") -> Iterator[Tree]:
     """The files at `place`; unless `name` is "auto", only those whose path holds it."""
     path = existing(place, what)
     with Tree(path, list_files(path)) as tree:
@@ -74,7 +73,7 @@ def read_graph(tree: Tree, choices: Choices) -> Graph:
 
 
 def load_graph(
-    place: Place,
+    place: str | os.PathLike[str],
     name: str = "auto",
     *,
     edge_columns: str = "",
@@ -110,7 +109,7 @@ def load_graph(
     return load_chosen(place, str(name), Choices.of(chosen, missing_labels=missing_labels, header=header))
 
 
-def load_chosen(place: Place, name: str, choices: Choices) -> Graph:
+def load_chosen(place: str | os.PathLike[str], name: str, choices: Choices) -> Graph:
     with opened(place, name) as tree:
         graph = read_graph(tree, choices)
     if choices.earlier_rules or not choices.label_check:
@@ -126,25 +125,28 @@ def load_chosen(place: Place, name: str, choices: Choices) -> Graph:
     return label_leak.without_columns(graph, unread) if unread else graph
 
 
-def load_pair(place: Place, name: str = "auto", choices: Choices = NO_CHOICES) -> GraphPair:
+def load_pair(place: str | os.PathLike[str], name: str = "auto", choices: Choices = NO_CHOICES) -> GraphPair:
     with opened(place, name) as tree:
         file = only(tree, r".+\.mat")
         pair = matrices.read_pair(tree, file) if file else edge_lists.read_pair(tree, choices)
         for graph, nodes in zip((pair.first, pair.second), pair.links.T, strict=True):
-            for node in np.flatnonzero(np.bincount(nodes) > 1)[:1]:
+            if (counts := np.bincount(nodes)).max() > 1:
+                node = counts.argmax()
                 raise UserError(f"{tree.path} links the node {graph.ids[node]} to several. Keep one link.")
             _checked(graph, tree)
         return pair
 
 
-def load_set(place: Place, name: str = "auto", earlier_rules: bool = False) -> GraphSet:
+def load_set(place: str | os.PathLike[str], name: str = "auto", earlier_rules: bool = False) -> GraphSet:
     with opened(place, name) as tree:
         if file := only(tree, tu.MARK):
             return tu.read_set(tree, file, earlier_rules=earlier_rules)
         raise UserError(f"{tree.path} holds no NAME_A.txt. Graph classification reads the TU format.")
 
 
-def load_rewiring(place: Place, graph: Graph, choices: Choices = NO_CHOICES) -> sparse.csr_array:
+def load_rewiring(
+    place: str | os.PathLike[str], graph: Graph, choices: Choices = NO_CHOICES
+) -> sparse.csr_array:
     """Other edges for the nodes of `graph`: a matrix goes by position, and an edge list by id."""
     choices = dataclasses.replace(choices, attributes=False, classes=graph.class_names)
     with opened(place, what="graph.attacked_file") as tree:
@@ -155,13 +157,13 @@ def load_rewiring(place: Place, graph: Graph, choices: Choices = NO_CHOICES) -> 
             raise UserError(f"{place} has {len(other):,} nodes, and the graph {len(graph):,}.{hint}")
         return other.adjacency
     index = {name: i for i, name in enumerate(graph.ids)}
-    for unknown in sorted(set(other.ids) - set(index)):
-        raise UserError(f"{place} has the node {unknown!r:.80}, which the graph lacks.")
+    if unknown := set(other.ids) - set(index):
+        raise UserError(f"{place} has the node {min(unknown)!r:.80}, which the graph lacks.")
     ends = np.array([index[name] for name in other.ids])[np.array(other.adjacency.nonzero())]
     return undirected(ends[0], ends[1], len(graph))
 
 
-def load_split(place: Place, graph: Graph) -> dict[str, np.ndarray]:
+def load_split(place: str | os.PathLike[str], graph: Graph) -> dict[str, np.ndarray]:
     """Nodes from JSON: ids under train, validation and test, or positions under idx_train and so on."""
     path, index = existing(place, "graph.split_file"), {name: i for i, name in enumerate(graph.ids)}
     if not path.is_file():

@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Collection
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -14,7 +14,7 @@ from lipnets.data.arrays import class_name, numerals
 from lipnets.data.readers import npz
 from lipnets.errors import UserError
 from lipnets.graphs.graph import Graph, GraphPair, checked_attributes, indicator, undirected
-from lipnets.graphs.readers import mat_process, tables
+from lipnets.graphs.readers import mat_process, text_file
 from lipnets.graphs.readers.columns import Choices
 from lipnets.graphs.readers.names import read_labels
 from lipnets.io import limits
@@ -27,8 +27,12 @@ ATTRIBUTES = ("attr", "attr_matrix", "attributes", "features", "fea", "x")
 MAT_SECONDS = 300
 _PIECES = ("data", "shape", "row", "col", "indices", "indptr", "format", "_is_array")
 
+AnyMatrix: TypeAlias = np.ndarray | sparse.coo_array
 
-def compressed(data: Any, indices: Any, indptr: Any, shape: Any, origin: str) -> sparse.coo_array:
+
+def compressed(
+    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, shape: Collection[int], origin: str
+) -> sparse.coo_array:
     """A CSR matrix from a file's arrays. SciPy's `check_format` passes some that then crash its C code."""
     limits.check(max(map(int, shape)), limits.NODES, "rows or columns", origin)
     if not {indices.dtype.kind, indptr.dtype.kind} <= set("iu") or (np.diff(indptr.astype(int)) < 0).any():
@@ -37,9 +41,9 @@ def compressed(data: Any, indices: Any, indptr: Any, shape: Any, origin: str) ->
     return sparse.coo_array((data.astype(float), (rows, indices)), tuple(map(int, shape)))
 
 
-def _matrices(arrays: npz.Arrays) -> dict[str, Any]:
+def _matrices(arrays: npz.Arrays) -> dict[str, AnyMatrix | None]:
     """By name: the sparse matrices, the plain arrays that can be part of a graph, and None for others."""
-    found: dict[str, Any] = {}
+    found: dict[str, AnyMatrix | None] = {}
     pieces = set[str]()
     for key in arrays.keys:
         stem = re.fullmatch(r"(|.*[._])data", key)
@@ -65,10 +69,10 @@ def _matrices(arrays: npz.Arrays) -> dict[str, Any]:
 
 def _warn_of_unused(tree: Tree, name: str, keys: Collection[str], used: Collection[str | None]) -> None:
     if unused := sorted(set(keys).difference(used)):
-        tree.warn(f"Skipping {len(unused):,} key(s) of {tree.origin(name)}: {tables.shown(unused)}.")
+        tree.warn(f"Skipping {len(unused):,} key(s) of {tree.origin(name)}: {text_file.shown(unused)}.")
 
 
-def _read(tree: Tree, name: str) -> dict[str, Any]:
+def _read(tree: Tree, name: str) -> dict[str, AnyMatrix | None]:
     if name.lower().endswith(".npz"):
         with npz.open_arrays(tree, name) as arrays:
             return _matrices(arrays)
@@ -85,11 +89,11 @@ def _read(tree: Tree, name: str) -> dict[str, Any]:
         return _matrices(npz.Arrays(io.BytesIO(done.stdout), origin))
 
 
-def _dense(matrix: Any) -> np.ndarray:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
+def _dense(matrix: AnyMatrix) -> np.ndarray:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
-def _adjacency(matrix: Any, origin: str) -> sparse.csr_array:
+def _adjacency(matrix: AnyMatrix, origin: str) -> sparse.csr_array:
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise UserError(
             f"{origin} has an adjacency matrix of shape {list(matrix.shape)}, which is not square."
@@ -102,7 +106,7 @@ def _adjacency(matrix: Any, origin: str) -> sparse.csr_array:
 
 
 def _labels(
-    matrix: Any, nodes: int, first: int, choices: Choices, origin: str
+    matrix: AnyMatrix, nodes: int, first: int, choices: Choices, origin: str
 ) -> tuple[sparse.csr_array | None, tuple[str, ...]]:
     """From a class for each node, or from a column for each class."""
     if matrix.shape in ((nodes,), (nodes, 1), (1, nodes)):
@@ -167,7 +171,7 @@ def read_pair(tree: Tree, name: str) -> GraphPair:
             attributes = None if extra is None else checked_attributes(extra, nodes, origin)
             graphs.append(Graph(_adjacency(found[key], origin), numerals(nodes, 1), attributes=attributes))
         # Some files hold similarities in H. Only a 0/1 matrix lists anchors.
-        anchored = prior is not None and prior.nnz and np.isin(prior.data, (0, 1)).all()
+        anchored = isinstance(prior, sparse.coo_array) and prior.nnz and np.isin(prior.data, (0, 1)).all()
         used = [*keys, *(f"{key}_node_feat" for key in keys), "gnd", "H" if anchored else None]
         _warn_of_unused(tree, name, held, used)
         if prior is None or not anchored:

@@ -17,9 +17,9 @@ from lipnets.data.arrays import match_classes, numbers_first
 from lipnets.errors import UserError
 from lipnets.graphs import spelling
 from lipnets.graphs.graph import indicator
-from lipnets.graphs.readers import tables
+from lipnets.graphs.readers import text_file
 from lipnets.graphs.readers.columns import Choices
-from lipnets.io import limits
+from lipnets.io import cell_numbers, limits
 
 log = logging.getLogger(__name__)
 
@@ -29,14 +29,14 @@ _GROUPED = re.compile(r"-?[1-9]\d{0,2}([., ']\d{3})+")
 def plain_names(names: Collection[str], origin: str, ids: bool = True) -> dict[str, str]:
     """Each name's plain spelling. Where all are whole numbers, `7.0` and `7e+00` are 7; `007` stays."""
     words, plain = (
-        sorted(name for name in names if not tables.is_number(name)),
+        sorted(name for name in names if not text_file.is_number(name)),
         {name: name for name in names},
     )
     # Where thousands are marked, only numbers below a thousand are bare.
     small = {name for name in names if len(name) < 4 and name.isdigit()}
-    if ids and small and all(_GROUPED.fullmatch(name) for name in names if name not in small):
-        for name in sorted(set(names) - small)[:1]:
-            raise UserError(f"{origin} has the id {name}, which may count thousands. Save bare digits.")
+    grouped = sorted(set(names) - small)
+    if ids and small and grouped and all(map(_GROUPED.fullmatch, grouped)):
+        raise UserError(f"{origin} has the id {grouped[0]}, which may count thousands. Save bare digits.")
     _check_words(words, len(names), origin, ids)
     spelt = {
         name: decimal.Decimal(name.replace(",", "."))
@@ -49,7 +49,7 @@ def plain_names(names: Collection[str], origin: str, ids: bool = True) -> dict[s
                 raise UserError(
                     f"{origin} has the id {name}, whose digits a spreadsheet cut. Save ids as text."
                 )
-            if tables.THOUSANDS.fullmatch(name):
+            if cell_numbers.is_ambiguous(name):
                 raise UserError(f"{origin} has the id {name}, which may count thousands. Save bare digits.")
             plain[name] = str(int(value))
     return plain
@@ -65,9 +65,9 @@ def _check_words(words: list[str], names: int, origin: str, ids: bool) -> None:
     seen: dict[str, str] = {}
     twins = []
     for word in words:
-        if tables.ERROR_CELL.fullmatch(word) and ids:
+        if text_file.ERROR_CELL.fullmatch(word) and ids:
             raise UserError(f"{origin} has {word}, a spreadsheet's error, as an id. Fill in or remove it.")
-        if word in tables.MISSING and ids and len(words) < names / 2:
+        if word in text_file.MISSING and ids and len(words) < names / 2:
             raise UserError(f"{origin} has {word} among its numbered ids. Fill in or remove that line.")
         if (
             first := seen.setdefault(unicodedata.normalize("NFKC", word).casefold().rstrip("."), word)
@@ -76,16 +76,16 @@ def _check_words(words: list[str], names: int, origin: str, ids: bool) -> None:
     if twins:
         log.warning("warning: %s has both %r and %r, which count as different names.", origin, *twins[0])
     slips = [seen[w] for w in ("total", "sum") if w in seen] + [
-        w for w in words if ids and w in tables.MISSING
+        w for w in words if ids and w in text_file.MISSING
     ]
-    for odd in (words if len(words) < names / 2 else slips)[:1]:
-        log.warning("warning: %s has %r, which counts as a name like any other.", origin, odd)
+    if odd := words if len(words) < names / 2 else slips:
+        log.warning("warning: %s has %r, which counts as a name like any other.", origin, odd[0])
 
 
 def _usual_marks(names: set[str]) -> tuple[set[str], set[str]]:
     """Among a file's labels: the marks that mean none, and those that are as likely to be a class."""
-    marks = {name for name in names if tables.is_missing(name)}
-    if not all(map(tables.is_number, names - marks)):
+    marks = {name for name in names if text_file.is_missing(name)}
+    if not all(map(text_file.is_number, names - marks)):
         if {name.lower() for name in names - marks} <= spelling.TRUTHS.keys():
             return marks - {"None"}, set()
         return marks - {"None", "NA"}, marks & {"NA"}  # as in None, Mild and Severe; or North America

@@ -8,7 +8,7 @@ from scipy import sparse
 from lipnets.data.arrays import numerals
 from lipnets.errors import UserError
 from lipnets.graphs.graph import Graph, checked_attributes, indicator, undirected
-from lipnets.graphs.readers import tables
+from lipnets.graphs.readers import text_file
 from lipnets.graphs.readers.matrices import compressed
 from lipnets.io import limits, pickles
 from lipnets.io.file_tree import Tree
@@ -34,7 +34,7 @@ def read_graph(tree: Tree, name: str) -> Graph:
             return value if part == "graph" else sparse.coo_array(value)
 
     with reading(tree.origin(stem + "test.index")):
-        rows = [fields for _, fields in tables.Table(tree, stem + "test.index")]
+        rows = [fields for _, fields in text_file.TextFile(tree, stem + "test.index", limits.NODES)]
         if any(len(fields) > 1 for fields in rows):
             raise UserError(f"{tree.origin(stem + 'test.index')} needs one node a line, and nothing else.")
         tested = np.array([int(fields[0]) for fields in rows])

@@ -8,39 +8,39 @@ from scipy import sparse
 from lipnets.data.arrays import numerals
 from lipnets.errors import UserError
 from lipnets.graphs.graph import Graph, GraphSet, checked_attributes, undirected
-from lipnets.graphs.readers import tables
+from lipnets.graphs.readers import text_file
 from lipnets.graphs.readers.columns import counts_rows
 from lipnets.graphs.readers.names import label_matrix
 from lipnets.io import limits
+from lipnets.io.delimited import Cells
 from lipnets.io.file_tree import Tree
 
 MARK = r".+_A\.(txt|csv)"
 
 
-def _numbers(tree: Tree, name: str, most_lines: int = limits.NODES, columns: int = 0) -> np.ndarray:
-    """A table of exactly `columns` columns, or of any number of them."""
-    table, values = tables.Table(tree, name, most_lines), list[list[float]]()
-    origin, decimals = table.origin, tables.Decimals(table.origin)
+def _numbers(tree: Tree, name: str, most_lines: int, columns: int, earlier_rules: bool) -> np.ndarray:
+    """A table of exactly `columns` columns, or for 0 of any number of them."""
+    table = text_file.TextFile(tree, name, most_lines, earlier_rules)
+    origin, width = table.origin, columns or table.width
     too_wide = UserError(
-        f"{origin} starts with {tables.shown(table.first)}, but each of its lines must hold only "
+        f"{origin} starts with {text_file.shown(table.first)}, but each of its lines must hold only "
         f"{columns or 'its'} value(s). Fill in empty cells, and save it without row numbers (pandas: "
         "index=False; R: row.names=FALSE)."
     )
-    if not table.first[0] or table.width > (columns or table.width):
+    if not table.first[0] or table.width > width:
         raise too_wide
-    header = all(field[:1].isalpha() and not tables.is_missing(field) for field in table.first)
-    for line, fields in itertools.islice(table, header, None):
-        if not all(map(tables.is_number, fields)) or len(fields) != (columns or table.width):
-            raise UserError(
-                f"{origin}, line {line}, is not a row of {columns or table.width} number(s): {fields!r:.80}."
-            )
-        values.append(decimals.read(line, fields))
-    decimals.check()
-    if not values:
-        raise UserError(f"{origin} holds no data.")
-    if not columns and table.width > 1 and counts_rows([row[0] for row in values]):
+    header = all(field[:1].isalpha() and not text_file.is_missing(field) for field in table.first)
+
+    def checked(record: Cells) -> Cells:
+        line, fields = record
+        if len(fields) != width:
+            raise UserError(f"{origin}, line {line}, is not a row of {width} number(s): {fields!r:.80}.")
+        return record
+
+    values = table.numbers(map(checked, itertools.islice(table, header, None)), np.float64)
+    if not columns and width > 1 and counts_rows(values[:, 0].tolist()):
         raise too_wide
-    return np.array(values)
+    return values
 
 
 def _node_labels(marks: np.ndarray, origin: str) -> tuple[sparse.csr_array, tuple[str, ...]]:
@@ -63,7 +63,7 @@ def read_set(tree: Tree, name: str, needs_classes: bool = True, earlier_rules: b
         if file(part) not in tree.sizes:
             raise UserError(f"{origin} is missing. Name the folder with all of the set's files.")
         most = limits.EDGES if part in ("A", "edge_labels") else limits.NODES
-        table = _numbers(tree, file(part), most, columns)
+        table = _numbers(tree, file(part), most, columns, earlier_rules)
         if (table % 1 != 0).any() or np.abs(table).max() >= 2**31:
             raise UserError(f"{origin} must hold whole numbers.")
         if count not in (None, len(table)):
@@ -76,8 +76,8 @@ def read_set(tree: Tree, name: str, needs_classes: bool = True, earlier_rules: b
         raise UserError(f"{tree.origin(file('graph_indicator'))} must number the graphs in order, from 1.")
     if edges.min() < 0 or edges.max() >= nodes:
         raise UserError(f"{origin} must count its nodes from 1 to {nodes:,}.")
-    for line in np.flatnonzero(owner[edges[:, 0]] != owner[edges[:, 1]])[:1]:
-        raise UserError(f"{origin} joins the nodes {edges[line] + 1}, which lie in different graphs.")
+    if len(across := edges[owner[edges[:, 0]] != owner[edges[:, 1]]]):
+        raise UserError(f"{origin} joins the nodes {across[0] + 1}, which lie in different graphs.")
     values, classes = np.empty(0), np.full(owner[-1] + 1, -1)
     if needs_classes or file("graph_labels") in tree.sizes:
         values, classes = np.unique(integers("graph_labels", count=len(classes)), return_inverse=True)
@@ -91,7 +91,7 @@ def read_set(tree: Tree, name: str, needs_classes: bool = True, earlier_rules: b
     if labelled := file("node_labels") in tree.sizes:
         marks = integers("node_labels", 0, nodes)
     if file("node_attributes") in tree.sizes:
-        table = _numbers(tree, file("node_attributes"))
+        table = _numbers(tree, file("node_attributes"), limits.NODES, 0, earlier_rules)
         attributes = checked_attributes(table, nodes, tree.origin(file("node_attributes")))
     adjacency = undirected(edges[:, 0], edges[:, 1], nodes, origin)
     pairs, first, pair = np.unique(np.sort(edges, axis=1), axis=0, return_index=True, return_inverse=True)

@@ -29,7 +29,7 @@ def _for_members(choices: Choices) -> Choices:
     return dataclasses.replace(choices, missing_labels="", label_check=False)
 
 
-def read_files(place: loading.Place, choices: Choices = NO_CHOICES) -> GraphSet:
+def read_files(place: str | os.PathLike[str], choices: Choices = NO_CHOICES) -> GraphSet:
     """A TU set, whose classes are optional; a folder with a file or a folder for each graph; or one graph."""
     with loading.opened(place, "auto", "The path of the graphs") as tree:
         if file := loading.only(tree, tu.MARK):

@@ -1,18 +1,19 @@
-"""Text tables with a line for each node: its id, its attributes and perhaps its class."""
+"""Text files with a line for each node: its id, its attributes and perhaps its class."""
 
 import itertools
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from lipnets.errors import UserError
-from lipnets.graphs import spelling
-from lipnets.graphs.readers import columns, tables
+from lipnets.graphs.readers import columns, text_file
 from lipnets.graphs.readers.columns import FEATURES, Choices
 from lipnets.graphs.readers.names import plain_ids
-from lipnets.graphs.readers.tables import Table
-from lipnets.io import limits
+from lipnets.graphs.readers.text_file import TextFile
+from lipnets.io import cell_numbers, limits
+from lipnets.io.delimited import Cells
 from lipnets.io.file_tree import Tree
 
 
@@ -21,20 +22,19 @@ class Attributes(NamedTuple):
     values: np.ndarray
     names: tuple[str, ...]  # of the columns of `values`, if there is a header
     labels: list[str]
-    table: Table
+    table: TextFile
     header: bool
     guessed: bool  # whether nothing but its place says that the first column holds the nodes
 
 
-def _numeral(cell: str) -> str:
-    return spelling.TRUTHS.get(cell.lower(), cell)
-
-
-def _columns(table: Table, choices: Choices, header: bool) -> tuple[list[int], bool, bool]:
+def _columns(table: TextFile, choices: Choices, header: bool) -> tuple[list[int], bool, bool]:
     """The columns, the node's first; whether there is a header; and whether anything named the node's."""
     first = [field.lower() for field in table.first]
     nodes = [i for i, name in enumerate(first) if name and re.fullmatch(columns.NODE, name)]
-    header |= bool(nodes) or not first[0] or not any(tables.is_number(_numeral(cell)) for cell in first[1:])
+    values = [*filter(cell_numbers.is_value, first[1:])]
+    if choices.earlier_rules:  # under which 25% was a word
+        values = [cell for cell in values if text_file.is_number(cell) or cell.isalpha()]
+    header |= bool(nodes) or not first[0] or not values
     if chosen := columns.chosen(table, FEATURES, choices):
         return chosen[0], header or chosen[1], True
     # R's write.table leaves the row names out of its header.
@@ -42,7 +42,7 @@ def _columns(table: Table, choices: Choices, header: bool) -> tuple[list[int], b
         raise columns.unclear(table, FEATURES, f"has {table.width} columns under a header of {len(first)}")
     counters = [i for i, name in enumerate(first) if header and re.fullmatch(columns.ROW_NUMBERS, name)]
     if len(nodes + counters) > 1 or (counters and (counters != [0] or table.width > len(first))):
-        odd = tables.shown([table.first[i] for i in sorted(nodes + counters)])
+        odd = text_file.shown([table.first[i] for i in sorted(nodes + counters)])
         raise columns.unclear(table, FEATURES, f"has {odd} in its header")
     node, width = (nodes or [0])[0], table.width if header else len(first)
     return [node, *(i for i in range(width) if i != node)], header, bool(nodes)
@@ -50,33 +50,38 @@ def _columns(table: Table, choices: Choices, header: bool) -> tuple[list[int], b
 
 def read(tree: Tree, name: str, labelled: bool, choices: Choices, header: bool = False) -> Attributes:
     """Lines of a node, its attributes and, if `labelled`, its class."""
-    table = Table(tree, name, limits.NODES)
-    origin, decimals = table.origin, tables.Decimals(table.origin)
+    table = TextFile(tree, name, limits.NODES, choices.earlier_rules, columns.NODE)
+    origin = table.origin
     (node, *rest), header, settled = _columns(table, choices, header)
     chosen = columns.chosen(table, FEATURES, choices)
     width = table.width if chosen else len(rest) + 1
-    ids, values, classes = [], list[np.ndarray](), []
-    for number, fields in itertools.islice(table, header, None):
-        if not chosen and len(fields) != width:
-            raise UserError(f"{origin}, line {number}, has {len(fields) - 1} attributes, not {width - 1}.")
-        fields = fields + [""] * (width - len(fields))
-        if not fields[node]:
-            raise UserError(f"{origin}, line {number}, names no node.")
-        ids.append(fields[node])
-        cells = [fields[i] for i in rest]
-        classes.append(cells.pop() if labelled and cells else "")
-        with np.errstate(over="ignore"):
-            values.append(np.array(decimals.read(number, [*map(_numeral, cells)]), np.float32))
-    decimals.check()
+    ids, classes = list[str](), list[str]()
+
+    def records() -> Iterator[Cells]:
+        for number, fields in itertools.islice(table, header, None):
+            if header and fields == table.first and not text_file.is_number(fields[0]):
+                continue  # files that were joined repeat their header
+            if not chosen and len(fields) != width:
+                raise UserError(
+                    f"{origin}, line {number}, has {len(fields) - 1} attributes, not {width - 1}."
+                )
+            fields = fields + [""] * (width - len(fields))
+            if not fields[node]:
+                raise UserError(f"{origin}, line {number}, names no node.")
+            ids.append(fields[node])
+            cells = [fields[i] for i in rest]
+            classes.append(cells.pop() if labelled and cells else "")
+            yield number, cells
+
+    matrix = table.numbers(records(), np.float32)
     if not header and columns.is_numbered(table) and ids[0] in ids[1:]:
         return read(tree, name, labelled, choices, header=True)
     ids = plain_ids(ids, origin)
-    if len(set(ids)) < len(ids) or not ids:
+    if len(set(ids)) < len(ids):
         raise UserError(f"{origin} needs exactly one line for each node, which starts with its id.")
-    matrix = np.array(values)
     if not chosen and node and matrix.size and columns.counts_rows(matrix[:, 0].tolist()):
         raise columns.unclear(table, FEATURES, "starts with a column that numbers the rows")
-    trailing = labelled and not (table.filled or chosen or header) and all(map(tables.is_number, classes))
+    trailing = labelled and not (table.filled or chosen or header) and all(map(text_file.is_number, classes))
     if trailing and not choices.earlier_rules:
         raise UserError(
             f"Every line of {origin} ends in an empty cell, so its labels are missing or stand before that. "
@@ -93,9 +98,11 @@ def starts_with_header(given: Attributes, nodes: set[str], choices: Choices) -> 
     if given.header or choices.earlier_rules or given.ids[0] in nodes:
         return False
     first, *rest = given.ids
-    odd_id = nodes.issuperset(rest) and not tables.is_number(first)
+    odd_id = nodes.issuperset(rest) and not text_file.is_number(first)
     counting = given.values.shape[1] > 1 and (np.diff(given.values[0]) == 1).all()
-    doubtful = columns.is_numbered(given.table) or (odd_id and (counting or all(map(tables.is_number, rest))))
+    doubtful = columns.is_numbered(given.table) or (
+        odd_id and (counting or all(map(text_file.is_number, rest)))
+    )
     return bool(doubtful) and columns.header_by_choice(given.table, choices)
 
 
