@@ -13,6 +13,7 @@ import numpy as np
 from lipnets.errors import UserError
 from lipnets.inputs import CHANNELS_LAST, UNIT_RANGE, as_values, is_uint16
 from lipnets.io import limits
+from lipnets.io.delimited import folded
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +66,22 @@ def class_name(value: object) -> str:
     """One spelling per name: macOS stores accents apart from their letters, and other systems do not."""
     text = value.decode("utf-8", "backslashreplace") if isinstance(value, bytes) else str(value)
     return unicodedata.normalize("NFC", text)
+
+
+def usual_spellings(
+    labels: Iterable[str], fewest_letters: int, classes: Sequence[str] = ()
+) -> dict[str, str]:
+    """For each label, the class or else the commonest label that differs at most in case or a full stop."""
+    counts, found = Counter(labels), {name: name for name in classes}
+    usual = {folded(name).rstrip("."): name for name in classes}
+    for label in sorted(counts.keys() - found.keys(), key=lambda label: (-counts[label], label)):
+        plain = folded(label).rstrip(".")
+        found[label] = (
+            usual.setdefault(plain, label) if sum(map(str.isalpha, plain)) >= fewest_letters else label
+        )
+        if found[label] != label:
+            log.info("The label %.80r is read as %.80r.", label, found[label])
+    return found
 
 
 def numbers_first(names: Iterable[str]) -> tuple[str, ...]:

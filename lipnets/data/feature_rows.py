@@ -24,6 +24,8 @@ def read(path: str, spec: InputSpec) -> Iterator[list[float] | str]:
 def _text(path: str, spec: InputSpec) -> Iterator[list[float] | str]:
     with open(path, "rb") as file:
         sheet = delimited.Sheet(file, path, spec.columns)
+        if not sheet.header and sheet.first[spec.shape[0] :] == [""]:  # each line ends in a separator
+            sheet.width -= 1
         places = _places(sheet.header, sheet.width, spec, path)
         names = [(sheet.header or numerals(sheet.width, 1))[place] for place in places]
         reader = cell_numbers.NumberReader(assumed=delimited.assumed_mark(sheet.separator))

@@ -35,11 +35,6 @@ def number(category: object) -> float | None:
     return float(np.float32(value)) if abs(value) < 2**24 else value
 
 
-def caseless(label: object) -> str:
-    """A class without its letter case, which counts only in a single letter."""
-    return text.casefold() if len(text := key(label)) > 1 else text
-
-
 def _undotted(text: str) -> str:
     """16.2.2024 as 2024-02-16, also before a time."""
     return re.sub(rf"^{DOTTED_DATE}(?= |$)", lambda date: f"{date[3]}-{date[2]:0>2}-{date[1]:0>2}", text)

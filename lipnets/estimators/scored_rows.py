@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lipnets.batched import fair_sample
-from lipnets.data.arrays import some
+from lipnets.data.arrays import some, usual_spellings
 from lipnets.errors import UserError
 from lipnets.estimators import categories, examination, file_rows, holdout, repeats, table_task
 from lipnets.estimators.base import TableModel
@@ -98,9 +98,10 @@ class FileRows:
             numbers, stray = file.numbers(column)
             column = column.astype(object).where(stray | (np.abs(numbers) >= 2**53), numbers)
         codes = categories.codes(column, classes)
-        if len(set(caseless := [*map(categories.caseless, classes)])) == len(classes):
-            unknown = codes == categories.OTHER
-            codes[unknown] = categories.codes(column[unknown].map(categories.caseless), caseless)
+        if (unknown := codes == categories.OTHER).any():
+            labels = column[unknown].map(str)
+            usual = usual_spellings(labels, table_task.CASELESS_LETTERS, [*map(str, classes)])
+            codes[unknown] = categories.codes(labels.map(usual), classes)
         if (unknown := codes == categories.OTHER).any():
             raise UserError(
                 f"{file.place(column.index[unknown][0])} has the class {column[unknown].iloc[0]!r:.40}, "

@@ -98,8 +98,13 @@ class TableFile:
         else:
             text = as_text(column).str.strip()
             column = text.mask(text.isin([""]))
-            codes, cells = pd.factorize(column)
-            numbers = np.array([*map(self.reader.read, cells.tolist()), np.nan])[codes]
+            # Arrow reads the plain numbers, and the reader each of the other cells once.
+            fraction = rf"([{self.reader.mark}][0-9]+)?" if self.reader.mark else ""
+            is_plain = text.str.fullmatch(rf"-?[0-9]+{fraction}").fillna(False)
+            plain = text.where(is_plain).str.replace(",", ".").astype("float64[pyarrow]")
+            codes, cells = pd.factorize(column.mask(is_plain))
+            others = np.array([*map(self.reader.read, cells.tolist()), np.nan])[codes]
+            numbers = np.where(is_plain, plain.to_numpy(float, na_value=np.nan), others)
         stray = column.notna().to_numpy() & ~np.isfinite(numbers)
         return np.where(stray, np.nan, numbers), stray
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lipnets.data.arrays import usual_spellings
 from lipnets.errors import UserError
 from lipnets.estimators import categories, input_columns, per_column
 from lipnets.estimators.base import TableModel
@@ -17,12 +17,10 @@ from lipnets.estimators.classifier import CertifiedClassifier
 from lipnets.estimators.regressor import CertifiedRegressor
 from lipnets.estimators.table_file import Expected, TableFile, as_text, listed
 from lipnets.inputs import parse_number
-from lipnets.io.cell_numbers import BOOLEANS
-from lipnets.reports.text import visible
-
-log = logging.getLogger(__name__)
+from lipnets.io.cell_numbers import BOOLEANS, TOTALS
 
 MOST_WHOLE_CLASSES = 20  # a target of whole numbers with more values is a quantity
+CASELESS_LETTERS = 2  # from this length, letter case makes no other class
 # Also numbers as spreadsheets dress them: 1,234.5 and $12 and 5 % and (3).
 LOOKS_NUMERIC = "[^0-9A-Za-z]{0,3}[0-9][0-9.,'\u2019 \xa0\u202f]*([eE][-+]?[0-9]+)?[^0-9A-Za-z]{0,2}"
 
@@ -107,6 +105,11 @@ def typed(file: TableFile, frame: pd.DataFrame, settings: Mapping[str, Any]) -> 
         field: {header[per_column.place(name, header, f"table.{field}")] for name in _named(settings, field)}
         for field in ("drop", "keep", "categorical", "eps", "range", "monotonic")
     }
+    first = as_text(frame.iloc[:, 0])
+    if first.tail(1).str.fullmatch(TOTALS).any() and (first == first.iloc[-1]).sum() == 1:
+        raise UserError(
+            f"{file.place(frame.index[-1])} seems to sum up the rows above it. Remove or rename it."
+        )
     wanted, inputs = set().union(*(named[field] for field in named if field != "drop")), {}
     used = [
         categories.single_valued(frame[name])
@@ -195,9 +198,7 @@ def _targets(file: TableFile, column: pd.Series, kind: str) -> tuple[np.ndarray,
     codes, classes = pd.factorize(column)
     if all(categories.key(label) in BOOLEANS for label in classes):
         return np.array([*map(categories.number, classes)], bool)[codes], False
-    labels, spellings = np.array([str(label).strip() for label in classes], object), dict[str, str]()
-    for label in labels[np.argsort(-np.bincount(codes), kind="stable")]:  # a class goes by its usual spelling
-        usual = spellings.setdefault(categories.caseless(label), label)
-        if usual != label:
-            log.info("%s", visible(f"The label {label!r} is read as {usual!r}."))
-    return np.array([spellings[categories.caseless(label)] for label in labels], object)[codes], False
+    alike: dict[str, str] = {}  # a class goes by its first spelling
+    labels = [alike.setdefault(categories.key(label), str(label).strip()) for label in classes]
+    usual = usual_spellings(np.array(labels, object)[codes], CASELESS_LETTERS)
+    return np.array([usual[label] for label in labels], object)[codes], False

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 BOOLEANS = {"false": 0, "true": 1}
+TOTALS = r"(?i:(grand )?totals?|sum):?"  # as the row of sums below a table is called
 FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _TYPOGRAPHY = FULL_WIDTH | str.maketrans("\u2212\u2019\xa0\u2009\u202f", "-'   ")
 _DRESSED = re.compile(

@@ -1,7 +1,7 @@
 """The one reader of delimited text: it finds the separator and the header, and splits lines into cells.
 
-The `csv` module does the first and the last. DuckDB's sniffer is no help: it splits `a;b` above `0,5;1,5` at
-the commas, and takes all that stands above one long row for a title.
+It rests on the `csv` module. DuckDB's sniffer would need more checks than these rules: it splits `a;b` above
+`0,5;1,5` at the commas, and takes all that stands above one long row for a title.
 """
 
 import csv
@@ -24,7 +24,7 @@ SEPARATORS = "\t;,|"  # a semicolon goes before a comma, which may then be a dec
 BLANKS = "blanks"  # as a separator: any run of spaces and tabs
 SAMPLE = 200  # lines that a file's form is read from
 BATCH_ROWS, BATCH_CELLS = 8192, 2**18
-_QUOTED = r'"[^"]*(?:""[^"]*)*"'
+_QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*"')
 
 # Each with the number of its line, from 1.
 Line = tuple[int, str]
@@ -66,16 +66,12 @@ class Sheet:
         self, file: IO[bytes], origin: str, names: Collection[str] = (), declared: Declared | None = None
     ) -> None:
         self.declared = declared = declared or Declared()
-        wanted, self.separator = {*map(folded, names)}, declared.separator
-        lines: Iterator[Line] = enumerate(text_lines.read(file, origin, declared.encoding), 1)
-        lines = itertools.islice(lines, declared.skip_rows, None)
+        wanted = {*map(folded, names)}
+        texts = text_lines.read(file, origin, declared.encoding, mend=declared.or_set("encoding"))
+        lines: Iterator[Line] = itertools.islice(enumerate(texts, 1), declared.skip_rows, None)
+        self.separator = declared.separator
         if self.separator == "auto":
-            sample, lines = peek(lines)
-            if _is_one_column([line for _, line in sample], wanted):
-                self.separator = "\t"
-            else:
-                sample, lines = peek(unwrapped(lines))
-                self.separator = find_separator(line for _, line in sample)
+            self.separator, lines = _separated(lines, wanted)
         head, records = peek(split(lines, self.separator, origin))
         if not head:
             raise UserError(f"{origin} is empty{' below the skipped rows' * (declared.skip_rows > 0)}.")
@@ -94,7 +90,7 @@ class Sheet:
                 f"{origin} starts with {', '.join(first):.60}, which could be a row, or a header that "
                 f"numbers the columns. Give it a header of words{declared.or_set('header to true or false')}."
             )
-        self.header, self.width = first if headed else [], len(first)
+        self.first, self.header, self.width = first, first if headed else [], len(first)
         repeated = (
             self.header if declared.header == "auto" and not all(map(is_value, filter(None, first))) else []
         )
@@ -136,26 +132,29 @@ def batches(records: Iterator[Cells], width: int) -> Iterator[list[Cells]]:
 def unwrapped(lines: Iterator[Line]) -> Iterator[Line]:
     """A spreadsheet that did not split the lines saves each as one quoted cell."""
     sample, lines = peek(lines)
-    if not all(re.fullmatch(_QUOTED, line.strip()) for _, line in sample if line.strip()):
+    if not all(_QUOTED.fullmatch(line.strip()) for _, line in sample if line.strip()):
         return lines
-    return ((number, line.strip()[1:-1].replace('""', '"')) for number, line in lines)
+    return (
+        (n, m[0][1:-1].replace('""', '"') if (m := _QUOTED.fullmatch(t.strip())) else t) for n, t in lines
+    )
 
 
 def find_separator(sample: Iterable[str]) -> str:
-    """One of SEPARATORS, or BLANKS."""
-    text = re.sub(rf"(?<![^\s;,|]){_QUOTED}|[\"']", "x", "\n".join(line.strip() for line in sample))
+    """The first of SEPARATORS that all lines hold, or else the one that splits most evenly, or BLANKS."""
+    text = re.sub(rf"(?<![^\s;,|]){_QUOTED.pattern}|[\"']", "x", "\n".join(line.strip() for line in sample))
     lines = [re.sub(r"[ \t]*([,;])[ \t]*", r"\1", line) for line in text.split("\n") if line]
     divided = [line for line in lines if re.search(r"[\s;,|]", line)]
     common = [mark for mark in SEPARATORS if 2 * sum(mark in line for line in divided) > len(divided)]
-    if divided and not common:  # a short table may have a title of as many lines
-        last = divided[-2:] if divided[2:] else divided[-1:]
-        common = [mark for mark in SEPARATORS if all(mark in line for line in last)]
     if not common:
         return BLANKS if len(divided) > 1 or divided == lines[-1:] else ","
+    if len(common) == 1 or all(common[0] in line for line in divided):
+        return common[0]
     sniffer = csv.Sniffer()
     sniffer.preferred = common
     try:
-        return sniffer.sniff("\n".join(divided), "".join(common)).delimiter if common[1:] else common[0]
+        return sniffer.sniff(
+            "\n".join(line.rstrip(SEPARATORS) for line in divided), "".join(common)
+        ).delimiter
     except csv.Error:  # the rows are ragged under each
         return common[0]
 
@@ -180,10 +179,17 @@ def split(lines: Iterable[Line], separator: str, origin: str, strict: bool = Tru
         raise UserError(f"Line {line} of {origin} is malformed ({error}). Check its quotes.") from None
 
 
-def _is_one_column(sample: Sequence[str], names: set[str]) -> bool:
-    """Then its commas and blanks lie within the values."""
-    first, *rest = [folded(line).strip('"') for line in sample if line.strip()] or [""]
-    return names == {first} and not any(first in re.split(r'\s*[\t;,|"]\s*| ', line) for line in rest)
+def _separated(lines: Iterator[Line], names: set[str]) -> tuple[str, Iterator[Line]]:
+    """A table's separator, and the lines to split with it."""
+    sample, lines = peek(lines)
+    first, *rest = [folded(line).strip('"') for _, line in sample if line.strip()] or [""]
+    if names == {first} and not any(first in re.split(r'\s*[\t;,|"]\s*| ', line) for line in rest):
+        return "\t", lines  # it has one column, so any commas and blanks lie within the values
+    sample, lines = peek(unwrapped(lines))
+    texts = [line for _, line in sample if line.strip()]
+    separator = find_separator(texts)
+    is_doubtful = separator == BLANKS and len(texts) < 20  # a title may outweigh a short table
+    return find_separator(texts[-1:]) if is_doubtful else separator, lines
 
 
 def _titles(rows: Sequence[list[str]], names: set[str]) -> int:
@@ -203,8 +209,12 @@ def _titles(rows: Sequence[list[str]], names: set[str]) -> int:
     start = next(i for i, row in enumerate(rows) if not is_slight(row))
     if start and _is_header(rows[start], rows[start + 1 :], names):
         return start
-    # Above data, a row with gaps is data too.
-    return next(i for i, row in enumerate(rows) if i == start or len(row) > 1 or is_value(row[0]))
+    # Above data, a row with gaps is data too, unless it has words where the others have numbers.
+    numbered = is_value(rows[start][0])
+    for i, (first, *rest) in enumerate(rows[:start]):
+        if is_value(first) or any(rest) or (rest and not (numbered and " " in first)):
+            return i
+    return start
 
 
 def _names_all(row: Sequence[str], names: set[str]) -> bool:

@@ -14,16 +14,17 @@ from lipnets.io.streams import READ_BYTES, unpacked
 
 log = logging.getLogger(__name__)
 
-_HINT = re.compile(r'"?sep=.?"?[\s,;]*')  # a first line that is meant for Excel
+_HINT = re.compile(r'"?sep=.?"?[\s,;]*|```\w*\s*')  # a first line that is meant for Excel, or for Markdown
 _SPARE_LINES = 200  # for a header and comments
 
 
 def read(
-    file: IO[bytes], origin: str, encoding: str = "auto", most_lines: int | None = None
+    file: IO[bytes], origin: str, encoding: str = "auto", most_lines: int | None = None, mend: str = ""
 ) -> Iterator[str]:
     """Each line with its ending. A workbook's rows come as lines of CSV.
 
     most_lines: for a file that will be held in memory, whose size is then limited too.
+    mend: ends the message about a wrong encoding.
     """
     if file.seekable():
         is_workbook = file.read(4) == b"PK\3\4"
@@ -38,19 +39,21 @@ def read(
         found = json.detect_encoding(pipe.peek(4))
     if encoding == "auto" and found == "cp1252":
         log.info("%s is not UTF-8, so it is read as Windows-1252.", origin)
-    encoding = found if encoding == "auto" else encoding
+    encoding, is_fenced = found if encoding == "auto" else encoding, False
     try:
         with io.TextIOWrapper(stream, encoding, newline="") as text:
             for number, line in enumerate(iter(lambda: text.readline(limits.TEXT_BYTES + 1), ""), 1):
                 if len(line) > limits.TEXT_BYTES:
                     limits.check(len(line), limits.TEXT_BYTES, f"characters or more in line {number}", origin)
                 line = line.lstrip("\ufeff").rstrip("\x1a\0")  # of joined files, and of DOS
-                if "\0" in line:
-                    raise UnicodeError(f"line {number} is not text")
-                yield "\n" if number == 1 and _HINT.fullmatch(line) else line
+                if number == 1 and "\0" in line:
+                    raise UnicodeError("it is not text")
+                is_fenced = line.startswith("```") if number == 1 else is_fenced
+                is_hint = (number == 1 or is_fenced) and _HINT.fullmatch(line)
+                yield "\n" if is_hint else line
     except (UnicodeError, LookupError) as error:
         raise UserError(
-            f"{origin} cannot be read as {encoding} ({error}). Save it as CSV in UTF-8, or as .xlsx."
+            f"{origin} cannot be read as {encoding} ({error}). Save it as CSV in UTF-8, or as .xlsx{mend}."
         ) from None
 
 

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def lines(file: IO[bytes], origin: str) -> Iterator[str]:
-    """One for each row of the first visible sheet that has any cells."""
+    """One for each row of the first visible sheet with several columns, or else with any cells."""
     import openpyxl
 
     with zipfile.ZipFile(file) as archive:
@@ -26,17 +26,16 @@ def lines(file: IO[bytes], origin: str) -> Iterator[str]:
     limits.check_unpacked(sum(p.file_size for p in parts), sum(p.compress_size for p in parts), origin)
     with warnings.catch_warnings(action="ignore"):  # about styles and other parts that it would not save
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-    sheets = []
-    for sheet in book.worksheets:
+    sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+    for sheet in sheets:
         sheet.reset_dimensions()  # some programs state too few rows
-        if sheet.sheet_state == "visible" and any(map(any, sheet.values)):
-            sheets.append(sheet)
-    if len(sheets) > 1:
-        log.warning("warning: Of the sheets in %s, only the first is read: %.80r.", origin, sheets[0].title)
-    if not sheets:
+    if not (sheets := [sheet for sheet in sheets if any(map(any, sheet.values))]):
         return
-    width = max(map(len, sheets[0].values))  # a row's last cells are not stored if they are empty
-    for row in sheets[0].iter_rows(max_col=width):
+    sheet = next((sheet for sheet in sheets if any(any(row[1:]) for row in sheet.values)), sheets[0])
+    if len(sheets) > 1:
+        log.warning("warning: Of the sheets in %s, only %.80r is read.", origin, sheet.title)
+    width = max(map(len, sheet.values))  # a row's last cells are not stored if they are empty
+    for row in sheet.iter_rows(max_col=width):
         cells = (_text(cell.value, cell.number_format or "").replace('"', '""') for cell in row)
         yield ",".join(f'"{cell}"' for cell in cells) + "\n"
 

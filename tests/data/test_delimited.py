@@ -62,6 +62,9 @@ def test_graphs_in_every_form(form, nodes, tmp_path):
         ("a,b\n1,x;y\n2,u;v\n", ["a", "b"], [["1", "x;y"], ["2", "u;v"]]),
         ('a,b\n1,"x;\ny"\n#2,5" nail\n', ["a", "b"], [["1", "x;\ny"], ["#2", '5" nail']]),
         ("Plant 3\n1,2,3\n", [], [["1", "2", "3"]]),
+        ("Plant 3,\n1,2\n", [], [["1", "2"]]),
+        ("NA,\n1,2\n", [], [["NA", ""], ["1", "2"]]),
+        ("```csv\na,b\n1,2\n```\n", ["a", "b"], [["1", "2"]]),
         ("air temp\n1\n2\n", ["air temp"], [["1"], ["2"]]),
         (",value\nann,x\n", ["", "value"], [["ann", "x"]]),
         ("0,1\n0.5,1.0\n", ["0", "1"], [["0.5", "1.0"]]),
@@ -89,7 +92,7 @@ def test_known_names_find_the_header():
         ("a,b,c\n1,2\n" + "1,2,3\n" * 5, "Line 2 of t has 2 cells"),
         ('a,b\n1,"2\n3,4\n5,6\n', "Line 2 of t is malformed"),
         ("\n,,\n", "is empty"),
-        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "cannot be read as"),
+        (b"\x93NUMPY\1\0v\0{}", "cannot be read as"),
     ],
 )
 def test_each_fault_is_named(content, cause):
@@ -126,10 +129,10 @@ def test_a_workbook_is_read_in_the_units_that_it_shows(caplog):
     assert read(content)[1] == [["30%", "4", "2024-02-16"], ["7.5%", "5", ""]]
     book, file = openpyxl.load_workbook(io.BytesIO(content)), io.BytesIO()
     book.create_sheet("empty", 0)
-    book.create_sheet("notes").append(["by me"])
+    book.create_sheet("notes", 1).append(["by me"])
     book.save(file)
     assert read(file.getvalue()) == read(content)
-    assert "only the first is read: 'Sheet'" in caplog.text
+    assert "only 'Sheet' is read" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -138,6 +138,7 @@ def test_a_file_is_read_rightly_or_the_setting_is_named(name, run, tmp_path, cap
         ("1,new,1e5,True,hot,9\n", "has 6 cells"),
         ("1,new\n", "has 2 cells"),
         ('1,"new,1e5,True,hot\n', "Check its quotes"),
+        ("Total,new,1e5,True,hot\n", "Line 202 of saved.csv seems to sum up"),
         ("1e999,new,1e5,True,hot\n", "'1e999' in the column 'celsius'"),
     ],
 )

@@ -11,7 +11,8 @@ import saved_tables
 from table_samples import labels, plant, report, train
 
 import lipnets
-from lipnets import cli
+from lipnets import cli, config
+from lipnets.estimators import table_task
 
 
 def table(rows, seed):
@@ -119,3 +120,18 @@ def test_a_model_of_format_2_reads_new_files_in_every_form(tmp_path, capsys):
     wanted = predicted(old, old / "plant.csv", capsys).radius.tolist()
     for form in ("title.csv", "unicode.txt"):
         assert predicted(old, saved_tables.save(frame, tmp_path / form), capsys).radius.tolist() == wanted
+
+
+def test_a_stored_run_finds_nothing_out():
+    """Today this first line would be a row. The fingerprint of an earlier run rests on it."""
+    Path("t.csv").write_text("2019,1\n2019,1\n5,0\n")
+    stored = config.completed({"table": {"target": "1"}})
+    assert table_task.read(Path("t.csv"), stored)[1].to_numpy().tolist() == [["2019", "1"], ["5", "0"]]
+    assert (
+        len(
+            table_task.read(
+                Path("t.csv"), stored | config.flatten(config.tables.DEFAULTS) | {"table.target": "1"}
+            )[1]
+        )
+        == 3
+    )

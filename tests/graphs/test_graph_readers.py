@@ -88,6 +88,12 @@ def test_slips_in_names_are_mended_or_pointed_out(tmp_path, caplog):
     assert "'Total', which counts" in caplog.text
 
 
+def test_a_label_in_another_letter_case_is_no_class_of_its_own(tmp_path):
+    write(tmp_path, edges=CLEAN, labels=lines(enumerate(["red", "RED", "red", "Ca", "CA"])))
+    assert load_graph(tmp_path).class_names == ("CA", "Ca", "red")
+    assert loading.load_chosen(tmp_path, "auto", Choices(classes=("Red",))).class_names == ("CA", "Ca", "Red")
+
+
 def test_a_stored_run_keeps_its_reading_of_doubtful_text(tmp_path):
     edges, labels = "from,to\n#ai,b\na,b\n", "node,label\na,1\nb,\uff11\n"
     write(tmp_path, edges=edges, labels=labels, features="n;25%\na;1.200\nb;3\n")
@@ -127,6 +133,7 @@ def test_a_content_file_gives_attributes_and_labels(tmp_path):
         ({"edges": CLEAN, "labels": "70,a\n71,b\n"}, "names none of the nodes"),
         ({"edges": CLEAN, "features": "0,2\n1,nan\n2,0\n3,0\n4,0\n"}, "line 2, has 'nan'"),
         ({"edges": CLEAN, "features": "0,1\n1,2,3\n"}, "line 2, has 2 attributes"),
+        ({"edges": "1,2\n", "features": "1,3\n2,4\nTotal,7\n"}, "seems to sum up"),
         ({"edges": CLEAN, "features": "0,3\n0,2\n"}, "exactly one line"),
         ({"a.mat": b"MATLAB 7.3 MAT-file"}, "-v7"),
         ({"a.mat": b"MATLAB 5.0" + bytes(300)}, "damaged"),

@@ -107,7 +107,12 @@ def starts_with_header(given: Attributes, nodes: set[str], choices: Choices) -> 
 
 
 def check_nodes(given: Attributes, nodes: set[str]) -> None:
-    """Refuses a table whose second column names the graph's nodes as well as its first."""
+    """Refuses a table whose second column names the graph's nodes as well as its first, or with sums."""
+    last = given.ids[-1]
+    if re.fullmatch(cell_numbers.TOTALS, last) and last not in nodes and not given.table.earlier_rules:
+        raise UserError(
+            f"The last line of {given.table.origin} seems to sum up the others. Remove or rename it."
+        )
     if given.guessed and len(given.ids) > 2 and given.values.size:
         second = {f"{value:.0f}" for value in given.values[:, 0].tolist() if value.is_integer()}
         if len(second) == len(given.ids) and len(second & nodes) >= max(

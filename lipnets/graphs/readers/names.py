@@ -1,6 +1,6 @@
 """Nodes' ids and labels, from the ways in which they are written. They mean the same in every format.
 
-Names that differ only in case stay different, with a warning. Ids that a spreadsheet may have damaged are
+Ids that differ only in case stay different, with a warning. Ids that a spreadsheet may have damaged are
 refused with the value: `1.2E+11`, `1,000`, `#N/A`, or `1.200` beside `0,5`.
 """
 
@@ -13,7 +13,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from scipy import sparse
 
-from lipnets.data.arrays import match_classes, numbers_first
+from lipnets.data.arrays import match_classes, numbers_first, usual_spellings
 from lipnets.errors import UserError
 from lipnets.graphs import spelling
 from lipnets.graphs.graph import indicator
@@ -115,6 +115,10 @@ def read_labels(
     nodes: Sequence[int] | np.ndarray, names: Sequence[str], count: int, choices: Choices, origin: str
 ) -> tuple[sparse.csr_array | None, tuple[str, ...]]:
     """The label matrix of `count` nodes and its class names, from a label as written for each of `nodes`."""
+    if not choices.earlier_rules:  # in two letters, case may count: CA is a carbon atom, and Ca calcium
+        marks = {*text_file.MISSING, *map(str.strip, choices.missing_labels.split(","))}
+        usual = usual_spellings((name for name in names if name not in marks), 3, choices.classes or ())
+        names = [usual.get(name, name) for name in names]
     written = set(names)
     missing = missing_marks(*_usual_marks(written), choices, origin)
     spelt = {name: name for name in written} if choices.earlier_rules else spelling.merged(written)
