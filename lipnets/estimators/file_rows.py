@@ -30,7 +30,7 @@ def opened(model: TableModel, path: Path, settings: Mapping[str, Any]) -> TableF
     if trained_from.get("headed") is False:
         unnamed, names = [numerals(trained_from["columns"], 1), names], []
     elif settings["table.header"].lower() == "false" and not frames.numbered(names):
-        unnamed = [names, [*names, target]]
+        unnamed = [names]
     mark = settings.get(ASSUMED_MARK, "" if trained_from.get("decimal") == "," else None)
     return TableFile(path, settings, Expected(names, target, words, unnamed, mark))
 
@@ -38,14 +38,11 @@ def opened(model: TableModel, path: Path, settings: Mapping[str, Any]) -> TableF
 def for_new_files(stored: StoredModel, fields: Mapping[str, str]) -> dict[str, Any]:
     """Training's settings, but what an earlier release only assumed is found, and numbers show their mark."""
     settings, trained = configs.flatten(stored.config(fields)), configs.completed(stored.settings)
-    if "table.header" not in stored.settings:
+    if "file" not in stored.model.config:
         settings |= {f: "auto" for f, value in EARLIER.items() if trained[f] == value and f not in fields}
-    if (
-        "table.decimal" not in fields
-        and "table.decimal" in stored.settings
-        and trained["table.decimal"] != "auto"
-    ):
-        settings |= {"table.decimal": "auto", ASSUMED_MARK: trained["table.decimal"]}
+    given = stored.settings.get("table.decimal", "auto")
+    if given != "auto" and "table.decimal" not in fields:
+        settings |= {"table.decimal": "auto", ASSUMED_MARK: given}
     return settings
 
 

@@ -69,12 +69,13 @@ def _scan(stream: IO[bytes], packed: IO[bytes], origin: str, most_lines: int | N
         limits.check_unpacked(size, packed.tell(), origin)
         if most_lines is not None:
             limits.check(size, limits.WHOLE_FILE_BYTES, "bytes or more when unpacked", origin)
-            if (lines := lines + (block.count(b"\n") or block.count(b"\r"))) > most_lines + _SPARE_LINES:
-                limits.check(lines, most_lines, "lines or more", origin)
+            lines += block.count(b"\n") or block.count(b"\r")
         try:
             if encoding == "utf-8":
                 decoder.decode(block)
         except UnicodeDecodeError:
             encoding = "cp1252"
+    if most_lines is not None and lines > most_lines + _SPARE_LINES:
+        limits.check(lines, most_lines, "lines", origin)
     stream.seek(0)
     return "cp1252" if encoding == "utf-8" and decoder.getstate()[0] else encoding or "utf-8"
