@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from lipnets.data.io import limits
-from lipnets.data.readers.source import check_labels
 from lipnets.errors import UserError
 from lipnets.inputs import CHANNELS_LAST, UNIT_RANGE, as_values, is_uint16
+from lipnets.io import limits
+from lipnets.io.delimited import folded
 
 log = logging.getLogger(__name__)
 
@@ -62,10 +62,26 @@ def white_of(parts: Iterable[np.ndarray], bounds: tuple[float, float]) -> int:
     return 1 if most == 1 else 255
 
 
-def class_name(value: Any) -> str:
+def class_name(value: object) -> str:
     """One spelling per name: macOS stores accents apart from their letters, and other systems do not."""
     text = value.decode("utf-8", "backslashreplace") if isinstance(value, bytes) else str(value)
     return unicodedata.normalize("NFC", text)
+
+
+def usual_spellings(
+    labels: Iterable[str], fewest_letters: int, classes: Sequence[str] = ()
+) -> dict[str, str]:
+    """For each label, the class or else the commonest label that differs at most in case or a full stop."""
+    counts, found = Counter(labels), {name: name for name in classes}
+    usual = {folded(name).rstrip("."): name for name in classes}
+    for label in sorted(counts.keys() - found.keys(), key=lambda label: (-counts[label], label)):
+        plain = folded(label).rstrip(".")
+        found[label] = (
+            usual.setdefault(plain, label) if sum(map(str.isalpha, plain)) >= fewest_letters else label
+        )
+        if found[label] != label:
+            log.info("The label %.80r is read as %.80r.", label, found[label])
+    return found
 
 
 def numbers_first(names: Iterable[str]) -> tuple[str, ...]:
@@ -97,6 +113,16 @@ def check_class_names(given: Any, origin: str) -> tuple[str, ...]:
 def is_one_hot(y: np.ndarray) -> bool:
     rows = y.ndim == 2 and y.dtype.kind in "biuf" and y.shape[1] > 1
     return bool(rows and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all())
+
+
+def check_labels(labels: np.ndarray, low: int, high: int, origin: str) -> np.ndarray:
+    """Returns whole numbers from `low` to `high` as int32 labels that count from 0."""
+    if labels.ndim != 1 or labels.dtype.kind not in "iu":
+        raise UserError(f"{origin} needs one whole number per example as labels; got {labels.dtype}.")
+    wrong = labels[(labels < low) | (labels > high)]
+    if len(wrong):
+        raise UserError(f"{origin} has the label {wrong[0]}; its labels must run from {low} to {high}.")
+    return labels.astype(np.int32) - low
 
 
 def plain_labels(y: np.ndarray, origin: str) -> np.ndarray:

@@ -10,7 +10,6 @@ import numpy as np
 from scipy import sparse
 
 from lipnets.data.arrays import numbers_first, some
-from lipnets.data.io import limits
 from lipnets.errors import UserError
 from lipnets.graphs import node_data, objects, spelling
 from lipnets.graphs.graph import Graph, GraphSet, indicator
@@ -19,6 +18,7 @@ from lipnets.graphs.objects import is_networkx
 from lipnets.graphs.readers import edge_lists, loading, tu
 from lipnets.graphs.readers.columns import Choices
 from lipnets.graphs.readers.loading import NO_CHOICES
+from lipnets.io import limits
 
 LABEL = "label"  # the NetworkX attribute that is read unless another is named
 EdgeLabels = dict[tuple[int, int], str]
@@ -29,7 +29,7 @@ def _for_members(choices: Choices) -> Choices:
     return dataclasses.replace(choices, missing_labels="", label_check=False)
 
 
-def read_files(place: loading.Place, choices: Choices = NO_CHOICES) -> GraphSet:
+def read_files(place: str | os.PathLike[str], choices: Choices = NO_CHOICES) -> GraphSet:
     """A TU set, whose classes are optional; a folder with a file or a folder for each graph; or one graph."""
     with loading.opened(place, "auto", "The path of the graphs") as tree:
         if file := loading.only(tree, tu.MARK):
