@@ -87,6 +87,10 @@ EXACT = {
     "Negate": lambda layer, v, x: -x,
     "Tanh": lambda layer, v, x: np.vectorize(exact_tanh, [object])(x),
     "Dense": lambda layer, v, x: v["weight"] @ x.ravel() / Fraction(DIGITS.sqrt(x.size)) + v["bias"],
+    "LinearHead": lambda layer, v, x: (
+        v["weight"] @ x.ravel() * min(Fraction(1, 8), 7 / Fraction(DIGITS.sqrt(x.size))) + v["bias"] / 8
+    ),
+    "Threshold": lambda layer, v, x: np.maximum(x * (-1) ** np.arange(x.shape[-1]) + v["bias"] / 8, 0),
     "Weibull": lambda layer, v, x: np.array([exact_weibull(layer, v, value) for value in x]),
     "SortDense": lambda layer, v, x: exact_sort(layer, v, x.ravel()),
     "SortConv": lambda layer, v, x: exact_sort(layer, v, patches(layer, x)),

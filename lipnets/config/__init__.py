@@ -71,7 +71,7 @@ DEFAULTS: dict[str, Any] = {
 }
 
 # Files may move, since a run checks their contents.
-PATHS = ("data.dir", "graph.split_file", "graph.attacked_file", "train.init")
+PATHS = ("data.dir", "data.labels", "graph.split_file", "graph.attacked_file", "train.init")
 READING = graphs.READING
 
 # What a stored config that lacks a field ran with, where that is not the field's default.

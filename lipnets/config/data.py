@@ -6,6 +6,9 @@ DEFAULTS: dict[str, Any] = {
     "data": {
         "name": "mnist",
         "dir": "",
+        "labels": "",
+        "label_column": "",
+        "groups": "",
         "resize": 0,
         "validation": 0.0,
         "holdout": 0.2,

@@ -194,6 +194,19 @@ def encode_labels(
     return {origin: table[np.searchsorted(distinct, y)] for origin, y in plain.items()}, names
 
 
+def group_numbers(groups: np.ndarray, examples: int, origin: str) -> np.ndarray:
+    """Equal numbers for equal entries."""
+    if groups.shape not in ((examples,), (examples, 1)):
+        raise UserError(
+            f"{origin} must name a group for each of the {examples:,} examples; "
+            f"got shape {list(groups.shape)}."
+        )
+    names = groups.ravel().astype(str)
+    if (missing := np.isin(names, ("", "nan", "None", "<NA>", "NaT"))).any():
+        raise UserError(f"{origin} gives example {missing.argmax()} no group. Give it one of its own.")
+    return np.unique(names, return_inverse=True)[1]
+
+
 def match_classes(names: Sequence[str], known: Sequence[str], origin: str) -> np.ndarray:
     """The position in `known` of each name."""
     found = class_positions(names, known)
@@ -203,10 +216,14 @@ def match_classes(names: Sequence[str], known: Sequence[str], origin: str) -> np
 
 
 def class_positions(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
-    """The same, with -1 for an unknown name. Blanks around a name count only where classes differ in them."""
+    """The same, with -1 for an unknown name. Padding with blanks or zeros counts only if it must."""
     exact = {class_name(name): i for i, name in enumerate(known)}
-    bare = {name.strip(): i for name, i in exact.items()}
-    return np.array([exact.get(name, bare.get(str(name).strip(), -1)) for name in names], np.int32)
+    bare = {_bare(name): i for name, i in exact.items()}
+    return np.array([exact.get(name, bare.get(_bare(str(name)), -1)) for name in names], np.int32)
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"^0+(?=[0-9]+$)", "", name.strip())
 
 
 class UnknownClassError(UserError):

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lipnets.data import copies
+from lipnets.data import holdout as holding
 from lipnets.data.arrays import numerals
 from lipnets.data.readers.source import RULES
 from lipnets.errors import UserError
@@ -64,6 +65,7 @@ class Split:
             on disk: index it by an int, a slice or an index array to get an ndarray.
         labels: [N] int32, with -1 where unknown.
         names: the examples' files, if they came from files.
+        groups: [N] numbers, equal for examples that no split may part; or None.
 
     Example:
         >>> split = lipnets.data.Split(np.eye(3, dtype=np.float32), np.int32([0, 1, 1]))
@@ -74,6 +76,7 @@ class Split:
     images: np.ndarray | Rows
     labels: np.ndarray
     names: Sequence[str] | None = None
+    groups: np.ndarray | None = None
 
     def __repr__(self) -> str:
         return f"Split({self.images.dtype}{list(self.images.shape)})"
@@ -84,7 +87,16 @@ class Split:
     def take(self, index: np.ndarray) -> "Split":
         """The examples at these positions, without copying their images."""
         names = None if self.names is None else [self.names[i] for i in index]
-        return Split(Rows(self.images, index), self.labels[index], names)
+        groups = None if self.groups is None else self.groups[index]
+        return Split(Rows(self.images, index), self.labels[index], names, groups)
+
+    def units(self) -> np.ndarray:
+        """For each example, the first one that it must stay with: a copy, or one of its group."""
+        return holding.units(copies.digests(self.images), self.groups)
+
+    def parted(self, held: np.ndarray) -> tuple["Split", "Split"]:
+        """The rest, and the examples at the positions `held`."""
+        return self.take(np.delete(np.arange(len(self)), held)), self.take(held)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -175,6 +187,7 @@ class Decoded:
     warnings: tuple[str, ...] = ()  # of what the reader left out
     white: int = 0
     numbered: bool = False
+    chosen_side: int = 0  # what images of mixed sizes were stretched to, where no size was asked for
 
 
 def digest_of(splits: dict[str, Split]) -> str:
@@ -184,6 +197,7 @@ def digest_of(splits: dict[str, Split]) -> str:
         images = split.images
         digest.update(f"{images.shape} {images.dtype.name}".encode())
         digest.update(split.labels.astype("<i4").data)
+        digest.update(b"" if split.groups is None else split.groups.astype("<i4").data)
         for rows in blocks(len(split), math.prod(images.shape[1:]) * images.dtype.itemsize):
             digest.update(np.ascontiguousarray(images[rows]).data)
     return digest.hexdigest()
@@ -200,44 +214,6 @@ def check_reading(inputs: object, rules: object) -> None:
         raise UserError(f"inputs must be an InputSpec, such as classifier.inputs; got {inputs!r:.80}.")
     if rules not in range(1, RULES + 1):
         raise UserError(f"rules must be a whole number from 1 to {RULES}; got {rules!r:.80}.")
-
-
-def hold_out(split: Split, fraction: float) -> tuple[Split, Split]:
-    """Returns the rest and a stratified sample. Every class keeps an example in the rest.
-
-    The sample alternates between classes, so its first N examples are stratified too.
-    """
-    return _parted(split, _sample(split.labels, fraction))
-
-
-def _parted(split: Split, held: np.ndarray) -> tuple[Split, Split]:
-    return split.take(np.delete(np.arange(len(split)), held)), split.take(held)
-
-
-def _sample(labels: np.ndarray, fraction: float) -> np.ndarray:
-    # RandomState's stream is frozen across NumPy releases, so a resumed run gets the same split.
-    order = np.random.RandomState(SEED).permutation(len(labels))
-    labels = labels[order]
-    counts = np.bincount(labels)
-    rank = np.empty(len(labels), np.int64)
-    rank[np.argsort(labels, kind="stable")] = np.arange(len(labels))
-    rank -= (np.cumsum(counts) - counts)[labels]
-    spare = np.flatnonzero(rank < counts[labels] - 1)
-    if not len(spare):
-        raise UserError(
-            "Nothing can be held out: every class has one training example, apart from copies. Add more."
-        )
-    turn = (rank[spare] + 0.5) / counts[labels[spare]]
-    return order[spare[np.argsort(turn, kind="stable")[: max(1, round(fraction * len(labels)))]]]
-
-
-def hold_out_with_copies(split: Split, fraction: float) -> tuple[Split, Split]:
-    """Like `hold_out`, but all copies of an example go to the side of the first."""
-    _, first, group = np.unique(copies.digests(split.images), return_index=True, return_inverse=True)
-    distinct = np.sort(first)
-    held = distinct[_sample(split.labels[distinct], fraction)]
-    later = np.setdiff1d(np.flatnonzero(np.isin(group, group[held])), held)
-    return _parted(split, np.r_[held, later])
 
 
 def statistics(images: np.ndarray | Rows) -> tuple[tuple[float, ...], float]:
@@ -264,19 +240,26 @@ def assemble(
     known: tuple[tuple[float, ...], float] | None = None,
     rules: int = RULES,
     rounded: Decoded | None = None,
+    needs_test: bool = True,
 ) -> Dataset:
     """Holds out the missing splits, and takes the mean and std from what is left unless they are `known`.
 
     rounded: the same data as the runs of `rules=1` train on it, where that differs.
+    needs_test: whether a validation split serves as the test split, if there is none.
     """
     if rules > 1:
         decoded = _without_padded_twins(decoded)
     if len(decoded.class_names) < 2:
         raise UserError(f"A classifier needs two classes or more; the data has {list(decoded.class_names)}.")
     own = decoded.splits.keys()
-    part = hold_out_with_copies if rules > 1 else hold_out
-    train, test, held = _splits(decoded, validation, holdout, part)
-    if "test" not in own and "validation" in own:
+    train, test, held = _splits(decoded, validation, holdout, rules, needs_test)
+    if decoded.chosen_side:
+        log.warning(
+            "The images differ in size or are very large, so all are stretched to %d x %d pixels. "
+            "To choose, set data.resize (in fit, resize).",
+            *[decoded.chosen_side] * 2,
+        )
+    if "test" not in own and "validation" in own and needs_test:
         log.info("The data has no labelled test split, so its validation split is the test split.")
     elif "test" not in own and test:
         log.info(
@@ -287,12 +270,13 @@ def assemble(
     elif "validation" in own and validation:
         log.info("The data's own validation split is not used, because a fraction was asked for.")
 
-    images = _splits(rounded, validation, holdout, part)[0].images if rounded else train.images
+    images = _splits(rounded, validation, holdout, rules, needs_test)[0].images if rounded else train.images
     if known is None or len(known[0]) != images.shape[-1]:
         known = statistics(images)
         if rules > 1:
             _check_scale(decoded.splits["train"].images, known[0])
     spec = InputSpec(images.shape[1:], decoded.range, mean=known[0], std=known[1], white=decoded.white)
+    spec = dataclasses.replace(spec, resize=decoded.chosen_side > 0)
     sizes = [len(split or ()) for split in (train, test, held)]
     content = json.dumps([(rounded or decoded).digest, decoded.class_names, spec.range, sizes])
     fingerprint = hashlib.blake2b(content.encode(), digest_size=16).hexdigest()
@@ -304,10 +288,14 @@ def assemble(
 
 
 def _splits(
-    decoded: Decoded, validation: float, holdout: float, part: Callable[[Split, float], tuple[Split, Split]]
+    decoded: Decoded, validation: float, holdout: float, rules: int, needs_test: bool
 ) -> tuple[Split, Split | None, Split | None]:
+    def part(split: Split, fraction: float) -> tuple[Split, Split]:
+        unit = split.units() if rules > 1 else np.arange(len(split))
+        return split.parted(holding.sample(split.labels, unit, fraction))
+
     train, test, held = decoded.splits["train"], decoded.splits.get("test"), decoded.splits.get("validation")
-    if test is None:
+    if test is None and needs_test:
         test, held = held, None
     if test is None and holdout:
         train, test = part(train, holdout)

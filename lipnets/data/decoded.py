@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 # Raise these when a reader's output changes, so that older entries are decoded again. The published sets
 # have their own, since they take long to decode and their readers rarely change.
-DECODER_VERSION, PUBLISHED_VERSION = 3, 1
+DECODER_VERSION, PUBLISHED_VERSION = 4, 1
 
 
 @dataclasses.dataclass
@@ -92,6 +92,8 @@ class _Writer:
                 labels += chunk.labels.astype("<i4").tobytes()
                 progress.update(len(images))
         (self.folder / f"{role}.labels").write_bytes(labels)
+        if part.groups is not None:
+            (self.folder / f"{role}.groups").write_bytes(part.groups.astype("<i4").data)
         if reaches:
             table = np.tile(sensitivity.EXACT, (len(labels) // 4, 1))
             for start, reach in reaches:
@@ -125,7 +127,7 @@ def write(
     rounded: bool = False,
 ) -> None:
     """Decodes every part of `source` into `folder`, which must exist. `warnings()` is asked afterwards."""
-    writer = _Writer(folder, resize, source, rounded)
+    writer = _Writer(folder, resize or source.side, source, rounded)
     for role, part in source.parts.items():
         writer.write(role, part)
         if not writer.runs[role]:
@@ -144,6 +146,8 @@ def write(
         "white": writer.white,
         "numbered": source.numbered,
         "converted": writer.converted,
+        "grouped": [role for role, part in source.parts.items() if part.groups is not None],
+        "chosen_side": 0 if resize else source.side,
     }
     for path in folder.iterdir():
         with path.open("rb+") as file:
@@ -161,7 +165,8 @@ def _splits(folder: Path, record: dict) -> dict[str, Split]:
             reach = np.fromfile(folder / f"{role}.sensitivity", "<f8").reshape(count, 2)
             images = sensitivity.marked(images, reach)
         labels = np.fromfile(folder / f"{role}.labels", "<i4").reshape(count)
-        splits[role] = Split(images, labels, record["names"][role])
+        groups = np.fromfile(folder / f"{role}.groups", "<i4") if role in record.get("grouped", ()) else None
+        splits[role] = Split(images, labels, record["names"][role], groups)
     return splits
 
 
@@ -169,7 +174,7 @@ def read(folder: Path) -> Decoded:
     record = files.read_json(folder / "index.json")
     low, high = map(float, record["range"])
     names, warnings = tuple(record["class_names"]), tuple(record.get("warnings", ()))
-    later = {key: record[key] for key in ("white", "numbered") if key in record}
+    later = {key: record[key] for key in ("white", "numbered", "chosen_side") if key in record}
     splits = _splits(folder, record)
     return Decoded(record["name"], splits, names, (low, high), record["digest"], warnings, **later)
 

@@ -11,10 +11,10 @@ import numpy as np
 from lipnets.data import converter, decoded
 from lipnets.data.arrays import class_name, class_positions, numerals, unknown_class
 from lipnets.data.dataset import Split
-from lipnets.data.loading import DISTINCTIVE, recognise
+from lipnets.data.loading import DISTINCTIVE, recognise, with_table
 from lipnets.data.readers import folders, npz, pixels
 from lipnets.data.readers.imagenet import WORDNET_ID
-from lipnets.data.readers.source import UNLABELLED, Chunk, Part, Source
+from lipnets.data.readers.source import UNLABELLED, UNSAID, Chunk, Labelling, Part, Source
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
 from lipnets.io.file_tree import Tree, existing, list_files
@@ -28,8 +28,8 @@ def read_examples(
     """Reads examples for a trained model. Labels are matched by class name, and are -1 where there is none.
 
     Args:
-        path: an image, a folder or archive with or without class folders, an `.npz` file with or without
-            labels, or a whole data set, whose test split is read.
+        path: an image, a folder or archive with or without class folders, a table of images and labels,
+            an `.npz` file with or without labels, or a whole data set, whose test split is read.
         spec, class_names: what the model takes and predicts, as `classifier.inputs` and `.class_names`.
         resize: the model's side length, to stretch images even if `spec.resize` does not ask for it.
 
@@ -42,7 +42,12 @@ def read_examples(
 
 
 def read(
-    path: str | os.PathLike, spec: InputSpec, class_names: Sequence[str], resize: int, numbered: bool = False
+    path: str | os.PathLike,
+    spec: InputSpec,
+    class_names: Sequence[str],
+    resize: int,
+    numbered: bool = False,
+    labelling: Labelling = UNSAID,
 ) -> Split:
     """`numbered`: the model's classes are those of a complete Tiny ImageNet, numbered in sorted order."""
     if not isinstance(spec, InputSpec):
@@ -53,8 +58,13 @@ def read(
             raise UserError(f"resize is {resize}, but the model takes inputs of shape {list(spec.shape)}.")
         spec = dataclasses.replace(spec, resize=True)
     place = existing(path, "The data path")
+    if len(spec.shape) == 3:
+        place, labelling = with_table(place, labelling)
     known = tuple(map(class_name, class_names))
-    own = [functools.partial(folders.read_for_model, known=known), functools.partial(npz.read, spec=spec)]
+    own = [
+        functools.partial(folders.read_for_model, known=known, labelling=labelling),
+        functools.partial(npz.read, spec=spec),
+    ]
 
     def decode(folder: Path) -> None:
         with Tree(place, list_files(place)) as tree:

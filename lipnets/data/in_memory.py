@@ -13,6 +13,7 @@ from lipnets.data.arrays import (
     check_class_names,
     check_examples,
     encode_labels,
+    group_numbers,
     in_class_order,
     input_range,
     is_one_hot,
@@ -48,8 +49,9 @@ def from_arrays(
     range: tuple[float, float] | None = None,
     class_names: Sequence[str] | None = None,
     resize: int = 0,
-    validation: float = 0.0,
+    validation: float | tuple[Any, Any] = 0.0,
     holdout: float = 0.0,
+    groups: Any = None,
     inputs: InputSpec | None = None,
     rules: int = RULES,
 ) -> Dataset:
@@ -62,9 +64,10 @@ def from_arrays(
         range: the values that an input can take. By default features are unbounded and images lie in
             [0, 1], with whole numbers read as 0 to 255 (uint16: 0 to 65535; only 0 and 1: as bool).
         class_names: the name of each label number, or the order of the classes that `y` names.
-        resize: the side length to stretch every image to, or 0.
-        validation: the fraction of the training examples to hold out for validation.
+        resize: the side length to stretch every image to. With 0, only images of mixed sizes are stretched.
+        validation: the fraction of the training examples to hold out for validation, or `(x, y)` of others.
         holdout: the fraction of `x` that becomes the test split, if `test` is None.
+        groups: a name or number for each example of `x`. Those that share one stay together in every split.
         inputs: those of a model to train further. Its rule for pixels and its order of columns then apply.
         rules: 1 reads and splits as the first releases did, which only their runs need.
 
@@ -73,20 +76,25 @@ def from_arrays(
         >>> dataset.class_names, dataset.train, dataset.test
         (('no', 'yes'), Split(float32[2, 4]), Split(float32[2, 4]))
     """
-    check_fractions(validation=validation, holdout=holdout)
+    share, own = (0.0, validation) if isinstance(validation, tuple | list) else (validation, None)
+    check_fractions(validation=share, holdout=holdout)
     check_reading(inputs, rules)
     pixels.check_resize(resize)
     given = {"train": ("x", x, "y", y)}
-    if test is not None:
-        if not isinstance(test, tuple | list) or len(test) != 2:
-            raise UserError("test must be a pair (x, y).")
-        given["test"] = ("the test x", test[0], "the test y", test[1])
+    for role, pair in ("test", test), ("validation", own):
+        if pair is not None:
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
+                raise UserError(f"{role} must be a pair (x, y).")
+            given[role] = (f"the {role} x", pair[0], f"the {role} y", pair[1])
     if class_names is not None:
         class_names = check_class_names(class_names, "class_names")
     elif rules > 1:
         class_names = _one_hot_names(y)
-    classes = {"y": class_names or (), "the test y": class_names or containers.column_names(y)}
-    plain = {key: containers.labels(y, key, classes[key]) for _, _, key, y in given.values()}
+    others = class_names or containers.column_names(y)
+    plain = {
+        key: containers.labels(y, key, class_names or () if key == "y" else others)
+        for _, _, key, y in given.values()
+    }
     labels, names = encode_labels(plain, class_names)
     columns = containers.column_names(x)
     columns = (inputs.columns if inputs and columns else ()) or columns
@@ -104,17 +112,22 @@ def from_arrays(
             _warn_of_odd_images(parts[0].shape)
             white = white if inputs else white_of(parts, range)
             white = 255 if white == 1 and rules == 1 and parts[0].dtype != bool else white
+            side = 0 if resize or rules == 1 else _chosen_side(parts, inputs)
+            resize = resize or side
         splits[role] = Split(_joined(parts, range, origin, resize, white), labels[key])
         if rules == 1:
             rounded[role] = Split(_joined(parts, range, origin, resize, white, rounded=True), labels[key])
-    shapes = [list(split.images.shape[1:]) for split in splits.values()]
-    if shapes[0] != shapes[-1]:
-        raise UserError(f"The training examples have shape {shapes[0]}, but the test examples {shapes[-1]}.")
+        first, shape = (list(splits[name].images.shape[1:]) for name in ("train", role))
+        if shape != first:
+            raise UserError(f"The training examples have shape {first}, but the {role} examples {shape}.")
+    if groups is not None:
+        numbers = group_numbers(containers.to_numpy(groups, "groups"), len(splits["train"]), "groups")
+        splits["train"] = dataclasses.replace(splits["train"], groups=numbers)
     assert range is not None
     numbered = class_names is None and plain_labels(plain["y"], "y").dtype.kind == "i"
-    decoded = Decoded("", splits, names, range, digest_of(rounded or splits), white=white, numbered=numbered)
+    decoded = Decoded("", splits, names, range, digest_of(rounded or splits), (), white, numbered, side)
     earlier = dataclasses.replace(decoded, splits=rounded) if rounded else None
-    made = assemble("arrays", decoded, validation, holdout, None, rules, earlier)
+    made = assemble("arrays", decoded, share, holdout, None, rules, earlier, needs_test=False)
     if class_names is None:
         warn_of_regression(names, sum(map(len, splits.values())))
     if not inputs:
@@ -122,6 +135,12 @@ def from_arrays(
     return dataclasses.replace(
         made, spec=dataclasses.replace(made.spec, resize=bool(resize), columns=columns)
     )
+
+
+def _chosen_side(parts: list[np.ndarray], inputs: InputSpec | None) -> int:
+    sizes = [part.shape[1:3] for part in parts if part.ndim > 2]
+    side = pixels.common_side(sizes) if len(set(sizes)) > 1 else 0
+    return inputs.shape[0] if side and inputs and inputs.shape[:-1] == (inputs.shape[0],) * 2 else side
 
 
 def _one_hot_names(y: Any) -> tuple[str, ...] | None:

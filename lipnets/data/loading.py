@@ -18,9 +18,9 @@ from lipnets.data.dataset import (
     check_reading,
     warn_of_shifted_labels,
 )
-from lipnets.data.readers import cifar, folders, idx, imagenet, npz, tfds
+from lipnets.data.readers import cifar, folders, idx, imagenet, label_tables, npz, tfds
 from lipnets.data.readers.pixels import check_resize
-from lipnets.data.readers.source import RULES, Source
+from lipnets.data.readers.source import RULES, Labelling, Source
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
 from lipnets.io import download
@@ -52,6 +52,9 @@ def load(
     resize: int = 0,
     validation: float = 0.0,
     holdout: float = 0.2,
+    labels: str | os.PathLike = "",
+    label_column: str = "",
+    groups: str = "",
     inputs: InputSpec | None = None,
     rules: int = RULES,
 ) -> Dataset:
@@ -61,9 +64,13 @@ def load(
         name: `mnist_sample`, `mnist`, `fashion_mnist`, `cifar10`, `cifar100`, `tinyimagenet`, `imagenet64`,
             `tfds:NAME`, `auto` to recognise the format, or `folders` for a folder of images per class.
         dir: the folder, archive or file that holds the data. If empty: the cache folder, then a download.
-        resize: the side length to stretch every image to, or 0.
+        resize: the side length to stretch every image to. With 0, only images of mixed sizes are stretched.
         validation: the fraction of the training data to hold out for validation.
         holdout: the fraction of the data that becomes the test split, if it has none.
+        labels: a table of file names and labels. One that lies among the images is found without this.
+        label_column: that table's column of labels, where its name does not show it.
+        groups: what keeps examples together in every split: a column of such a table, a regular expression
+            that finds the group in a file's name, or an array in an `.npz` file.
         inputs: those of a model to train further. Its rule for pixels and its resizing then apply.
         rules: 1 reads and splits as the first releases did, which only their runs need.
 
@@ -75,11 +82,17 @@ def load(
     check_reading(inputs, rules)
     check_resize(resize)
     given = existing(dir, "data.dir") if dir else None
+    labelling = Labelling(os.fspath(labels), label_column, groups)
+    if given:
+        given, labelling = with_table(given, labelling)
+    if any(labelling) and name not in ("auto", "folders"):
+        raise UserError(f"data.labels, data.label_column and data.groups need data.name=auto; got {name}.")
     if name == "mnist_sample" and given:
         name = "mnist"
     resize = int(resize or (inputs.shape[0] if inputs and inputs.resize else 0))
-    path, readers, wanted = _locate(name, given, inputs, rules)
+    path, readers, wanted = _locate(name, given, inputs, rules, labelling, resize)
     files = list_files(path)
+    state = files | ({f"/{labelling.labels}": os.stat(labelling.labels)} if labelling.labels else {})
     said: list[str] = []
 
     def decode(folder: Path, rounded: bool) -> None:
@@ -91,6 +104,14 @@ def load(
                     f"only a {' and a '.join(source.parts)} split" if source and source.parts else "no data"
                 )
                 raise UserError(f"{path} holds {found} for data.name={name}, which needs {wanted}.")
+            if (labelling.groups and source.parts["train"].groups is None) or (
+                any(labelling[:2]) and not source.parts["train"].names
+            ):
+                raise UserError(
+                    f"The format of {path} takes no data.labels, data.label_column or data.groups."
+                )
+            if source.side and inputs and inputs.shape[:-1] == (inputs.shape[0],) * 2:
+                source = dataclasses.replace(source, side=inputs.shape[0])
             log.info("Decoding %s. Later runs read the result from the cache.", path)
             decoded.write(source, folder, resize, str(path), lambda: _warnings(tree, source), rounded)
             said.extend(tree.warnings)
@@ -98,9 +119,10 @@ def load(
     def cached(rounded: bool) -> Decoded:
         options: tuple = (name, resize, *["rounded"] * rounded)
         if name in ("auto", "folders") and (inputs or rules != RULES):
-            options += (rules, inputs and (inputs.known_white, inputs.range))
+            options += (rules, inputs and (inputs.known_white, inputs.range, inputs.shape))
+        options += labelling * any(labelling)
         stable = name in PUBLISHED and not resize
-        return decoded.cached(path, files, options, functools.partial(decode, rounded=rounded), stable)
+        return decoded.cached(path, state, options, functools.partial(decode, rounded=rounded), stable)
 
     found = cached(rounded=False)
     has_fractions = (
@@ -118,6 +140,14 @@ def load(
         warn_of_shifted_labels(made.class_names)
     published = found.name in (*PUBLISHED, "imagenet_resized") or name.startswith("tfds:")
     return dataclasses.replace(made, published=published and len(found.splits) > 1)
+
+
+def with_table(given: Path, labelling: Labelling) -> tuple[Path, Labelling]:
+    """A table in place of the data's folder stands for the images that it lists, beside or below it."""
+    if given.name.lower().endswith(label_tables.SUFFIXES) and not labelling.labels:
+        given, labelling = given.parent, labelling._replace(labels=str(given))
+    table = str(existing(labelling.labels, "data.labels").absolute()) if labelling.labels else ""
+    return given, labelling._replace(labels=table)
 
 
 def recognise(tree: Tree, readers: Sequence[Reader]) -> Source | None:
@@ -144,7 +174,7 @@ def _warnings(tree: Tree, source: Source) -> list[str]:
 
 
 def _locate(
-    name: str, given: Path | None, inputs: InputSpec | None, rules: int
+    name: str, given: Path | None, inputs: InputSpec | None, rules: int, labelling: Labelling, resize: int
 ) -> tuple[Path, Sequence[Reader], str]:
     """Where the data is, the readers to try there, and what they look for."""
     if name == "mnist_sample":
@@ -152,11 +182,21 @@ def _locate(
     if name in ("auto", "folders"):
         if given is None:
             raise UserError(f"data.name={name} needs data.dir: the folder, archive or file with the data.")
-        classes = functools.partial(folders.read, confirmed=name == "folders", rules=rules)
+        classes = functools.partial(
+            folders.read, confirmed=name == "folders", rules=rules, labelling=labelling, resize=resize
+        )
         if name == "folders":
             return given, [classes], "a folder of images per class"
-        wanted = "a folder of images per class, an .npz file of examples and labels, or a publisher's files"
-        return given, [*DISTINCTIVE, classes, functools.partial(npz.read, inputs=inputs, rules=rules)], wanted
+        wanted = "a folder of images per class, images with a table of labels, or an .npz file of examples"
+        return (
+            given,
+            [
+                *DISTINCTIVE,
+                classes,
+                functools.partial(npz.read, inputs=inputs, rules=rules, groups=labelling.groups),
+            ],
+            wanted,
+        )
     if isinstance(name, str) and name.startswith("tfds:"):
         name = name.removeprefix("tfds:")
         return tfds.find(name, given) or tfds.prepare(name, given), [tfds.read], "a labelled train split"

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import os
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import flax.linen as nn
@@ -58,22 +59,25 @@ def fit(
     init: Classifier | str | os.PathLike[str] | None = None,
     balance: bool = False,
     effort: float = 1.0,
+    validation: float | tuple[Any, Any] | None = None,
+    groups: Any = None,
     callbacks: Sequence[Callback] = (),
     **settings: Any,
 ) -> Classifier:
-    """Trains a classifier to be certified at `eps`, on all of `x`.
+    """Chooses a model and its settings in short trials, and trains it to be certified at `eps`.
 
-    The defaults are those of the config `custom`, with the model's own width and depth, no augmentation,
-    and about 1,500 steps but at least 10 epochs. A model given by name normalises its inputs; a `Sequential`
-    does so only if it starts with a `Normalize`. For features in different units, see `lipnets.estimators`.
+    The result's `selection` lists what was tried. A setting that you give, such as `flip`, is kept. If you
+    give the model or one of its fields, `init`, a loss or its `theta`, or an optimizer, nothing is searched
+    for: the defaults are then those of the config `custom`, with no augmentation and about 1,500 steps.
+    For features in different units, see `lipnets.estimators`.
 
     Args:
         x: images, [N, H, W] or [N, H, W, C], uint8 or float in [0, 1]; or features, [N, D]. Arrays,
             tensors, tables and lists of PIL images will do.
         y: a class number or name per example, or one-hot rows.
         eps: the largest change of any one entry, in the units of `x` (for images, of [0, 1]).
-        model: a name such as "sortnet" (the default) or "maxmin", or a `layers.Sequential` or another
-            model of ours.
+        model: a name such as "sortnet" or "sortnet_linear", a model of ours, or a `layers.Sequential`,
+            which normalises its inputs only if it starts with a `Normalize`.
         range: the values that an input can take. Features are unbounded by default.
         class_names: the name of each class number.
         workdir: a run folder, which keeps the metrics and lets the same call resume.
@@ -86,8 +90,11 @@ def fit(
         init: a classifier to fine-tune, or its run folder or file. It brings the model, its rule for
             reading `x` and, unless `class_names` is given, its classes. It is left as it is. If `y` has a
             class that it lacks, the class layer is new.
-        balance: draw every class equally often, so that a rare one is not given up. For a few images, add
-            `crop=1`, or they are memorised.
+        balance: draw every class equally often, so that a rare one is not given up.
+        effort: scales the length of the trials and of the final run. From 2, larger models are tried too.
+        validation: a share of `x` to hold out, or `(x, y)` of other examples. They are never trained on.
+            They score the trials and every epoch, and calibrate the probabilities.
+        groups: a name or number for each example, such as its patient. No split parts a group.
         callbacks: functions of each epoch's metrics. One that returns True pauses the run, and the model
             so far is returned. With a `workdir`, the same call resumes it.
         settings: config fields by their last name, such as width, depth, fan_in, epochs, lr, theta or seed.
@@ -111,6 +118,8 @@ def fit(
         range=range,
         class_names=class_names,
         resize=settings.get("resize", 0),
+        validation=0.0 if validation is None else validation,
+        groups=groups,
         inputs=keeps.inputs if keeps else None,
         rules=rules,
     )
@@ -123,7 +132,8 @@ def fit(
     given = {SETTINGS[name]: value for name, value in settings.items()}
     named = {"model.name": model, "train.loss": loss, "train.init": init}
     own = {*given, *(field for field, value in named.items() if value is not None)}
-    chosen = {"train.balance": balance, "train.effort": effort, "data.rules": rules}
+    chosen: dict[str, Any] = {"train.balance": balance, "train.effort": effort, "data.rules": rules}
+    chosen |= {"data.validation": validation} if isinstance(validation, Real) else {}
     if start is None:
         chosen |= _model_fields("sortnet" if model is None else model, dataset, settings)
     else:

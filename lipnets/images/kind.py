@@ -33,7 +33,7 @@ FLAGS: tuple[str, ...] = ("--eps", "--method", "--data", "--split", "--limit", "
 FLAGS += ("--attack", "--audit", "--restarts", "--queries", "--seed", *hosts.FLAGS)
 ATTACKS: tuple[str, ...] = ("pgd", "square")
 TRAINING_FIELDS: tuple[str, ...] = ("eps", "data.", "model.", "train.", "log.")
-READING_FIELDS: tuple[str, ...] = ("data.dir",)
+READING_FIELDS: tuple[str, ...] = ("data.dir", "data.labels", "data.label_column")
 
 PROPERTIES, INSTANCES, TIMEOUT_SECONDS = 100, "instances.csv", 300  # for verifiers
 

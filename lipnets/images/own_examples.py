@@ -16,6 +16,7 @@ from lipnets.batched import fair_sample
 from lipnets.data import copies, examples
 from lipnets.data.arrays import UnknownClassError, class_positions
 from lipnets.data.dataset import describe_classes
+from lipnets.data.readers.source import Labelling
 from lipnets.errors import UserError
 from lipnets.images import scores
 from lipnets.images.class_order import UNKNOWN
@@ -37,11 +38,17 @@ class ExampleFinder:
 
     def __init__(self, stored: StoredModel, fields: Mapping[str, str] | None = None) -> None:
         self.stored, self.classifier, self.config = stored, stored.model, stored.config(fields)
+        # What the run was told about its own labels says nothing about new examples.
+        self.labelling = Labelling(
+            *((fields or {}).get(f"data.{name}", "") for name in ("labels", "label_column"))
+        )
 
     def new_examples(self, path: Path) -> data.Split:
         model = self.classifier
         try:
-            split = examples.read(path, model.inputs, model.class_names, 0, numbered=self._is_numbered_tiny())
+            split = examples.read(
+                path, model.inputs, model.class_names, 0, self._is_numbered_tiny(), self.labelling
+            )
         except UnknownClassError as error:
             raise UserError(f"{error}{self._naming_hint()}") from None
         labelled = split.labels[split.labels >= 0]

@@ -34,8 +34,11 @@ def final(model: Classifier, split: Split | None, eps: float) -> dict[str, Any]:
 
 
 def unseen(model: Classifier, split: Split) -> np.ndarray:
-    """The rows that may be scored: all but the labelled copies of training examples."""
-    return np.flatnonzero(~model.was_trained_on(split.images) | (split.labels < 0))
+    """The rows that may be scored: all but the labelled copies of training examples, and their groups."""
+    seen = model.was_trained_on(split.images)
+    if split.groups is not None:
+        seen = np.isin(split.groups, split.groups[seen])
+    return np.flatnonzero(~seen | (split.labels < 0))
 
 
 def split_name(model: Classifier, role: str) -> str:

@@ -43,6 +43,9 @@ def load_data(config: ConfigDict, init: Classifier | None = None) -> data.Datase
         resize=source.resize,
         validation=source.validation,
         holdout=source.holdout,
+        labels=source.labels,
+        label_column=source.label_column,
+        groups=source.groups,
         inputs=init.inputs if init else None,
         rules=source.rules,
     )

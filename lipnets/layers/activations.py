@@ -144,16 +144,17 @@ class Threshold(Layer):
 
     @staticmethod
     def signs(channels: int) -> np.ndarray:
-        return np.resize(np.float32([1, -1]), channels)
+        return np.resize(np.array([1, -1], np.float32), channels)
 
     def shift(self) -> Array:
         """An eighth of the parameter, so that it learns as slowly as a `LinearHead`."""
-        return self.get_variable("params", "bias") * (1 / 8)
+        bias: Array = self.get_variable("params", "bias")
+        return bias * (1 / 8)
 
     def training_bounds(self, box: Interval) -> Interval:
-        ends = [self.forward(corner, Mode()) for corner in box]
+        left, right = (self.forward(corner, Mode()) for corner in box)
         rising = per_channel(jnp.asarray(self.signs(box.lower.shape[-1]) > 0), box.lower)
-        return Interval(jnp.where(rising, *ends), jnp.where(rising, *ends[::-1]))
+        return Interval(jnp.where(rising, left, right), jnp.where(rising, right, left))
 
     def bounds(self, box: Interval) -> Interval:
         return enclose(*self.training_bounds(box), self.rounding(box.size))

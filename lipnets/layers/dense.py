@@ -140,7 +140,8 @@ class LinearHead(Dense):
     def affine(self) -> tuple[Array, Array]:
         # These factors let the head share the sort layers' learning rate. Very many inputs need less.
         w: Array = self.get_variable("params", "weight")
-        return w * min(1 / 8, 7 / math.sqrt(w.shape[1])), self.get_variable("params", "bias") * (1 / 8)
+        b: Array = self.get_variable("params", "bias")
+        return w * min(1 / 8, 7 / math.sqrt(w.shape[1])), b * (1 / 8)
 
 
 def _times(a: Array, b: Array) -> Array:

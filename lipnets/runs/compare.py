@@ -110,7 +110,8 @@ def _read(path: Path) -> _Run:
         raise UserError(f"{path} has no result in its {folder.REPORT}.")
     asked = folder.read_search(path) if (path / folder.SEARCH).exists() else record  # seeds may choose apart
     settings = configs.result_fields(asked["config"]) | record.get("given", {})
-    del settings["data.rules"], settings["graph.earlier_rules"]  # the fingerprint shows whether they matter
+    for field in configs.EARLIER:  # the fingerprint shows whether they matter
+        del settings[field]
     if settings["task"] == "table":  # which has none of these
         settings = {field: value for field, value in settings.items() if field not in ALWAYS_SHOWN}
     data, _, _ = str(record["fingerprint"]).partition("/")  # the rest depends on the seed

@@ -19,6 +19,8 @@ LAYERS = {
     "bias": (layers.Bias(), (5,)),
     "tanh": (layers.Tanh(), (9,)),
     "dense": (layers.Dense(3), (70,)),
+    "linear_head": (layers.LinearHead(3), (70,)),
+    "threshold": (layers.Threshold(), (2, 5)),
     "max": (layers.SortDense(3), (5,)),
     "top_k": (layers.SortDense(3, rho=0.3), (13,)),
     "convolution": (layers.SortConv(2, rho=0.4, k=3, kernel=2, stride=2, padding=1), (3, 2, 2)),
@@ -92,6 +94,23 @@ def tight_pool(seed, scale):
     return Classifier(model, variables), rng.integers(0, 256, (10, *spec.shape), np.uint8)
 
 
+def tight_linear(seed, scale, depth=0):
+    """With a sort layer, each of its two neurons follows one pixel, so the intervals are exact too."""
+    rng, model = np.random.default_rng(seed), models.SortNetLinear(2, width=2, depth=depth, inputs=PAIR)
+    variables = random_variables(model, PAIR.shape, rng, 0.1)
+    params = variables["params"]
+    params[f"layers_{1 + 3 * depth}"]["weight"] += np.float32([[scale + 8, scale - 8], [scale, scale]])
+    if depth:
+        params["layers_1"]["weight"] -= np.float32((scale + 9) * np.eye(2))
+        variables["batch_stats"]["layers_2"]["mean"] += np.float32(scale + 10)
+        params["layers_3"]["bias"] += 32
+    return Classifier(model, variables), rng.integers(0, 256, (10, *PAIR.shape), np.uint8)
+
+
+def tight_thresholds(seed, scale):
+    return tight_linear(seed, scale, depth=1)
+
+
 def tight_ensemble(seed, scale):
     members = [tight_sortnet(seed + i, scale) for i in range(3)]
     return lipnets.ensemble([member for member, _ in members]), members[0][1]
@@ -106,6 +125,9 @@ TIGHT = [
     (tight_ensemble, "margin"),
     (tight_ensemble, "interval"),
     (tight_heads, "interval"),
+    (tight_linear, "interval"),
+    (tight_thresholds, "margin"),
+    (tight_thresholds, "interval"),
     (tight_sortnet, "margin"),
     (tight_sortnet, "interval"),
     *((tight_head, m) for m in ("margin", "interval", "crown")),
@@ -132,6 +154,7 @@ DEEP = {
     "sortnet": models.SortNet(3, width=6, depth=3, rho=0.3, inputs=CUBE),
     "mlp": models.SortNetMLP(3, width=5, depth=2, rho=0.3, head_width=7, inputs=CUBE),
     "sparse": models.SortNet(3, width=6, depth=3, rho=0.3, fan_in=2, inputs=CUBE),
+    "linear_head": models.SortNetLinear(3, width=6, depth=2, fan_in=2, inputs=CUBE),
 }
 
 
@@ -146,7 +169,7 @@ def contested(model, seed):
     last = [
         params for params in variables["params"].values() if isinstance(params, dict) and "bias" in params
     ][-1]
-    sign = -1 if isinstance(model, models.SortNetMLP) else 1
+    sign = {models.SortNetMLP: -1, models.SortNetLinear: -8}.get(type(model), 1)
     last["bias"] += sign * Classifier(model, variables).logits(pixels).mean(axis=0)
     return Classifier(model, variables), pixels
 

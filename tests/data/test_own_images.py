@@ -182,12 +182,11 @@ def test_sixteen_bits_are_kept_and_widen_every_split(tmp_path):
     np.testing.assert_array_equal(image_named(loaded.train, "/0.png"), loaded.spec.to_float(TRAIN[0])[0])
 
 
-def test_mixed_sizes_are_named_or_resized(tmp_path):
+def test_an_odd_size_is_stretched_to_that_of_the_others(tmp_path):
     odd = datasets.examples(1, (20, 12, 3))[0][0]
     datasets.write_image(datasets.write_class_folders(tmp_path, TRAIN) / "dog/odd.png", odd)
-    with pytest.raises(UserError, match=r"dog/odd.png has shape \[20, 12, 3\].*\[8, 8, 3\].*data.resize"):
-        whole(tmp_path)
-    loaded = whole(tmp_path, resize=8)
+    loaded = whole(tmp_path)
+    assert loaded.fingerprint == whole(tmp_path, resize=8).fingerprint
     expected, rounded = (
         image_named(loaded.train, "odd.png"),
         Image.fromarray(odd).resize((8, 8), Image.Resampling.BILINEAR),

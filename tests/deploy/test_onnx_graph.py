@@ -28,6 +28,7 @@ SINGLE = [
     (layers.Bias(), (2, 2, 3)),
     (Dense(3), (150,)),
     (layers.GroupSort(3), (2, 1, 6)),
+    (layers.LinearHead(3), (3200,)),
     (layers.LipschitzDense(3), (7,)),
     (layers.MeanShift(), (5,)),
     (layers.Negate(), (5,)),
@@ -39,6 +40,7 @@ SINGLE = [
     (layers.SparseSort(3, 0.5, fan_in=3), (7,)),
     (layers.SparseSortConv(3, kernel=2, fan_in=3), (3, 3, 2)),
     (Tanh(), (5,)),
+    (layers.Threshold(), (2, 1, 3)),
     (layers.Weibull(2.0), (5,)),
 ]
 
@@ -75,7 +77,7 @@ NETWORKS = {
         layers.Bias(),
     ],
 }
-QUICK = ("sortnet_mlp", "signal", "ensemble of heads", "nested", "after a head")
+QUICK = ("sortnet_mlp", "sortnet_linear", "signal", "ensemble of heads", "nested", "after a head")
 
 
 def images(count=24):

@@ -19,6 +19,7 @@ NETWORKS = {
     "head": lambda: models.ConvSortNetMLP(
         3, 5, 2, 0.0, head_width=4, kernel=3, padding=1, inputs=SPEC, pool=2
     ),
+    "linear head": lambda: models.SortNetLinear(3, width=5, depth=1, inputs=SPEC),
     "sparse": lambda: [layers.SparseSortConv(3, kernel=2, fan_in=3), layers.SparseSort(3, fan_in=4)],
     "branches": lambda: [
         layers.Concat([[], SortConv(2, kernel=(3, 1), padding=(1, 0))]),

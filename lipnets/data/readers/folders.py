@@ -1,13 +1,24 @@
-"""Image files in a folder per class, with or without a folder per split around them."""
+"""Image files in a folder per class or listed in a table, with or without a folder per split."""
 
+import itertools
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from lipnets.data.arrays import in_class_order, match_classes, some
-from lipnets.data.readers import pixels
-from lipnets.data.readers.source import ROLES, RULES, UNLABELLED, Chunk, Part, Source
+from lipnets.data.arrays import class_positions, in_class_order, match_classes, some, usual_spellings
+from lipnets.data.readers import grouping, label_tables, pixels
+from lipnets.data.readers.source import (
+    ROLES,
+    RULES,
+    UNLABELLED,
+    UNSAID,
+    Chunk,
+    Labelling,
+    Part,
+    Source,
+    spelt_role,
+)
 from lipnets.errors import UserError
 from lipnets.io import limits
 from lipnets.io.file_tree import Tree
@@ -18,6 +29,7 @@ _IF_CLASSES = "If the outer folders are the classes, set data.name=folders."
 
 # Each file's name in the tree, and the folders that lead to it from the level being looked at.
 Files = dict[str, list[str]]
+Classes = dict[str, str | None]  # of each file
 
 
 def natural(name: str) -> tuple[list, str]:
@@ -78,18 +90,10 @@ def _alike(below: dict[str, set[str]]) -> tuple[list[str], list[str]]:
     return (tops, sorted(fullest)) if len(tops) > 1 else ([], [])
 
 
-def _spelt_role(name: str) -> tuple[str, tuple[str, ...]]:
-    """The split in a name such as `training_set` or `seg_test`, if there is one, and the other words."""
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)]
-    words = [re.sub(r"(?<=.)(set|data)$", "", word) for word in words]
-    found = {ROLES[word] for word in words if word in ROLES}
-    return found.pop() if len(found) == 1 else "", tuple(word for word in words if word not in ROLES)
-
-
 def _spelt_roles(files: Files, classes: Collection[str]) -> dict[str, list[str]]:
     roles, rests = dict[str, list[str]](), set()
     for top in sorted(_tops(files).difference(classes)):
-        role, rest = _spelt_role(top)
+        role, rest = spelt_role(top)
         if role:
             roles.setdefault(role, []).append(top)
             rests.add(rest)
@@ -123,7 +127,7 @@ def _splits(tree: Tree, files: Files, classes: Collection[str]) -> dict[str, Fil
 
 def _inner_splits(files: Files) -> dict[str, Files]:
     """The splits of `cat/train` beside `cat/test`, or of `test/cat` beside `cat`. The rest is trained on."""
-    named = {name: _spelt_role(name)[0] for name in {name for folders in files.values() for name in folders}}
+    named = {name: spelt_role(name)[0] for name in {name for folders in files.values() for name in folders}}
     inner = {
         top: _subfolders(files, top) for top in _tops(files) if ROLES.get(top.lower(), "train") != "train"
     }
@@ -151,7 +155,7 @@ def _check_classes(tree: Tree, files: Files) -> None:
             f"In {tree.path}, {some(tops, 4)} hold folders of the same names: {some(inner, 4)}. If they are "
             f"splits, name them train, val and test, or set data.dir to one of them. {_IF_CLASSES}"
         )
-    spelt = {_spelt_role(top): top for top in sorted(_tops(files))}
+    spelt = {spelt_role(top): top for top in sorted(_tops(files))}
     odd = [
         top for (role, rest), top in spelt.items() if role not in ("", "train") and ("train", rest) in spelt
     ]
@@ -187,7 +191,7 @@ def _training_splits(tree: Tree, files: Files, confirmed: bool) -> dict[str, Fil
     return splits
 
 
-def _classes(files: Files, known: Collection[str]) -> dict[str, str | None]:
+def _classes(files: Files, known: Collection[str]) -> Classes:
     """Each file's class, by class and then by name."""
     files = _unwrapped(files, known)
     tops = _tops(files)
@@ -208,36 +212,115 @@ def _skip_other_files(tree: Tree) -> None:
     )
 
 
-def read(tree: Tree, confirmed: bool = False, rules: int = RULES) -> Source | None:
+def read(
+    tree: Tree, confirmed: bool = False, rules: int = RULES, labelling: Labelling = UNSAID, resize: int = 0
+) -> Source | None:
     """Labelled images to train on. The classes are the training split's folders, if `confirmed` for sure."""
-    files = _unwrapped(_images(tree), ())
-    splits = _training_splits(tree, files, confirmed) if rules > 1 else _splits(tree, files, ())
-    names = in_class_order(filter(None, _classes(splits.get("train", {}), ()).values()))
+    if not (images := _images(tree)):
+        return None
+    tables = label_tables.tables(tree, images, labelling) if rules > 1 else []
+    listed, is_told = label_tables.labels(tables, labelling), bool(labelling.labels or labelling.label_column)
+    if is_told and not listed:
+        raise label_tables.no_label_column(tree, tables, labelling)
+    try:
+        splits = {} if is_told and not confirmed else _by_folder(tree, images, confirmed, rules)
+    except UserError:
+        if confirmed or not any(label.is_sure for label in listed.values()):
+            raise
+        splits = {}
+    names = in_class_order(filter(None, splits.get("train", {}).values()))
+    if len(names) < 2 and listed:
+        splits = _by_table(tree, tables, images, listed)
+        names = in_class_order(filter(None, splits.get("train", {}).values()))
+    elif len(names) < 2 and tables:
+        raise label_tables.no_label_column(tree, tables, labelling)
+    elif not confirmed:
+        _check_tables_agree(tree, splits.get("train", {}), listed)
     if not names:
         return None
     _skip_other_files(tree)
     limits.check(len(names), limits.CLASSES, "classes", str(tree.path))
     parts = {}
-    for role, files in splits.items():
-        classes = _classes(files, names)
+    for role, classes in splits.items():
+        classes |= {name: listed[name].text for name in classes if classes[name] is None and name in listed}
         tree.skip((name for name, label in classes.items() if label is None), "that no class folder holds")
         if labelled := {name: label for name, label in classes.items() if label is not None}:
             labels = match_classes(list(labelled.values()), names, f"The {role} split of {tree.path}")
             parts[role] = part(tree, dict(zip(labelled, labels.tolist(), strict=True)))
-    return Source(parts, names)
+    files = {role: one.names or () for role, one in parts.items()}
+    if labelling.groups:
+        parts["train"] = parts["train"]._replace(groups=grouping.of_training(labelling.groups, tables, files))
+    return Source(parts, names, side=0 if resize or rules == 1 else _side(tree, files.values()))
 
 
-def read_for_model(tree: Tree, known: Sequence[str]) -> Source | None:
+def _by_folder(tree: Tree, images: Files, confirmed: bool, rules: int) -> dict[str, Classes]:
+    files = _unwrapped(images, ())
+    splits = _training_splits(tree, files, confirmed) if rules > 1 else _splits(tree, files, ())
+    names = in_class_order(filter(None, _classes(splits.get("train", {}), ()).values()))
+    return {role: _classes(inner, names) for role, inner in splits.items()}
+
+
+def _by_table(
+    tree: Tree, tables: Sequence[label_tables.Table], images: Files, listed: dict[str, label_tables.Label]
+) -> dict[str, Classes]:
+    """An image's split is the one that its table or its folder names."""
+    spellings = usual_spellings((label.text for label in listed.values()), 2)
+    splits: dict[str, Classes] = {}
+    for name in sorted(listed, key=natural):
+        roles = [listed[name].role, *(spelt_role(folder)[0] for folder in images[name]), "train"]
+        splits.setdefault(next(filter(None, roles)), {})[name] = spellings[listed[name].text]
+    for table in tables:
+        if table.unmatched:
+            tree.warn(f"Skipping {table.unmatched:,} row(s) of {table.origin} whose image is missing.")
+    tree.skip(images.keys() - listed.keys(), "that no table gives a label")
+    return {"train": splits.popitem()[1]} if len(splits) == 1 else splits
+
+
+def _check_tables_agree(tree: Tree, classes: Classes, listed: dict[str, label_tables.Label]) -> None:
+    """Folders that a table's labels cut across are batches or patients, or one of the two is wrong."""
+    pairs = {
+        (folder, listed[name].text)
+        for name, folder in classes.items()
+        if name in listed and listed[name].is_sure and folder
+    }
+    if any(len({*side}) < len(pairs) for side in zip(*pairs, strict=True)):
+        raise UserError(
+            f"In {tree.path}, the folders and a table sort the images into different classes. "
+            "For the table's, set data.labels to its file. For the folders', set data.name=folders."
+        )
+
+
+def _side(tree: Tree, names: Iterable[Sequence[str]]) -> int:
+    sizes = []
+    for name in itertools.chain(*names):
+        with tree.open(name) as file:
+            sizes.append(pixels.size_of(file))
+    return pixels.common_side([size for size in sizes if size])
+
+
+def read_for_model(tree: Tree, known: Sequence[str], labelling: Labelling = UNSAID) -> Source | None:
     """Images to classify into `known`, labelled or not. Of a data set with splits, the one to test on."""
     files = _unwrapped(_images(tree), known)
     if not files:
         return None
+    tables = label_tables.tables(tree, files, labelling)
+    listed = label_tables.labels(tables, labelling)
+    if (labelling.labels or labelling.label_column) and not listed:
+        raise label_tables.no_label_column(tree, tables, labelling)
+    spellings = usual_spellings((label.text for label in listed.values()), 2, known)
+    if not (class_positions([*spellings.values()], known) >= 0).any() and not labelling.labels:
+        listed = {name: label for name, label in listed.items() if label.is_sure}
     _skip_other_files(tree)
     if not tree.is_folder and len(tops := _tops(files)) == 1 and tops.isdisjoint(known):
         files = {name: folders[1:] for name, folders in files.items()}  # the folder that was packed
     found = _splits(tree, files, known)
     found = _inner_splits(files) if found.get("train") is files else found
     splits = {role: _classes(inner, known) for role, inner in found.items()}
+    for classes in splits.values():
+        folders = [*filter(None, set(classes.values()))]
+        stays = not labelling.labels and (class_positions(folders, known) >= 0).all()
+        if listed and not (stays and folders):
+            classes |= {name: spellings[listed[name].text] if name in listed else None for name in classes}
     choices = [splits[role] for role in ("test", "validation") if role in splits] or [splits["train"]]
     classes = next((choice for choice in choices if any(choice.values())), choices[0])
     names = in_class_order(filter(None, classes.values()))

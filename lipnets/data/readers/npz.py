@@ -9,7 +9,15 @@ from typing import IO
 
 import numpy as np
 
-from lipnets.data.arrays import as_examples, check_examples, encode_labels, input_range, some, white_of
+from lipnets.data.arrays import (
+    as_examples,
+    check_examples,
+    encode_labels,
+    group_numbers,
+    input_range,
+    some,
+    white_of,
+)
 from lipnets.data.readers.source import ROLES, RULES, UNLABELLED, Chunk, Part, Source, read_rows
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
@@ -127,14 +135,20 @@ def _white(tree: Tree, name: str, key: str, bounds: tuple[float, float]) -> int:
 
 
 def read(
-    tree: Tree, spec: InputSpec | None = None, *, inputs: InputSpec | None = None, rules: int = RULES
+    tree: Tree,
+    spec: InputSpec | None = None,
+    *,
+    inputs: InputSpec | None = None,
+    rules: int = RULES,
+    groups: str = "",
 ) -> Source | None:
     """With the `spec` of a model, its range applies, labels are optional, and one bare example will do.
 
     inputs: those of a model to train further, which give the scale of whole numbers and the default range.
+    groups: the key of an array with each training example's group.
     """
     examples, labels, model = {}, {}, spec or inputs
-    class_names, bounds = None, model.range if model else None
+    grouped, class_names, bounds = None, None, model.range if model else None
     for name, unmarked in _files(tree).items():
         with open_arrays(tree, name) as arrays:
             x_keys, y_keys = _keys(arrays, _EXAMPLE_KEYS, unmarked), _keys(arrays, _LABEL_KEYS, unmarked)
@@ -150,6 +164,9 @@ def read(
                 if role in y_keys:
                     labels[role] = (arrays.name(y_keys[role]), np.atleast_1d(arrays.whole(y_keys[role])))
             used = {"range", *x_keys.values(), *(y_keys[role] for role in x_keys if role in y_keys)}
+            if groups and "train" in x_keys:
+                grouped = group_numbers(arrays.whole(groups), examples["train"][2][0], arrays.name(groups))
+                used.add(groups)
             for key in _keys(arrays, _CLASS_KEYS, unmarked).values():
                 listed = arrays.whole(key).ravel().tolist()
                 if class_names not in (None, listed):
@@ -180,7 +197,8 @@ def read(
         limits.check(shape[0], limits.EXAMPLES, "examples", origin)
         bounds = input_range(bounds, len(shape))
         given = np.full(shape[0], UNLABELLED, np.int32) if given is None else given
-        parts[role] = Part(_chunks(tree, name, key, shape, given, None if spec else bounds, white))
+        chunks = _chunks(tree, name, key, shape, given, None if spec else bounds, white)
+        parts[role] = Part(chunks, groups=grouped if role == "train" else None)
     assert bounds is not None
     numbered = class_names is None and all(y.dtype.kind not in "SU" for _, y in labels.values())
     return Source(parts, names, range=bounds, numbered=numbered, white=white if rules > 1 else 0)

@@ -1,8 +1,11 @@
 """Decoding one image file, and the conversions that make images alike."""
 
+import contextlib
 import logging
+import math
+import statistics
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -22,6 +25,7 @@ SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".pbm", ".pgm", ".ppm", ".pnm"),
 )
+CHOSEN_SIDE = 32  # for images of mixed sizes. Larger ones train longer, and on photographs certify no better.
 # The content decides among these, whatever the suffix. Pillow's other decoders may start programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 # Pillow turns these into grey or RGB without rounding, and no change grows on the way.
@@ -158,6 +162,22 @@ def widened(images: np.ndarray, channels: int, dtype: np.dtype) -> np.ndarray:
     wide = images if images.shape[-1] == channels else np.repeat(images, channels, axis=-1)
     wide = wide if wide.dtype == dtype else wide.astype(np.float32) / np.float32(255)
     return sensitivity.marked(wide, sensitivity.of(images)) if images.ndim == 4 else wide
+
+
+def size_of(file: IO[bytes]) -> tuple[int, int] | None:
+    """An upright image's width and height, without decoding it. None leaves the complaint to `decode`."""
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception):
+        image = Image.open(file, formats=_FORMATS)
+        turned = image.width != image.height and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
+        return image.size[::-1] if turned and image.format != "TIFF" else image.size
+    return None
+
+
+def common_side(sizes: Collection[tuple[int, ...]]) -> int:
+    """What to stretch images of these sizes to, or 0 if they can be used as they are."""
+    if len(set(sizes)) < 2 and all(3 * math.prod(size) <= limits.EXAMPLE_VALUES for size in sizes):
+        return 0
+    return min(CHOSEN_SIDE, round(math.sqrt(statistics.median(map(math.prod, sizes)))))
 
 
 def check_resize(side: int) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, NamedTuple
 
@@ -24,6 +25,25 @@ ROLES = {
 }
 
 
+class Labelling(NamedTuple):
+    """What the user says of labels and groups, in the config's `data` fields of these names."""
+
+    labels: str = ""
+    label_column: str = ""
+    groups: str = ""
+
+
+UNSAID = Labelling()
+
+
+def spelt_role(name: str) -> tuple[str, tuple[str, ...]]:
+    """The split in a name such as `training_set` or `seg_test`, if there is one, and the other words."""
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)]
+    words = [re.sub(r"(?<=.)(set|data)$", "", word) for word in words]
+    found = {ROLES[word] for word in words if word in ROLES}
+    return found.pop() if len(found) == 1 else "", tuple(word for word in words if word not in ROLES)
+
+
 class Chunk(NamedTuple):
     """Consecutive examples, uint8, uint16 or float32, and the file to blame for them."""
 
@@ -35,6 +55,7 @@ class Chunk(NamedTuple):
 class Part(NamedTuple):
     chunks: Iterable[Chunk]
     names: Sequence[str] | None = None
+    groups: np.ndarray | None = None  # of the training part, as in `Split`
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +69,7 @@ class Source:
     numbered: bool = False  # the files hold bare label numbers, which stand in as class names
     spare: str = ""  # a pattern that finds the format's own files that hold nothing to read
     white: int = 0  # as in `InputSpec`, where the files hold arrays of whole numbers
+    side: int = 0  # what to stretch images to that cannot be used as they are
 
     @property
     def role_to_classify(self) -> str:

@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 from lipnets import config as configs
 from lipnets import data
 from lipnets.batched import fair_sample
-from lipnets.data import holdout
+from lipnets.data import copies, holdout
 from lipnets.images import selection
 from lipnets.images.search import candidates, trials
 from lipnets.images.search.candidates import Candidate, Option
@@ -193,10 +193,12 @@ class Race:
 def _folds(dataset: data.Dataset, seed: int) -> list[tuple[data.Split, data.Split]]:
     """What to train and score on: the user's validation data, then parts of the training data."""
     train, found = dataset.train, []
-    if dataset.validation:
-        found.append((train, dataset.validation))
+    if own := dataset.validation:
+        is_new = ~np.isin(copies.digests(own.images), copies.digests(train.images))
+        found += [(train, own.take(np.flatnonzero(is_new)))] * bool(is_new.any())
     share = min(1 / FOLDS, max(0.2, ENOUGH / len(train)), MOST / len(train))
-    for fold in holdout.folds(train, share, FOLDS - len(found), seed):
-        if sum(len(held) for _, held in found) < 0.9 * ENOUGH:
-            found.append(fold)
+    for marks in holdout.folds(train.labels, train.units(), share, seed):
+        if len(found) == FOLDS or sum(len(held) for _, held in found) >= 0.9 * ENOUGH:
+            break
+        found.append(train.parted(np.flatnonzero(marks)))
     return [(rest, held.take(fair_sample(len(held), MOST))) for rest, held in found]
