@@ -47,7 +47,7 @@ def hide_flax_fields(app, what, name, thing, options, signature, returned):
 
 def skip_generated(app, what, name, thing, skip, options):
     """scikit-learn adds methods to each estimator, whose docstrings link into its own manual."""
-    return True if name.startswith("set_") and name.endswith("_request") else None
+    return True if name == "get_metadata_routing" or name.endswith("_request") else None
 
 
 def setup(app):

@@ -9,7 +9,7 @@ from lipnets.data import examples, holdout
 
 
 def write(root, names, size=lambda i: (4, 4), **tables):
-    """Each image's grey level is 10 more than its place in `names`. A table's key is its path, with `__` for a slash."""
+    """An image's grey level is 10 plus its place in `names`. In a table's key, `__` stands for a slash."""
     for i, name in enumerate(names):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         Image.new("L", size(i), 10 + i).save(root / name)
