@@ -18,5 +18,6 @@ from .images.compress import compress as compress
 from .images.ensemble import ensemble as ensemble
 from .images.fit import fit as fit
 from .images.plots import plot as plot
+from .images.pretrained import pretrained as pretrained
 from .inputs import InputSpec as InputSpec
 from .kinds import load as load

@@ -81,9 +81,15 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def opened(source: Path, request: Request) -> tuple[Kind, StoredModel]:
-    """The model of a run folder or a file, if its kind takes the request."""
+    """The model of a run folder, a file or a pretrained one's name, if its kind takes the request."""
     record = folder.read_config(source) if (source / folder.CONFIG).is_file() else {}
-    file = folder.model_path(source)
+    # A folder called mnist is more often the data than a run.
+    is_own = record or source.is_file() or any((source / n).exists() for n in (folder.MODEL, folder.SEARCH))
+    if not is_own and (shipped := folder.pretrained_files().get(str(source))):
+        log.info("Using the pretrained model %s.", source)
+        file, source = shipped, Path(f"pretrained-{source}")  # which names its reports
+    else:
+        file = folder.model_path(source)
     kind = _of_file(file)
     refuse_others(kind, request.flags(), request.fields, request.attack)
     model = kind.read(file)

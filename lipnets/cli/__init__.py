@@ -95,5 +95,6 @@ def _keep_compiled_programs() -> None:
     """Turns on JAX's own cache for a command's process, which reads these as it is imported."""
     if "jax" not in sys.modules and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache_folder() / "compiled")
-        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**30))
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+        # JAX reads the date of every entry before it adds one, so a larger cache would slow it.
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**26))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

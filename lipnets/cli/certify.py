@@ -54,7 +54,7 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]:
         "If the run's data has moved, add --config.data.dir=PATH. Exit code 3 means a broken certificate.",
     )
     model = parser.add_mutually_exclusive_group(required=True)
-    model.add_argument("run", nargs="?", type=Path, metavar="RUN", help="a run folder or a model file")
+    model.add_argument("run", nargs="?", type=Path, metavar="RUN", help=flags.MODEL_HELP)
     model.add_argument("--workdir", type=Path, metavar="DIR", help="a run folder")
     model.add_argument("--model", type=Path, metavar="FILE", help="a file from lipnets export or import")
     parser.add_argument(

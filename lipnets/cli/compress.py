@@ -11,7 +11,7 @@ MOVED = "If the model's data has moved, add --config.data.dir=PATH."
 
 def main(argv: Sequence[str]) -> int:
     parser = flags.Parser("compress", __doc__, MOVED)
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a run folder or a model file")
+    parser.add_argument("model", type=Path, metavar="MODEL", help=flags.MODEL_HELP)
     export.add_output_flags(parser, "the model's name with _sparse.npz, in this folder")
     parser.add_argument("--fan-in", type=int, default=128, help="inputs that a neuron keeps (default: 128)")
     parser.add_argument("--epochs", type=int, default=0, help="passes of fine-tuning (default: 0)")

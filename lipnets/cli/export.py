@@ -46,7 +46,7 @@ def main(argv: Sequence[str]) -> int:
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = flags.Parser("export", __doc__, f"The suffix of FILE chooses the format: {NPZ} or {ONNX}.")
     source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("run", nargs="?", type=Path, metavar="RUN", help="a run folder or a model file")
+    source.add_argument("run", nargs="?", type=Path, metavar="RUN", help=flags.MODEL_HELP)
     source.add_argument("--workdir", type=Path, metavar="RUN", help="the same, as a flag")
     add_output_flags(parser, "the run's name with .npz, in this folder")
     group = parser.add_argument_group("for a verifier such as Marabou (needs rho = 0)")

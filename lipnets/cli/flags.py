@@ -11,6 +11,8 @@ from lipnets.io.files import user_path
 if TYPE_CHECKING:
     from lipnets.runs.kind import Request
 
+MODEL_HELP = "a run folder, a model file, or a pretrained model: mnist, mnist_eps03, cifar10 or cifar10_eps2"
+
 
 class Parser(argparse.ArgumentParser):
     """Reports a bad flag like any other mistake."""

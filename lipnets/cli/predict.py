@@ -18,7 +18,7 @@ def main(argv: Sequence[str]) -> int:
     parser = flags.Parser(
         "predict", __doc__, "Exit code 1 means that some inputs could not be read; their rows say why."
     )
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a run folder or a model file")
+    parser.add_argument("model", type=Path, metavar="MODEL", help=flags.MODEL_HELP)
     parser.add_argument(
         "paths",
         nargs="+",

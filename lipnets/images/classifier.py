@@ -38,6 +38,8 @@ class Classifier(Predictor):
         Classifier(SortNet, 24 parameters, inputs (2,), 3 classes)
     """
 
+    card: dict[str, Any] | None = None  # how a model from `pretrained` was made
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one portable file, which `lipnets.load` reads.
 

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from lipnets import config as configs
+from lipnets import models
 from lipnets.data import copies, sensitivity
 from lipnets.data.converter import Examples
 from lipnets.errors import UserError
@@ -21,7 +22,8 @@ from lipnets.reports import text
 
 COMPARED = 2048  # examples behind the table that `compress` prints
 RATE_SHARE = 0.05  # of the first run's learning rate
-KEPT = ("train.loss", "train.theta", "train.lambda0", "train.batch_size", "data.crop", "data.flip")
+KEPT = ("train.loss", "train.theta", "train.lambda0", "train.overshoot", "train.batch_size")
+KEPT += ("data.crop", "data.flip", "data.warp", "data.light")
 
 
 def compress(
@@ -83,6 +85,8 @@ def _fine_tuned(sparse: Classifier, images: Any, labels: np.ndarray, epochs: int
         settings = {
             name: value for name, value in settings.items() if name not in ("loss", "theta", "lambda0")
         }
+    if isinstance(sparse.model, models.SortNetLinear):  # it has a loss of its own
+        settings = {name: value for name, value in settings.items() if name not in ("loss", "theta")}
     if "batch_size" in settings:
         settings["batch_size"] += -settings["batch_size"] % jax.device_count()
     tuned = fit(

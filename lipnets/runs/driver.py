@@ -24,7 +24,7 @@ from lipnets.runs.checkpoints import Checkpoints
 from lipnets.runs.kind import Outcome
 from lipnets.runs.metrics import Metrics
 from lipnets.runs.progress import Progress
-from lipnets.training import allocator, hosts, loop
+from lipnets.training import allocator, hosts, loop, strides
 from lipnets.training.loop import Diverged
 from lipnets.training.state import TrainState
 from lipnets.training.task import Task
@@ -103,13 +103,14 @@ class _Run:
         last = max(first, min(self.total_steps, self.config.train.max_steps or self.total_steps))
         preflight.introduce(self.task, backend, self.workdir, first, self.total_steps)
         with _deferred_signals() as received, allocator.reusing_memory(self.parameters):
-            compiled, steps = loop.compiled_step(self.task), range(first, last)
+            stride = strides.longest(self.task, self.parameters, self.config.train.batch_size)
+            compiled, steps = loop.compiled_step(self.task, stride), range(first, last)
             # The trials use up a state before the real one is made, so the two never share the memory.
-            expected = self._forecast(compiled, start, steps) if steps else None
+            expected = self._forecast(compiled, stride, start, steps) if steps else None
             state, step, stop = start(), first, 0
             del start  # it holds the restored state
             if expected:
-                stepping = loop.run(self.task, state, steps, compiled)
+                stepping = loop.run(self.task, state, steps, compiled, stride)
                 state, step, stop = self._steps(stepping, steps, expected, received)
             self._save(state, step, last=True)
         final = step == self.total_steps and not stop
@@ -156,8 +157,10 @@ class _Run:
             )
         return loop.starter(self.task, hosts.broadcast(state))
 
-    def _forecast(self, step: Callable, start: Callable[[], TrainState], steps: range) -> forecast.Forecast:
-        expected = forecast.measure(self.task, step, start(), range(steps.start, self.total_steps))
+    def _forecast(
+        self, step: Callable, stride: int, start: Callable[[], TrainState], steps: range
+    ) -> forecast.Forecast:
+        expected = forecast.measure(self.task, step, start(), range(steps.start, self.total_steps), stride)
         preflight.say(expected.describe(steps.stop, self.task.steps_per_epoch))
         return expected
 
@@ -173,7 +176,8 @@ class _Run:
         progress = Progress(steps, per_epoch, self.config.train.epochs, hosts.is_leader(), expected)
         last_save = clock = time.monotonic()
         with contextlib.closing(progress):
-            for step, (state, readings) in enumerate(stepping, steps.start + 1):
+            for state, readings in stepping:
+                step = readings.step
                 epoch, within = divmod(step, per_epoch)
                 totals = {} if within else jax.device_get(state.totals)
                 self.seconds += time.monotonic() - clock
@@ -202,7 +206,7 @@ class _Run:
         epochs = step // self.task.steps_per_epoch
         means = {name: float(totals[name][0]) / self.task.steps_per_epoch for name in self.task.metrics}
         if not np.isfinite(means["loss"]):
-            raise Diverged(f"The loss became {means['loss']} at step {step}.")
+            raise Diverged(f"The loss became {means['loss']} by step {step}.")
         row = {
             "epoch": epochs - 1,
             "step": step,

@@ -42,6 +42,11 @@ def model_path(path: str | os.PathLike[str]) -> Path:
     return source
 
 
+def pretrained_files() -> dict[str, Path]:
+    """The model files of the package, by name."""
+    return {path.stem: path for path in sorted(Path(__file__).parents[1].glob("images/trained/*.npz"))}
+
+
 def is_run(path: Path) -> bool:
     return (path / CONFIG).exists() and any((path / name).exists() for name in (MODEL, METRICS))
 

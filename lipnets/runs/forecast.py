@@ -11,11 +11,11 @@ from typing import cast
 import jax
 import numpy as np
 
-from lipnets.training import hosts, loop
+from lipnets.training import hosts, loop, strides
 from lipnets.training.state import TrainState
 from lipnets.training.task import Task
 
-FEWEST_TRIALS, MOST_TRIALS = 3, 24
+FEWEST_TRIALS, MOST_TRIALS, TRIAL_STEPS = 3, 24, 4
 TRIAL_SECONDS, TRIAL_SHARE = 20, 0.01  # what trials beyond the fewest may take, and of the run's steps
 
 
@@ -41,9 +41,10 @@ class Forecast:
         return text if pause == self.steps.stop else f"{text} This run pauses at step {pause:,}."
 
 
-def measure(task: Task, step: Callable, state: TrainState, steps: range) -> Forecast:
+def measure(task: Task, step: Callable, state: TrainState, steps: range, stride: int = 1) -> Forecast:
     """Times the compiled `step` at points of `steps`. It uses up `state`, so pass a spare one."""
-    batch = task.batch(steps.start)
+    taken = range(steps.start, steps.start + min(stride, TRIAL_STEPS))
+    batch = strides.batches(task, taken, stride)
 
     def trial(number: int) -> float:
         nonlocal state
@@ -51,7 +52,7 @@ def measure(task: Task, step: Callable, state: TrainState, steps: range) -> Fore
         counter = jax.device_put(np.full(before.shape, number, np.int32), before.sharding)
         began = time.perf_counter()
         state, _ = jax.block_until_ready(step(state.replace(step=counter), batch))
-        return time.perf_counter() - began
+        return (time.perf_counter() - began) / len(taken)
 
     def trials(part: range, count: int) -> list[float]:
         return [trial(part[(2 * i + 1) * len(part) // (2 * count)]) for i in range(count)]
@@ -59,7 +60,8 @@ def measure(task: Task, step: Callable, state: TrainState, steps: range) -> Fore
     def stage_costs(part: range) -> list[float]:
         trial(part.start)  # compiles
         costs = trials(part, FEWEST_TRIALS)
-        affordable = min(MOST_TRIALS, TRIAL_SHARE * len(part), TRIAL_SECONDS / len(stages) / np.mean(costs))
+        spare_steps = min(TRIAL_SHARE * len(part), TRIAL_SECONDS / len(stages) / np.mean(costs))
+        affordable = min(MOST_TRIALS, spare_steps / len(taken))
         count = hosts.on_leader(lambda: int(affordable))  # steps are collective, so all must take as many
         return trials(part, count) if count >= 2 * FEWEST_TRIALS else costs
 

@@ -35,11 +35,11 @@ class Progress:
         self.done = steps.start
 
     def step(self, done: int, loss: float) -> None:
-        self.done = done
+        taken, self.done = done - self.done, done
         epoch = (done - 1) // self.steps_per_epoch + 1
         if not self.bar.disable:
             self.bar.set_description_str(f"epoch {epoch}/{self.epochs}, {self._left()} left", refresh=False)
-        self.bar.update()
+        self.bar.update(taken)
         if time.monotonic() - self.spoke > QUIET_SECONDS and not math.isnan(loss):
             self._say(f"step {done}/{self.steps.stop}  loss {loss:.4f}")
 

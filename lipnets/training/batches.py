@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-T = TypeVar("T")
+S, T = TypeVar("S"), TypeVar("T")
 
 
 def steps_per_epoch(examples: int, batch_size: int) -> int:
@@ -57,7 +57,7 @@ class Balanced:
         return shuffled.reshape(self.steps, self.batch_size)
 
 
-def prefetch(read: Callable[[int], T], steps: Iterable[int], ahead: int = 4) -> Iterator[T]:
+def prefetch(read: Callable[[S], T], steps: Iterable[S], ahead: int = 4) -> Iterator[T]:
     """Yields `read(step)` in order, while threads read up to `ahead` later steps."""
     waiting: collections.deque[Future[T]] = collections.deque()
     with ThreadPoolExecutor(2) as pool:

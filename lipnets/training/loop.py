@@ -15,6 +15,7 @@ from jax import Array, lax
 
 from lipnets import forking
 from lipnets.errors import UserError
+from lipnets.training import strides
 from lipnets.training.batches import prefetch
 from lipnets.training.state import TrainState
 from lipnets.training.task import Task
@@ -27,7 +28,8 @@ class Diverged(UserError):
 
 
 class Readings(NamedTuple):
-    recent_loss: float  # of the step before
+    step: int  # how many are done
+    recent_loss: float  # of the call before
     on_device: Array
     layers: list[str]
 
@@ -121,21 +123,29 @@ def _step(task: Task, state: TrainState, batch: Any) -> tuple[TrainState, Array]
     )
 
 
-def compiled_step(task: Task) -> Any:
-    return jax.pmap(functools.partial(_step, task), AXIS, donate_argnums=0)
+def compiled_step(task: Task, stride: int = 1) -> Any:
+    """It takes the state, and what `strides.batches` gives: at a stride of 1, a batch."""
+    step = functools.partial(_step, task)
+    return jax.pmap(
+        step if stride == 1 else functools.partial(strides.repeated, step), AXIS, donate_argnums=0
+    )
 
 
 def run(
-    task: Task, state: TrainState, steps: range, step: Callable | None = None
+    task: Task, state: TrainState, steps: range, step: Callable | None = None, stride: int = 1
 ) -> Iterator[tuple[TrainState, Readings]]:
-    """Yields the state after each step, with its readings. Advancing destroys the state before."""
-    step, pending, loss = step or compiled_step(task), None, math.nan
-    for number, batch in zip(steps, prefetch(task.batch, steps), strict=True):
-        state, latest = step(ready_for(task, state, number), batch)
-        # Reading the loss one step late keeps the devices busy.
+    """Yields the state and its readings after every `stride` steps, and at the end of each epoch.
+
+    Advancing destroys the state before.
+    """
+    step, pending, loss = step or compiled_step(task, stride), None, math.nan
+    calls = strides.parts(stages(task, steps), task.steps_per_epoch, stride)
+    for part, batch in prefetch(lambda part: (part, strides.batches(task, part, stride)), calls):
+        state, latest = step(ready_for(task, state, part.start), batch)
+        # Reading the loss one call late keeps the devices busy.
         if pending is not None:
             loss = float(np.asarray(pending.addressable_data(0))[0, 0])
             if not math.isfinite(loss):
-                raise Diverged(f"The loss became {loss} at step {number}.")
+                raise Diverged(f"The loss became {loss} by step {part.start}.")
         pending = latest
-        yield state, Readings(loss, latest, sorted(state.params))
+        yield state, Readings(part.stop, loss, latest, sorted(state.params))

@@ -96,7 +96,9 @@ def test_it_trains_resumes_compresses_and_is_stored(tmp_path):
     certified = whole.certify(x, y, 0.1).certified
     assert certified.mean() > 0.9
     assert not whole.attack(x[certified], y[certified], 0.1).broken.any()
-    lipnets.compress(whole, x, fan_in=3, verbose=False).save(tmp_path / "sparse.npz")
+    lipnets.compress(whole, x, fan_in=3, labels=y.astype(int), epochs=2, verbose=False).save(
+        tmp_path / "sparse.npz"
+    )
     sparse = lipnets.load(tmp_path / "sparse.npz")
     assert (type(sparse.model), sparse.model.fan_in) == (models.SortNetLinear, 3)
     assert sparse.certify(x, y, 0.1).certified_accuracy > 0.8

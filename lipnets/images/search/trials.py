@@ -16,7 +16,7 @@ from lipnets.data.converter import Examples
 from lipnets.images.classifier import Classifier
 from lipnets.images.search.candidates import Candidate
 from lipnets.images.task import ImageTask, batch_rows, positions, strengths
-from lipnets.training import loop
+from lipnets.training import loop, strides
 from lipnets.training.augmentation import Strengths, distort
 
 BATCH = 64
@@ -29,7 +29,9 @@ class TrialTask(ImageTask):
         super().__init__(config, dataset)
         self.total_steps = steps
         self.optimizer = self.recipe.optimizer(self.model, self.shapes, steps)
-        self._start, self._step = loop.starter(self), loop.compiled_step(self)
+        self.steps_per_epoch = steps  # nothing happens between epochs
+        self._stride = strides.longest(self, self.parameters, config.train.batch_size)
+        self._start, self._step = loop.starter(self), loop.compiled_step(self, self._stride)
 
     def trained(self, config: ConfigDict, examples: data.Split) -> Classifier:
         """The means are those that training left. They are close, since nothing is masked."""
@@ -38,7 +40,7 @@ class TrialTask(ImageTask):
         settings = (strengths(config), config.train.overshoot * config.eps)
         self._settings = jax.tree.map(lambda value: np.full(jax.local_device_count(), value), settings)
         ((state, _),) = collections.deque(
-            loop.run(self, self._start(), range(self.total_steps), self._step), 1
+            loop.run(self, self._start(), range(self.total_steps), self._step, self._stride), 1
         )
         variables = {name: tree for name, tree in loop.to_host(state.variables).items() if tree}
         return Classifier(self.model, variables, self.data.spec, self.data.class_names)
