@@ -41,7 +41,11 @@ class Normalize(Increasing):
     def forward(self, x: Batch, mode: Mode) -> Batch:
         if not 1e-20 <= self.std <= 1e20:
             raise UserError(f"Normalize's std must lie between 1e-20 and 1e20; got {self.std}.")
-        return (x - per_channel(jnp.asarray(self.mean, jnp.float32), x)) * (1 / self.std)
+        mean = np.ravel(self.mean).astype(np.float32)
+        if mode.train and x.ndim == 4 and 1 < len(mean) == x.shape[3]:  # XLA is slow on rows of 3 channels
+            rows = x.reshape(*x.shape[:2], x.shape[2] * x.shape[3])
+            return ((rows - np.tile(mean, x.shape[2])[None, None]) * (1 / self.std)).reshape(x.shape)
+        return (x - per_channel(jnp.asarray(mean), x)) * (1 / self.std)
 
     def rounding(self, size: Batch) -> Batch:
         mean = per_channel(jnp.abs(jnp.asarray(self.mean, jnp.float32)), size)

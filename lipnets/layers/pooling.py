@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from lipnets.errors import UserError
 from lipnets.layers.base import Batch, Increasing, Mode
+from lipnets.ops.fusion import unfused
 from lipnets.ops.interval import roundoff
 
 
@@ -43,8 +44,14 @@ class AveragePool(Increasing):
         # Whole rows first: XLA's CPU code is several times slower at one sum over both axes.
         rows = x.reshape(batch, height // side, side, width * channels)
         x = sum((rows[:, :, i] for i in range(1, side)), rows[:, :, 0])
-        columns = x.reshape(batch, height // side, width // side, side, channels)
-        return sum((columns[..., i, :] for i in range(1, side)), columns[..., 0, :]) * (1 / side**2)
+
+        def means(x: Batch) -> Batch:
+            blocks = x.reshape(batch, height * width // side**2, side * channels)
+            first, *rest = (blocks[..., i * channels : (i + 1) * channels] for i in range(side))
+            return sum(rest, first) * (1 / side**2)
+
+        x = unfused(means, x) if mode.train else means(x)
+        return x.reshape(batch, height // side, width // side, channels)
 
     def lipschitz(self) -> float:
         """A mean moves no further than its furthest entry, and no two blocks overlap."""

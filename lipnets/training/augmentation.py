@@ -1,13 +1,15 @@
 """Random changes of training images. An image's draw depends on its place in the global batch alone."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from lipnets.layers.sequence import to_float
+from lipnets.ops.fusion import unfused
 
 
 class Strengths(NamedTuple):
@@ -28,13 +30,6 @@ def augment(key: Array, images: Array, positions: Array, crop: int, flip: bool) 
         padded = jnp.pad(image, ((crop, crop), (crop, crop), (0, 0)), mode="edge")
         return lax.dynamic_slice(padded, (*corner, jnp.uint32(0)), image.shape)
 
-    def unfused(change: Callable[[Array], Array], images: Array) -> Array:
-        # Fused with what follows, XLA's CPU code handles one pixel at a time. It removes an
-        # optimization_barrier before it fuses, but never fuses across a branch. This one is always taken.
-        return lax.platform_dependent(
-            images, cpu=lambda x: lax.cond(positions[0] >= 0, change, lambda x: x, x), default=change
-        )
-
     draws = jax.vmap(lambda at: jax.random.bits(jax.random.fold_in(key, at), (3,), jnp.uint32))(positions)
     corners, mirrored = draws[:, :2] % (2 * crop + 1), draws[:, 2, None, None, None] % 2 == 1
     if crop:
@@ -51,18 +46,23 @@ def distort(key: Array, images: Array, positions: Array, by: Strengths, limits: 
         return to_float(images)
     count, height, width, channels = images.shape
     draws = jax.vmap(lambda at: jax.random.uniform(jax.random.fold_in(key, at), (8,), minval=-1))(positions)
-    mirror, light, *each_axis = draws.T[..., None, None]
-    down = (jnp.arange(height) - (height - 1) / 2)[None, :, None]
-    across = (jnp.arange(width) - (width - 1) / 2)[None, None] * jnp.where(by.flip & (mirror > 0), -1, 1)
+    mirror, light = draws[:, :1], draws[:, 1:2]
+    stretch, shear, shift = (draws[:, first::3] for first in (2, 3, 4))  # each [count, 2 axes]
+    sides = np.float32([height, width])
+    down, across = np.indices((height, width), np.float32).reshape(2, 1, -1) - (sides[:, None, None] - 1) / 2
 
-    def source(own: Array, other: Array, size: int, stretch: Array, shear: Array, shift: Array) -> Array:
-        moved = own * jnp.exp(stretch * by.warp) + other * (shear * by.warp) + shift * (by.crop + 0.499)
-        return jnp.clip(jnp.round(moved + (size - 1) / 2), 0, size - 1).astype(jnp.int32)
+    def sources(sign: Array, stretch: Array, shear: Array, shift: Array) -> Array:
+        def along(axis: int, own: ArrayLike, other: ArrayLike) -> Array:
+            moved = own * stretch[:, axis, None] + other * shear[:, axis, None] + shift[:, axis, None]
+            return jnp.clip(jnp.round(moved + (sides[axis] - 1) / 2), 0, sides[axis] - 1).astype(jnp.int32)
 
-    rows, columns = source(down, across, height, *each_axis[:3]), source(across, down, width, *each_axis[3:])
-    pixels = images.reshape(count, -1, channels)
-    moved = jax.vmap(lambda image, at: image.at[at].get(mode="promise_in_bounds"))(
-        pixels, rows * width + columns
-    )
+        rows, columns = along(0, down, across * sign), along(1, across * sign, down)
+        return (jnp.arange(count)[:, None] * height + rows) * width + columns
+
+    sign = jnp.where(by.flip & (mirror > 0), -1.0, 1.0)
+    at = unfused(sources, sign, jnp.exp(stretch * by.warp), shear * by.warp, shift * (by.crop + 0.499))
+    pixels = images.reshape(-1, channels)
+    moved = unfused(lambda pixels, at: pixels.at[at].get(mode="promise_in_bounds"), pixels, at.ravel())
     black = limits[0] if limits[0] > -jnp.inf else 0.0
-    return jnp.clip(black + (to_float(moved) - black) * jnp.exp(light * by.light)[..., None], *limits)
+    flat = to_float(moved.reshape(count, 1, 1, -1)).reshape(count, -1)  # XLA is slow on rows of 3 channels
+    return jnp.clip(black + (flat - black) * jnp.exp(light * by.light), *limits).reshape(images.shape)
