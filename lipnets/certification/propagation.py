@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from lipnets.layers import sequence
-from lipnets.layers.base import largest, per_example
+from lipnets.layers.base import Mode, largest, per_example
 from lipnets.ops.interval import Interval, around, roundoff
 
 
@@ -19,9 +19,13 @@ def input_radius(x: Array, eps: Array) -> Array:
 
 @jax.jit(static_argnums=0)
 def margin(model: nn.Module, variables: Any, x: Array, labels: Array, eps: Array) -> Array:
-    """One forward pass: the backbone's Lipschitz constant bounds its features, intervals do the head."""
+    """One forward pass: the backbone's Lipschitz constant bounds its features, intervals do the head.
+
+    A label of -1 stands for the class that leads in this pass. Its gap is the infinite one.
+    """
     backbone, head = sequence.split_head(model.bind(variables).layers)
     x, radius = sequence.ball(backbone, x, input_radius(x, eps))
+    labels = jnp.where(labels < 0, sequence.run(head, x, Mode()).argmax(axis=1), labels)
     return sequence.gaps(head, around(x, per_example(radius, x)), labels)
 
 

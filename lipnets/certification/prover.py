@@ -106,9 +106,36 @@ class Prover:
         if len(x) == 0:
             return np.empty(0)
         labels, eps = labels.astype(np.int32), eps.astype(np.float32)
-        gaps, gap, rows = None, np.full(len(x), np.nan), np.arange(len(x))
-        if cheap_first or method == "margin":
-            gaps = self.evaluator.map(propagation.margin, x, labels, eps)
+        cheap = cheap_first or method == "margin"
+        gaps = self.evaluator.map(propagation.margin, x, labels, eps) if cheap else None
+        return self._tightened(gaps, x, labels, eps, method)
+
+    def verdicts(
+        self, x: np.ndarray, labels: np.ndarray, eps: np.ndarray, method: str
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each example's prediction, and whether that is its label (or it has none) and is certified.
+
+        A class that is proved to lead is the prediction, so only the other examples need their logits.
+        """
+        if len(x) == 0:
+            return np.empty(0, np.int32), np.empty(0, bool)
+        eps = eps.astype(np.float32)
+        gaps = self.evaluator.map(propagation.margin, x, np.full(len(x), -1, np.int32), eps)
+        leading, proved = np.isposinf(gaps).argmax(axis=1).astype(np.int32), gaps.min(axis=1) > 0
+        predicted = leading.copy()
+        if not proved.all():
+            predicted[~proved] = self.evaluator.logits(x[~proved]).argmax(axis=1)
+        gaps[predicted != leading] = np.nan  # the two passes broke a tie differently
+        rows, certified = np.flatnonzero((predicted == labels) | (labels < 0)), np.zeros(len(x), bool)
+        certified[rows] = self._tightened(gaps[rows], x[rows], predicted[rows], eps[rows], method) > 0
+        return predicted, certified
+
+    def _tightened(
+        self, gaps: np.ndarray | None, x: np.ndarray, labels: np.ndarray, eps: np.ndarray, method: str
+    ) -> np.ndarray:
+        """`least_gap`, given the margin's gaps if they are known."""
+        gap, rows = np.full(len(x), np.nan), np.arange(len(x))
+        if gaps is not None:
             gap[:] = gaps.min(axis=1)
             rows = np.flatnonzero(~(gap > 0))
         if method == "margin" or len(rows) == 0:

@@ -233,15 +233,11 @@ class Predictor:
         examples = Examples(images, now.inputs)
         labels = validation.label_indices(labels, len(examples), now.class_names)
         predicted = np.zeros(len(labels), np.int32)
-        correct, certified = np.zeros((2, len(labels)), bool)
+        certified = np.zeros(len(labels), bool)
         for part, x in examples:
-            predicted[part] = now.evaluator.logits(x).argmax(axis=1)
-            correct[part] = (predicted[part] == labels[part]) | (labels[part] < 0)
-            rows = np.flatnonzero(correct[part])
-            gap = now.prover.least_gap(
-                x[rows], predicted[part][rows], sensitivity.input_eps(x, eps)[rows], method
-            )
-            certified[part][rows] = gap > 0
+            reach = sensitivity.input_eps(x, eps)
+            predicted[part], certified[part] = now.prover.verdicts(x, labels[part], reach, method)
+        correct = (predicted == labels) | (labels < 0)
         return Certificates(predicted, correct, certified, eps, method, now.prover.user_layers, labels >= 0)
 
     def radius(self, images: Any, method: str = "auto") -> np.ndarray:

@@ -1,0 +1,24 @@
+"""A small sparse SortNet on pooled CIFAR-10 at eps 8/255, for a minute on a laptop.
+
+python train.py --config configs/cifar10_quick.py
+
+Measured: TODO
+"""
+
+from ml_collections import ConfigDict
+
+import lipnets.config
+
+
+def get_config() -> ConfigDict:
+    config = lipnets.config.defaults()
+    config.eps = 8 / 255
+    config.data.update(name="cifar10", crop=0, flip=True)
+    config.model.update(name="sortnet", width=384, depth=5, rho=0.0, identity_init=True)
+    config.model.update(pool=2, fan_in=32)
+    config.train.update(epochs=40, batch_size=128, lr=0.06)
+    config.train.update(theta=0.21, lambda0=0.7)
+    config.train.update(p_end=150.0, p_rounded=True, ramp_start=0.2, ramp_end=1450 / 1500)
+    config.train.update(prune_start=0.01, prune_end=0.15, prune_cuts=3, calibration=16384)
+    config.log.update(checkpoint_epochs=0, eval_epochs=0)
+    return config
