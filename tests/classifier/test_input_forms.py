@@ -176,8 +176,7 @@ def test_resizing_is_stored_and_the_same_for_arrays_images_and_files(tmp_path):
     for single in (upright[1], upright[1].transpose(2, 0, 1)):
         with pytest.raises(UserError, match="takes inputs of shape"):
             Examples(single, spec)
-    with pytest.raises(UserError, match="resize=SIDE"):
-        data.from_arrays(opened, [0, 1])
+    assert data.from_arrays(opened, [0, 1]).spec.shape == (9, 9, 3), "as many pixels as the median image"
 
 
 def test_a_run_that_resized_says_so_in_its_config_alone():
@@ -339,9 +338,9 @@ def test_an_image_that_was_opened_but_cannot_be_read_is_named():
 def test_numbered_columns_are_matched_by_name(tmp_path):
     rows = [{1: 7, 0: 5}, pandas.Series({0: 5, 1: 7})]
     assert Examples(rows, InputSpec((2,), (0, 9), columns=("1", "0")))[:].tolist() == [[7, 5]] * 2
-    (tmp_path / "rows.csv").write_text("0,1\n5,7\n")
+    (tmp_path / "rows.csv").write_text("0,1\n5.5,7\n")
     [x] = streaming.arrays([tmp_path / "rows.csv"], InputSpec((2,), (0, 9), columns=("1", "0")))
-    assert x.tolist() == [[7, 5]]
+    assert x.tolist() == [[7, 5.5]]
 
 
 def test_an_accuracy_leaves_out_examples_without_a_label():

@@ -15,7 +15,6 @@ import jax
 import numpy as np
 import pytest
 import training_runs
-from PIL import Image
 
 import lipnets
 from lipnets import cli, config, data
@@ -255,8 +254,7 @@ def test_inputs_past_the_limits_are_refused_under_a_memory_cap():
     os.mkdir("images-wide")
     for name in ("a", "b"):
         write(f"images-wide/{name}/1.pgm", b"P5 9000 9000 255 ")
-        Path(f"images-large/{name}").mkdir(parents=True)
-        Image.new("L", (2100, 2100)).save(f"images-large/{name}/1.png")
+    np.savez_compressed("images-large.npz", x=np.zeros((2, 2100, 2100), np.uint8), y=[0, 1])
     member = tarfile.TarInfo("a/1.png")
     member.size = 2**32
     write("images-bomb.tgz", gzip.compress(member.tobuf()) + gzip.compress(bytes(2**22)) * 1024)
@@ -272,7 +270,7 @@ def test_inputs_past_the_limits_are_refused_under_a_memory_cap():
     write("set-long/T_graph_indicator.txt", "1\n" * 6_000_000)
     expected = {
         "images-wide": "limit of 67,108,864",
-        "images-large": "4,194,304 values",
+        "images-large.npz": "4,194,304 values",
         "images-bomb.tgz": "limit of 200 times",
         "images-idx": "limit of 33,554,432",
         "graph-huge.csv": "limit of 536,870,912",

@@ -50,7 +50,7 @@ def test_a_run_names_its_data_its_device_and_the_whole_schedule(bars, tmp_path, 
     monkeypatch.setattr(advice, "WIDE", 16)
     assert train(tmp_path, bars, {"train.max_steps": 2}) == 0
     expected = (
-        r"Read custom: 200 training, 67 test images of 6 x 6.*on 2 x cpu \(\w+ kernels\)"
+        r"on 2 x cpu \(\w+ kernels\).*Read custom: 200 training, 67 test images of 6 x 6"
         r".*accuracy stays at chance, 33%.*an even guess, 1\.10"
         r".*Forecast: .* for the whole schedule of 12 steps.*pauses at step 2\."
     )
