@@ -14,10 +14,10 @@ def get_config() -> ConfigDict:
     config = lipnets.config.defaults()
     config.eps = 2 / 255
     config.data.update(name="cifar10", crop=1, flip=True)
-    config.model.update(name="sortnet_linear", width=1024, depth=3, rho=0.0, pool=2, fan_in=32)
-    config.train.update(epochs=20, batch_size=128, lr=0.1, weight_decay=0.005)
-    config.train.update(lambda0=0.01, overshoot=1.2)
+    config.model.update(name="sortnet_linear", width=1024, depth=4, rho=0.0, pool=2, fan_in=32)
+    config.train.update(epochs=40, batch_size=128, lr=0.06, weight_decay=0.005)
+    config.train.update(lambda0=0.01, overshoot=1.4)
     config.train.update(p_end=128.0, p_rounded=True, ramp_start=0.2, ramp_end=0.95)
-    config.train.update(prune_cuts=0, calibration=16384)
+    config.train.update(prune_start=0.01, prune_end=0.08, prune_cuts=3, calibration=16384)
     config.log.update(checkpoint_epochs=0, eval_epochs=0)
     return config
