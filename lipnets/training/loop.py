@@ -43,7 +43,9 @@ class Readings(NamedTuple):
 def keys(seed: int) -> tuple[Array, Array, Array]:
     """Independent keys for initialisation, for the steps and for evaluation."""
     forking.check()
-    first, second, third = jax.random.split(jax.random.key(np.uint32(seed)), 3)
+    with jax.ensure_compile_time_eval():  # or every step would derive them again
+        bits = np.asarray(jax.random.key_data(jax.random.split(jax.random.key(np.uint32(seed)), 3)))
+    first, second, third = map(jax.random.wrap_key_data, bits)
     return first, second, third
 
 

@@ -17,6 +17,7 @@ from lipnets.training.task import Task
 
 MOST_STEPS, MOST_NUMBERS = 16, 2**23  # in a call, and in its batches
 MOST_WORK = 2**32  # weights times examples in a call: about a second, so that Ctrl-C still answers
+CACHE_LINE = 64
 
 
 def longest(task: Task, parameters: int, batch_size: int) -> int:
@@ -41,7 +42,10 @@ def batches(task: Task, steps: range, stride: int) -> Any:
         return task.batch(steps.start)
 
     def stacked(*each: np.ndarray) -> np.ndarray:
-        block = np.zeros((len(each[0]), stride, *each[0].shape[1:]), each[0].dtype)
+        # JAX copies an array unless it starts on a cache line. Unused places are never read.
+        room = np.empty(stride * each[0].nbytes + CACHE_LINE, np.uint8)
+        shape = (len(each[0]), stride, *each[0].shape[1:])
+        block = np.ndarray(shape, each[0].dtype, room, -room.ctypes.data % CACHE_LINE)
         np.stack(each, 1, out=block[:, : len(each)])
         return block
 
