@@ -19,4 +19,5 @@ __all__ = [
     "fit_graph_set",
     "load",
     "plot",
+    "report",
 ]

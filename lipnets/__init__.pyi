@@ -17,6 +17,7 @@ from .images.classifier import Classifier as Classifier
 from .images.compress import compress as compress
 from .images.ensemble import ensemble as ensemble
 from .images.fit import fit as fit
-from .images.plots import plot as plot
 from .inputs import InputSpec as InputSpec
 from .kinds import load as load
+from .verbs import plot as plot
+from .verbs import report as report

@@ -12,6 +12,7 @@ from lipnets.batched import Evaluator
 from lipnets.data.dataset import accuracy
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
+from lipnets.results import Columns, Result, accuracies
 
 METHODS = ("pgd", "square", "all")
 RESTARTS, QUERIES = 3, 1000
@@ -19,7 +20,7 @@ COPIES = 4  # how many times as much memory an example takes under attack as und
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Attacks:
+class Attacks(Result):
     """What `Classifier.attack` found, with an entry per example.
 
     Attributes:
@@ -53,6 +54,17 @@ class Attacks:
     @property
     def attacked_accuracy(self) -> float:
         return accuracy(self.correct & ~self.broken, self.labelled)
+
+    @property
+    def clean_accuracy(self) -> float:
+        return accuracy(self.correct, self.labelled)
+
+    def _scores(self) -> dict[str, Any]:
+        return accuracies(self.labelled, clean=self.correct, attacked=self.correct & ~self.broken)
+
+    def _columns(self) -> Columns:
+        found = {"broken": self.broken, "broken_by": self.broken_by}
+        return {"prediction": self.predicted, "correct": self.correct, **found}
 
     def __repr__(self) -> str:
         return (

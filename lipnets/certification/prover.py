@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from lipnets.data.dataset import accuracy
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
 from lipnets.ops.interval import Interval
+from lipnets.results import Columns, Result, accuracies
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +22,7 @@ METHODS = ("auto", *LADDER)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Certificates:
+class Certificates(Result):
     """Per example: the prediction, whether it is correct, and whether it is also proved robust.
 
     An example without a label (-1) counts as correct, so that its prediction is what is certified. The
@@ -40,6 +42,10 @@ class Certificates:
         >>> result = classifier.certify([[0.1, 0.9], [0.4, 0.5]], [0, 0], eps=0.2)
         >>> result.certified.tolist(), result.clean_accuracy, result.certified_accuracy
         ([True, False], 1.0, 0.5)
+        >>> print(result)
+        Certificates(2 examples, 2 correct, 1 certified at eps 0.2 by interval)
+          clean_accuracy      100.00%  95% interval: 34.24% to 100.00%
+          certified_accuracy   50.00%  95% interval: 9.45% to 90.55%
     """
 
     predicted: np.ndarray
@@ -57,6 +63,12 @@ class Certificates:
     @property
     def certified_accuracy(self) -> float:
         return accuracy(self.certified, self.labelled)
+
+    def _scores(self) -> dict[str, Any]:
+        return accuracies(self.labelled, clean=self.correct, certified=self.certified)
+
+    def _columns(self) -> Columns:
+        return {"prediction": self.predicted, "correct": self.correct, "certified": self.certified}
 
     def __repr__(self) -> str:
         trust = f", trusting your {', '.join(self.user_layers)}" if self.user_layers else ""

@@ -1,6 +1,5 @@
-"""Plots for notebooks."""
+"""What `lipnets.plot` and `lipnets.report` show of a `Classifier`."""
 
-import io
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,74 +8,67 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
-from matplotlib.ticker import PercentFormatter
 
+from lipnets.attacks.suite import Plan
+from lipnets.data import Split
 from lipnets.data.converter import Examples
 from lipnets.errors import UserError
-from lipnets.images import validation
+from lipnets.images import examination, scores, validation
 from lipnets.images.classifier import Classifier
-from lipnets.reports.text import radius_text, visible
+from lipnets.reports.curves import Picture, plain
+from lipnets.reports.findings import Findings, examined
+from lipnets.reports.text import radius_text
+from lipnets.reports.verdicts import Reach, Verdicts
 
-KINDS = ("accuracy", "examples", "regions")
 MOST_EXAMPLES, COLUMNS, GRID = 24, 8, 160
 
 
-class Picture(Figure):
-    """A figure that a notebook shows by itself, without pyplot and its global state."""
-
-    def _repr_png_(self) -> bytes:
-        buffer = io.BytesIO()
-        self.savefig(buffer, format="png")
-        return buffer.getvalue()
-
-
-def plot(
-    classifier: Classifier | Mapping[str, Classifier],
+@examined.register
+def findings(
+    classifier: Classifier,
     x: Any,
-    y: Any = None,
+    y: Any,
     *,
-    kind: str = "accuracy",
+    eps: float | str | None = None,
     method: str = "auto",
-) -> Figure:
-    """Draws what is proved about the examples `x`. Keep the figure with its `savefig`.
+    attack: str = "none",
+    seed: int = 0,
+) -> Findings:
+    if eps is None and (eps := classifier.config.get("eps")) is None:
+        raise UserError("The model records no eps. Give one, such as eps=0.1.")
+    images = _opened(classifier, x)[:]
+    split = Split(images, validation.label_indices(y, len(images), classifier.class_names))
+    rows, name = scores.unseen(classifier, split), scores.split_name(classifier, "test")
+    if len(rows) < len(split) and (split.labels[rows] < 0).all():
+        rows, name = np.arange(len(split)), "train"
+    plan = None if attack == "none" else Plan(attack, seed=seed)
+    found = examination.examine(classifier, split, classifier.inputs.check_eps(eps), method, plan, rows=rows)
+    found.scores |= {"data": "the given examples", "split": name, "left_out": len(split) - len(rows)}
+    return found
 
-    Args:
-        classifier: One, or for "accuracy" and "regions" a dict of several by name.
-        x: The examples, in any form that `Classifier.certify` takes.
-        y: The labels. Without them, the predictions are taken as correct.
-        kind: "accuracy", the certified accuracy at every eps; "examples", the first images with their
-            radii; or "regions", the classes of a plane of two features with each example's certified square.
-        method: How the radii are proved: "margin", "interval", "crown", or "auto" for the tightest.
 
-    Example:
-        >>> model = lipnets.models.SortNet(num_classes=2, depth=1, inputs=lipnets.InputSpec((2,)))
-        >>> x = np.array([[0.1, 0.2], [0.9, 0.7]])
-        >>> classifier = lipnets.Classifier(model, model.init(jax.random.key(0), x))
-        >>> figure = lipnets.plot(classifier, x, [0, 1])
-        >>> figure.axes[0].get_ylabel()
-        'certified accuracy'
-        >>> figure.savefig("accuracy.png")
-    """
-    named = dict(classifier) if isinstance(classifier, Mapping) else {"": classifier}
-    if not named or not all(isinstance(value, Classifier) for value in named.values()):
-        raise UserError("plot takes a Classifier, or a dict of them by name.")
-    if kind not in KINDS:
-        raise UserError(f"kind must be one of {', '.join(KINDS)}; got {kind!r}.")
-    if min(len(Examples(x, model.inputs)) for model in named.values()) == 0:
-        raise UserError("There are no examples to plot.")
-    if kind == "examples":
-        if len(named) > 1:
-            raise UserError('kind="examples" shows one classifier at a time.')
-        return _examples(next(iter(named.values())), x, y, method)
-    if kind == "accuracy":
-        return _accuracy(named, x, y, method)
+def radii(classifier: Classifier, x: Any, y: Any, *, method: str = "auto") -> Findings:
+    """No more than the curve needs, for every example, as `certify` scores them."""
+    labels = validation.label_indices(y, len(_opened(classifier, x)), classifier.class_names)
+    predicted, radius, reach = classifier.predict(x), classifier.radius(x, method), Reach.of_eps(0.0)
+    proved = {method: radius > 0}
+    verdicts = Verdicts(reach, method, classifier.class_names, None, labels, predicted, proved, radius)
+    return Findings(reach, {}, verdicts)
+
+
+def regions(named: Mapping[str, Classifier], x: Any, y: Any, *, method: str = "auto") -> Figure:
     figure = Picture(figsize=(4.2 * len(named), 4), layout="constrained")
-    for axes, (name, model) in zip(
-        figure.subplots(1, len(named), squeeze=False)[0], named.items(), strict=True
-    ):
+    panels = figure.subplots(1, len(named), squeeze=False)[0]
+    for axes, (name, model) in zip(panels, named.items(), strict=True):
         _regions(axes, model, x, y, method)
-        axes.set_title(_text(name))
+        axes.set_title(plain(name))
     return figure
+
+
+def _opened(classifier: Classifier, x: Any) -> Examples:
+    if not len(given := Examples(x, classifier.inputs)):
+        raise UserError("There are no examples to show.")
+    return given
 
 
 def _judged(classifier: Classifier, x: Any, y: Any, method: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -86,29 +78,16 @@ def _judged(classifier: Classifier, x: Any, y: Any, method: str) -> tuple[np.nda
     return np.where(labels < 0, predicted, labels), predicted, classifier.radius(x, method)
 
 
-def _accuracy(named: dict[str, Classifier], x: Any, y: Any, method: str) -> Figure:
-    figure = Picture(figsize=(6, 3.8), layout="constrained")
-    axes = figure.subplots()
-    for classifier in named.values():
-        labels, predicted, radius = _judged(classifier, x, y, method)
-        radii = np.sort(radius[labels == predicted])
-        axes.step(np.r_[0, radii], np.arange(len(radii), -1, -1) / len(labels), where="post")
-    if any(named):
-        axes.legend(axes.lines, [_text(name) for name in named])
-    axes.set(xlabel="eps", ylabel="certified" if y is None else "certified accuracy", ylim=(0, 1.02))
-    axes.set_xlim(left=0)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.grid(alpha=0.3)
-    return figure
-
-
-def _examples(classifier: Classifier, x: Any, y: Any, method: str) -> Figure:
+def examples(named: Mapping[str, Classifier], x: Any, y: Any, *, method: str = "auto") -> Figure:
+    classifier, *others = named.values()
+    if others:
+        raise UserError('kind="examples" shows one classifier at a time.')
     shape = classifier.inputs.shape
     if len(shape) != 3:
         raise UserError(f'kind="examples" shows images, but the model takes inputs of shape {shape}.')
-    examples = Examples(x, classifier.inputs)
-    known = validation.label_indices(y, len(examples), classifier.class_names)[:MOST_EXAMPLES]
-    images = examples[:MOST_EXAMPLES]
+    given = _opened(classifier, x)
+    known = validation.label_indices(y, len(given), classifier.class_names)[:MOST_EXAMPLES]
+    images = given[:MOST_EXAMPLES]
     labels, predicted, radius = _judged(classifier, images, validation.Indices(known), method)
     low, high = classifier.inputs.range
     if not np.isfinite(high - low):
@@ -120,7 +99,7 @@ def _examples(classifier: Classifier, x: Any, y: Any, method: str) -> Figure:
         axes, wrong = figure.add_subplot(rows, columns, i + 1), labels[i] != predicted[i]
         axes.imshow(image if shape[2] == 3 else image.mean(axis=2), cmap="gray", vmin=0, vmax=1)
         note = f"is {classifier.class_names[labels[i]]}" if wrong else f"radius {radius_text(radius[i])}"
-        title = f"{_text(classifier.class_names[predicted[i]])}\n{_text(note)}"
+        title = f"{plain(classifier.class_names[predicted[i]])}\n{plain(note)}"
         axes.set_title(title, fontsize=9, color="tab:red" if wrong else "black")
         axes.set_axis_off()
     return figure
@@ -129,7 +108,7 @@ def _examples(classifier: Classifier, x: Any, y: Any, method: str) -> Figure:
 def _regions(axes: Axes, classifier: Classifier, x: Any, y: Any, method: str) -> None:
     if classifier.inputs.shape != (2,):
         raise UserError(f'kind="regions" needs two features; the model takes {classifier.inputs.shape}.')
-    points = Examples(x, classifier.inputs)[:]
+    points = _opened(classifier, x)[:]
     labels, predicted, radius = _judged(classifier, points, y, method)
     margin = 0.15 * np.ptp(points, axis=0).max() or classifier.inputs.std
     low, high = np.clip([points.min(axis=0) - margin, points.max(axis=0) + margin], *classifier.inputs.range)
@@ -146,9 +125,4 @@ def _regions(axes: Axes, classifier: Classifier, x: Any, y: Any, method: str) ->
     )
     axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
     for axis, name in zip((axes.xaxis, axes.yaxis), classifier.inputs.columns, strict=False):
-        axis.set_label_text(_text(name))
-
-
-def _text(name: Any) -> str:
-    """Keeps Matplotlib from reading a name as a formula."""
-    return visible(str(name)).replace("$", r"\$")
+        axis.set_label_text(plain(name))

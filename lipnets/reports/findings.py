@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lipnets.reports import verdicts
+from lipnets import results
+from lipnets.errors import UserError
 from lipnets.reports.verdicts import Reach, Verdicts
 
 Grid = Sequence[Sequence[str]]  # a header, then rows
@@ -31,7 +32,8 @@ class Findings:
     figures: the names of the scores that stand in for the accuracies where there are no verdicts.
     columns: those of `examples.csv`; by default the verdicts' own.
     controls: by name, the accuracies of rivals that no attack can move.
-    curves: "certified" and "attacked" accuracies at whole radii; by default the verdicts' radii make a curve.
+    curves: the "certified" and "attacked" scores at some radii; by default the verdicts' radii make one.
+    measure: the name of that score.
     counterexamples: by example, the arrays that broke a certificate.
     """
 
@@ -43,18 +45,23 @@ class Findings:
     tables: Mapping[str, Grid] = dataclasses.field(default_factory=dict)
     remarks: Sequence[str] = ()
     controls: Mapping[str, float] = dataclasses.field(default_factory=dict)
-    curves: Mapping[str, Mapping[int, float]] = dataclasses.field(default_factory=dict)
+    curves: Mapping[str, Mapping[Any, float]] = dataclasses.field(default_factory=dict)
     exhibits: Sequence[Exhibit] = ()
     counterexamples: Mapping[int, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    measure: str = "accuracy"
 
     @functools.cached_property
     def report(self) -> dict[str, Any]:
         """The content of `report.json`."""
-        if self.verdicts is None:
-            return self.scores
-        found = self.scores | self.verdicts.totals() | self.scores
-        return found | {"intervals_95": verdicts.intervals(found)}
+        found = self.scores | (self.verdicts.totals() if self.verdicts else {}) | self.scores
+        return found | {"intervals_95": results.intervals(found)}
 
     @property
     def examples(self) -> Mapping[str, Sequence[Any]] | None:
         return self.columns or (self.verdicts.columns() if self.verdicts else None)
+
+
+@functools.singledispatch
+def examined(model: Any, x: Any, y: Any, **options: Any) -> Findings:
+    """Examines examples that are given in Python. Each kind registers a function for its models."""
+    raise UserError(f"Pass a model of lipnets, as fit or load returns it; got a {type(model).__name__}.")

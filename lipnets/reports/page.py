@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
+from lipnets import results
 from lipnets.io import files
 from lipnets.reports import baseline, curves, sentences, text
 from lipnets.reports.findings import Exhibit, Findings
@@ -21,6 +22,10 @@ MATRIX_CLASSES = 30
 
 
 def write(path: Path, findings: Findings, history: Sequence[Mapping[str, Any]] = ()) -> None:
+    files.write_text(path, render(findings, history))
+
+
+def render(findings: Findings, history: Sequence[Mapping[str, Any]] = ()) -> str:
     """`history` holds a run's scores, a row for each epoch."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("lipnets.reports", ""),
@@ -32,8 +37,8 @@ def write(path: Path, findings: Findings, history: Sequence[Mapping[str, Any]] =
     environment.filters |= {"visible": text.visible, "percent": "{:.1%}".format, "count": "{:,}".format}
     report, verdicts, curve = findings.report, findings.verdicts, curves.accuracy(findings)
     cards = [_card(exhibit, verdicts) for exhibit in findings.exhibits] if verdicts else []
-    headlines = ("model", "data", *findings.figures, *report.get("intervals_95", ()), *baseline.KEYS)
-    html = environment.get_template("page.html").render(
+    headlines = ("model", "data", *findings.figures, *results.ACCURACIES, *baseline.KEYS)
+    return environment.get_template("page.html").render(
         report=report,
         findings=findings,
         figures=sentences.figures(findings),
@@ -46,7 +51,6 @@ def write(path: Path, findings: Findings, history: Sequence[Mapping[str, Any]] =
         mistakes=[card for card in cards if card["status"] == "wrong"],
         matrix=_matrix(verdicts) if verdicts and report["labelled_examples"] else None,
     )
-    files.write_text(path, html)
 
 
 def _matrix(verdicts: Verdicts) -> dict[str, Any]:

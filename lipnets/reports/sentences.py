@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from lipnets import results
 from lipnets.reports import text
 from lipnets.reports.findings import Findings
 
@@ -16,13 +17,20 @@ def figures(findings: Findings) -> list[tuple[str, str, str]]:
     """The name, value and any 95% interval of each headline figure."""
     report = findings.report
     if findings.verdicts is None:
-        known = (key for key in findings.figures if report.get(key) is not None)
-        return [(text.figure_name(key), text.figure_text(key, report[key]), "") for key in known]
+        return [
+            (
+                text.figure_name(key),
+                text.figure_text(key, report[key]),
+                " to ".join(text.figure_text(key, end) for end in report["intervals_95"].get(key) or ()),
+            )
+            for key in findings.figures
+            if report.get(key) is not None
+        ]
     notes = {"attacked": f" ({report.get('attack')})", "certified": f" ({findings.verdicts.method})"}
     return [
         (name + notes.get(name, ""), f"{report[key]:.2%}", "{:.2%} to {:.2%}".format(*interval))
         for key, interval in report["intervals_95"].items()
-        if interval and (name := key.removesuffix("_accuracy"))
+        if interval and key in results.ACCURACIES and (name := key.removesuffix("_accuracy"))
     ]
 
 

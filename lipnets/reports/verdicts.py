@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from lipnets.reports import baseline, text
 
@@ -150,15 +149,3 @@ def curve(radii: np.ndarray, eps: float) -> dict[str, list[float]]:
     proved = np.sort(radii[radii > 0])
     shares = (len(proved) - np.searchsorted(proved, grid)) / len(radii)
     return {"eps": grid.tolist(), "certified": shares.tolist()}
-
-
-def intervals(scores: dict[str, Any]) -> dict[str, list[float] | None]:
-    """Wilson's 95% interval for each of the three accuracies that `scores` has."""
-
-    def wilson(share: float | None, trials: int) -> list[float] | None:
-        if share is None:
-            return None
-        return [*map(float, stats.binomtest(round(share * trials), trials).proportion_ci(method="wilson"))]
-
-    names = (f"{name}_accuracy" for name in ("clean", "attacked", "certified"))
-    return {name: wilson(scores[name], scores["labelled_examples"]) for name in names if name in scores}

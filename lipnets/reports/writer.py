@@ -40,7 +40,8 @@ def terminal(findings: Findings) -> str:
             ]
             parts.append(text.aligned([("example", "label", "prediction", "status", "radius"), *listed], 4))
     if figures := sentences.figures(findings):
-        parts.append(text.aligned([("", "accuracy", "95% interval")] * (verdicts is not None) + figures))
+        header = ("", "accuracy" if verdicts else "score", "95% interval")
+        parts.append(text.aligned([header] * any(interval for *_, interval in figures) + figures))
     parts += map(text.aligned, findings.tables.values())
     parts += [
         "\n".join(baseline.sentences(report)),
