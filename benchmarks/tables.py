@@ -1,7 +1,8 @@
 """The estimators beside the constant answer and a robust linear model: the figures in docs/tables.md.
 
 python benchmarks/tables.py accuracy                # sets that ship with scikit-learn
-python benchmarks/tables.py accuracy --data DIR     # every NAME.npz in DIR
+python benchmarks/tables.py accuracy --data DIR     # every NAME.npz in DIR that did not choose the defaults
+python benchmarks/tables.py rare --data ai4i2020.csv
 python benchmarks/tables.py regression --data auto-mpg.csv
 python benchmarks/tables.py speed --rows 1000 100000 1000000
 
@@ -20,9 +21,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy import optimize, sparse
-from sklearn import datasets, model_selection
+from sklearn import datasets, metrics, model_selection
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import RidgeCV
+from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, minmax_scale
 
@@ -31,6 +33,17 @@ from lipnets.reports.text import aligned
 
 LINEAR_ROWS = 10_000  # the linear program takes minutes beyond that
 CARS = {"weight": 50, "horsepower": 5, "displacement": 5}
+SENSORS = [0, 0.3, 0.3, 10, 0.5, 1]  # of AI4I's type, two temperatures, speed, torque and wear
+TUNED_ON = [
+    "banknote-authentication",
+    "breast-cancer",
+    "cod-rna",
+    "diabetes",
+    "haberman",
+    "sonar",
+    "SPECTF",
+    "wine",
+]
 
 
 def robust_svm(x, y, eps):
@@ -46,7 +59,7 @@ def robust_svm(x, y, eps):
     return found[:width] - found[width : 2 * width], found[2 * width]
 
 
-def sets(folder, eps):
+def sets(folder, eps, tuning):
     """Name, x, y, eps, masks of test rows, and the quoted accuracy of a GROOT tree."""
     if folder is None:
         for name, load in (("wdbc", datasets.load_breast_cancer), ("progression", datasets.load_diabetes)):
@@ -55,6 +68,8 @@ def sets(folder, eps):
             yield name, minmax_scale(x), y > y.mean(), eps, [folds == k for k in range(5)], np.nan
         return
     for path in sorted(folder.glob("*.npz"), key=lambda path: path.name.lower()):
+        if (path.stem in TUNED_ON) != tuning:
+            continue
         with np.load(path) as file:
             if "fold" in file:
                 tests = [file["fold"] == k for k in np.unique(file["fold"])]
@@ -67,7 +82,7 @@ def sets(folder, eps):
 
 def accuracy(args):
     lines, crossed = [["", "chosen", "eps", "constant", "linear", "GROOT (quoted)", "certified", "clean"]], []
-    for name, x, y, eps, tests, quoted in sets(args.data, args.eps):
+    for name, x, y, eps, tests, quoted in sets(args.data, args.eps, args.tuning):
         scores, chosen, y = [], collections.Counter(), np.unique(y, return_inverse=True)[1]
         for test in tests[: args.folds]:
             model = CertifiedClassifier(eps, effort=args.effort, random_state=args.seed).fit(
@@ -88,6 +103,39 @@ def accuracy(args):
 
 def percent(shares):
     return ["" if np.isnan(share) else f"{100 * share:.2f}" for share in shares]
+
+
+def rare(args):
+    """The failures of AI4I 2020, as means over three stratified quarters."""
+    if not args.data:
+        sys.exit("Name ai4i2020.csv with --data.")
+    table = pd.read_csv(args.data, sep=None, engine="python")
+    x, y, found = table.iloc[:, 2:8], table["Machine failure"], collections.defaultdict(list)
+    settings, numbers = {"effort": args.effort, "random_state": args.seed}, pd.get_dummies(x).astype(float)
+    models = {
+        "logistic regression": make_pipeline(StandardScaler(), LogisticRegression()),
+        "gradient boosting": HistGradientBoostingClassifier(random_state=args.seed),
+        "lipnets, exact": CertifiedClassifier(**settings),
+        "lipnets, tolerances": CertifiedClassifier(SENSORS, **settings),
+        "lipnets, recall=0.9": CertifiedClassifier(SENSORS, recall=0.9, **settings),
+    }
+    for seed in range(3):
+        train, test = model_selection.train_test_split(x.index, stratify=y, random_state=seed)
+        for name, model in models.items():
+            rows, proved = x if name.startswith("lipnets") else numbers, [np.nan] * 2
+            chances = model.fit(rows.loc[train], y[train]).predict_proba(rows.loc[test])[:, 1]
+            if rows is x:  # all three within the same tolerances
+                failures = model.certify(x.loc[test], y[test], SENSORS).scores["classes"][1]
+                proved = failures["certified_recall"], failures["certified_precision"]
+            ranks = metrics.average_precision_score(y[test], chances), metrics.roc_auc_score(y[test], chances)
+            answers = y[test], model.predict(rows.loc[test])
+            found[name].append(
+                [*ranks, metrics.recall_score(*answers), metrics.precision_score(*answers), *proved]
+            )
+    lines = [
+        ["", "average precision", "AUC", "recall", "precision", "certified recall", "certified precision"]
+    ]
+    print(aligned(lines + [[name, *percent(np.mean(each, axis=0))] for name, each in found.items()]))
 
 
 def regression(args):
@@ -145,9 +193,10 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    tasks = {task.__name__: task for task in (accuracy, regression, speed)}
+    tasks = {task.__name__: task for task in (accuracy, rare, regression, speed)}
     parser.add_argument("task", nargs="?", default="accuracy", choices=tasks)
     parser.add_argument("--data", type=Path)
+    parser.add_argument("--tuning", action="store_true", help="the sets that chose the defaults, instead")
     parser.add_argument("--eps", type=float, default=0.025, help="for sets that name none")
     parser.add_argument("--folds", type=int, default=5, help="how many of the five to run")
     parser.add_argument("--effort", type=float, default=1.0)

@@ -58,7 +58,7 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]:
     model.add_argument("--workdir", type=Path, metavar="DIR", help="a run folder")
     model.add_argument("--model", type=Path, metavar="FILE", help="a file from lipnets export or import")
     parser.add_argument(
-        "--eps", help="such as 0.1, 8/255 or weight=50,age=1 (default: what the model was trained for)"
+        "--eps", help="such as 0.1, 8/255 or weight=50,fare=5%% (default: what the model was trained for)"
     )
     parser.add_argument("--flips", type=int, metavar="K", help="for graphs: the edges changed (default: 1)")
     parser.add_argument(

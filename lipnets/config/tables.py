@@ -10,6 +10,8 @@ DEFAULTS: dict[str, Any] = {
         "range": "",
         "monotonic": "",
         "positive_class": "",
+        "threshold": 0.0,
+        "recall": 0.0,
         "categorical": "",
         "missing": "exact",
         "family": "auto",
@@ -17,6 +19,7 @@ DEFAULTS: dict[str, Any] = {
         "width_penalty": 0.05,
         "drop": "",
         "keep": "",
+        "id": "",
         "separator": "auto",
         "decimal": "auto",
         "encoding": "auto",
@@ -41,5 +44,5 @@ RULES = {
 # How a new file is read, which may differ from how a table's model was trained.
 READING = tuple(
     f"table.{name}"
-    for name in ("target", "separator", "decimal", "encoding", "header", "skip_rows", "missing_values")
+    for name in ("target", "id", "separator", "decimal", "encoding", "header", "skip_rows", "missing_values")
 )

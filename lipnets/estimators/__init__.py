@@ -11,8 +11,19 @@ except ImportError as error:
         f"Tables need pandas, pyarrow and scikit-learn ({error}). Install them: pip install '.[tables]'"
     ) from None
 
+from lipnets.estimators import examination  # noqa: F401  # it registers the estimators for plot and report
 from lipnets.estimators.base import certified_score
-from lipnets.estimators.classifier import CertifiedClassifier, RowCertificates
+from lipnets.estimators.classifier import CertifiedClassifier
+from lipnets.estimators.explanation import Explanation
 from lipnets.estimators.regressor import CertifiedRegressor
+from lipnets.estimators.row_results import RowAttacks, RowCertificates, RowIntervals
 
-__all__ = ["CertifiedClassifier", "CertifiedRegressor", "RowCertificates", "certified_score"]
+__all__ = [
+    "CertifiedClassifier",
+    "CertifiedRegressor",
+    "Explanation",
+    "RowAttacks",
+    "RowCertificates",
+    "RowIntervals",
+    "certified_score",
+]

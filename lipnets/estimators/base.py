@@ -4,17 +4,19 @@ import os
 import warnings
 from collections.abc import Callable
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lipnets.errors import UserError
 from lipnets.estimators import (
+    explanation,
+    file_rows,
     fitting,
     frames,
     networks,
@@ -22,9 +24,21 @@ from lipnets.estimators import (
     selection,
     storage,
 )
+from lipnets.estimators.problem import Recall
 from lipnets.estimators.table_file import listed
+from lipnets.estimators.tolerances import Tolerances
 from lipnets.io import files
 from lipnets.seen import Seen
+
+
+class Question(NamedTuple):
+    """What a proof or an attack is about. targets: a class's number or -1; or the target or NaN."""
+
+    values: np.ndarray
+    targets: np.ndarray
+    labelled: np.ndarray
+    eps: Tolerances
+    rows: pd.Index
 
 
 class TableModel(BaseEstimator):
@@ -39,6 +53,7 @@ class TableModel(BaseEstimator):
     effort: float
     random_state: Any
     config_: dict[str, Any]
+    importance_: np.ndarray | None  # None in a file of format 2
     named_: bool  # whether it was fitted on a frame
     seen_: Seen | None  # the training rows; None if they cannot be recognised
     held_: Seen | None  # the test rows of the run that trained it
@@ -55,6 +70,43 @@ class TableModel(BaseEstimator):
     def config(self) -> dict[str, Any]:
         """The config of the run that trained this model. It is empty after `fit`."""
         return getattr(self, "config_", {})
+
+    def explain(self, X: Any = None, eps: Any = None) -> Any:
+        """Without rows, an `Explanation` of the model. With rows, a frame that says what unsettles each.
+
+        For a classifier, a row that is not certified would be so if the columns in `blame` were exact.
+        `change` lies within the tolerances and alters the answer to `becomes`, if the attack finds one. For a
+        regression, they are the column that widens the interval most, and the change that moves furthest.
+
+        Args:
+            X: rows, as `predict` takes them.
+            eps: other tolerances for the rows, as in `certify`.
+
+        Example:
+            >>> model = lipnets.estimators.CertifiedClassifier(eps=1, family="boxes")
+            >>> model = model.fit([[0], [1], [8], [9]], [0, 0, 1, 1])
+            >>> model.explain([[0], [4.5]]).blame.tolist()
+            ['', '0']
+        """
+        check_is_fitted(self)
+        if X is None and eps is not None:
+            raise UserError(
+                "eps is about rows, and the model's explanation is not. Give X, or leave eps out."
+            )
+        if X is None:
+            return explanation.of(self)
+        asked = self._question(X, eps)
+        return pd.DataFrame(self._explained(asked.values, asked.eps), asked.rows)
+
+    def _explained(self, values: np.ndarray, eps: Tolerances) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _targets(self, y: Any, values: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def _usual_answer(self) -> str:
+        """At the columns' centres."""
+        raise NotImplementedError
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, without pickle, that `lipnets.load` opens.
@@ -122,6 +174,7 @@ class TableModel(BaseEstimator):
         emphasis: np.ndarray,
         sign: int = 1,
         width_penalty: float = 0.0,
+        recall: Recall | None = None,
     ) -> fitting.Fit:
         """emphasis: a factor for each class's weights; empty for a regression. sign: turns `monotonic`."""
         names = [str(name) for name in frame.columns]
@@ -129,37 +182,40 @@ class TableModel(BaseEstimator):
             raise UserError(f"Two columns have the name {max(names, key=names.count)!r}. Rename one.")
         categories = frames.find_categories(frame, per_column.marked(self.categorical, names, "categorical"))
         numeric = np.array([kinds is None for kinds in categories])
-        eps = per_column.tolerances(self.eps, names, numeric, np.zeros(len(names)))
+        eps = Tolerances.none(len(names)).changed(self.eps, names, numeric)
         ranges = per_column.ranges(self.range, names, numeric)
         directions = sign * per_column.directions(self.monotonic, names, numeric)
         if directions.any():
-            self._check_monotonic()
+            self._check_positive("monotonic")
         seed = check_random_state(self.random_state).randint(2**31)
         rules = fitting.Rules(
             *(names, eps, ranges, directions, self.missing == "any", emphasis),
-            *(self.family, self.effort, width_penalty, seed),
+            *(self.family, self.effort, width_penalty, seed, recall),
         )
         fitter = fitting.Fitter(rules, categories, frames.to_values(frame, categories), targets, weights)
         fit = fitter.fit()
         choice = fit.choice
-        self.columns_, self.eps_, self.monotonic_ = fit.table, eps, directions
+        self.columns_, self.monotonic_, self.importance_ = fit.table, directions, fit.importance
+        self.eps_, self.relative_eps_ = eps.amounts, eps.shares
         self.seen_, self.held_ = None if fitter.digests is None else Seen.of(fitter.digests), None
         self.family_, self.validation_, self.network_ = choice.family, choice.validation, choice.network
         return fit
 
-    def _check_monotonic(self) -> None:
-        """Refuses `monotonic` if it is unclear what rises."""
+    def _check_positive(self, setting: str) -> None:
+        """Refuses a setting if it is unclear which class it is about."""
 
-    def _warn_if_constant(self, answer: str, mend: str) -> None:
+    def _warn_if_constant(self, mend: str) -> None:
         if self.family_ == "constant" and self.family == "auto":
             warnings.warn(
                 "At these tolerances no model clearly beat the constant answer, so this one always answers "
-                f"{answer}. Try a smaller eps, {mend}, or another family.",
+                f"{self._usual_answer()}. Try a smaller eps, {mend}, or another family.",
                 stacklevel=3,
             )
 
     def _values(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
+        if isinstance(X, str | os.PathLike):
+            return file_rows.read(self, files.user_path(X, "X"), "")[0]
         table, frame = self.columns_, frames.as_frame(X)
         if frames.is_frame(X):
             frame = frames.in_order(frame, table.names, self.named_)
@@ -172,15 +228,33 @@ class TableModel(BaseEstimator):
         """The words that meant a missing value in the file that it was trained from."""
         return listed(self.config.get("table", {}).get("missing_values", ""))
 
-    def _tolerances(self, eps: Any) -> np.ndarray:
-        table = self.columns_
-        return self.eps_ if eps is None else per_column.tolerances(eps, table.names, table.numeric, self.eps_)
+    def _tolerances(self, eps: Any = None) -> Tolerances:
+        table, trained = self.columns_, Tolerances(self.eps_, self.relative_eps_)
+        return trained if eps is None else trained.changed(eps, table.names, table.numeric)
 
-    def _question(self, X: Any, eps: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The values and the tolerances that a proof is about."""
-        values = self._values(X)
-        self.columns_.check_range(values)
-        return values, self._tolerances(eps)
+    def _question(self, X: Any, eps: Any, y: Any = "") -> Question:
+        """For a file, `y` may name a column, and None stands for training's. "" asks for no labels."""
+        check_is_fitted(self)
+        if isinstance(X, str | os.PathLike) and (y is None or isinstance(y, str)):
+            values, targets = file_rows.read(self, files.user_path(X, "X"), y)
+            labelled = (
+                None if targets is None else targets >= 0 if is_classifier(self) else ~np.isnan(targets)
+            )
+        else:
+            if isinstance(y, str) and y:
+                raise UserError(f"y names the column {y!r}, but X is no file. Pass that column's values.")
+            self.columns_.check_range(values := self._values(X))
+            targets = None if y is None or isinstance(y, str) else self._targets(y, values)
+            labelled = np.ones(len(values), bool)
+        if targets is None or labelled is None:
+            targets = np.full(len(values), -1 if is_classifier(self) else np.nan)
+            labelled = np.zeros(len(values), bool)
+        rows = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(values))
+        return Question(values, targets, labelled, self._tolerances(eps), rows)
+
+    def _about(self, asked: Question) -> dict[str, Any]:
+        """What every result holds."""
+        return {"eps": asked.eps.spelled(self.columns_.names), "index": asked.rows}
 
     def _by_chunks(self, function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
         parts = networks.chunks(len(arrays[0]), self.network_.entries)

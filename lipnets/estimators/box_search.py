@@ -27,18 +27,36 @@ def train(
 ) -> BoxNetwork:
     """A network that answers `default` outside the other classes' boxes."""
     rows = rng.permutation(rows)[:MOST_ROWS]
-    lower, upper, weights = problem.lower[rows], problem.upper[rows], problem.weights[rows]
-    signs = problem.directions * (1 if default == 0 else -1)
-    allowed = np.flatnonzero(np.tile(problem.useful, 2) & np.r_[signs >= 0, signs <= 0])
-    most = max(1, round(effort * (2 + len(rows) ** 0.75 / 36) / np.sqrt(problem.classes - 1)))
     unions = []
-    for label in np.delete(np.arange(problem.classes), default):
-        inside = problem.targets[rows] == label
-        points = np.asarray(np.where(inside[:, None], np.c_[lower, -upper], np.c_[upper, -lower]))
-        gains = np.where(inside, weights, -weights)
-        sides = allowed if len(allowed) <= MOST_SIDES else allowed[_promising(points[:, allowed], gains)]
-        unions.append(Search(points, sides).union(gains, most, COST, rng) if len(sides) else [])
+    for label in np.delete(np.arange(problem.classes), default).tolist():
+        search = for_class(problem, rows, label)
+        unions.append(
+            [*map(search.spelled, around(problem, rows, label, search, effort, rng))] if search else []
+        )
     return _network(unions, default, problem.point.shape[1])
+
+
+def for_class(problem: Problem, rows: np.ndarray, label: int) -> "Search | None":
+    """The search for boxes around this class, if any side may carry a wall."""
+    lower, upper, inside = problem.lower[rows], problem.upper[rows], problem.targets[rows, None] == label
+    signs = problem.directions * (1 if label else -1)
+    sides = np.flatnonzero(np.tile(problem.useful, 2) & np.r_[signs >= 0, signs <= 0])
+    points = np.asarray(np.where(inside, np.c_[lower, -upper], np.c_[upper, -lower]))
+    if len(sides) > MOST_SIDES:
+        sides = sides[_promising(points[:, sides], _gains(problem, rows, label))]
+    return Search(points, sides) if len(sides) else None
+
+
+def around(
+    problem: Problem, rows: np.ndarray, label: int, search: "Search", effort: float, rng: np.random.Generator
+) -> list[Walls]:
+    """The boxes of one class's union."""
+    most = max(1, round(effort * (2 + len(rows) ** 0.75 / 36) / np.sqrt(problem.classes - 1)))
+    return search.union(_gains(problem, rows, label), most, COST, rng)
+
+
+def _gains(problem: Problem, rows: np.ndarray, label: int) -> np.ndarray:
+    return np.where(problem.targets[rows] == label, 1, -1) * problem.weights[rows]
 
 
 def _promising(points: np.ndarray, gains: np.ndarray) -> np.ndarray:
@@ -77,16 +95,14 @@ class Search:
         width = SMOOTHING * (1 + 2000 / (len(points) + 200)) / 2
         self._passes = (0.5 + 0.5 * np.tanh(distances / (2 * width))).astype(np.float32)
 
-    def union(
-        self, gains: np.ndarray, most: int, cost: float, rng: np.random.Generator
-    ) -> list[list[tuple[int, float]]]:
+    def union(self, gains: np.ndarray, most: int, cost: float, rng: np.random.Generator) -> list[Walls]:
         """Up to `most` boxes with the largest sum of `gains` inside, less `cost` for each wall."""
         boxes: list[Walls] = []
         members: list[np.ndarray] = []
         everyone, covers = np.arange(len(gains)), np.zeros(len(gains), int)
 
         def value(box: Walls, rows: np.ndarray) -> float:
-            return gains[self._inside(box, rows)].sum() - cost * max(len(box), 1)
+            return gains[self.inside(box, rows)].sum() - cost * max(len(box), 1)
 
         def refit(i: int) -> None:
             """The other boxes have changed what this one must hold."""
@@ -96,7 +112,7 @@ class Search:
             rows = everyone[covers == 0]
             box = self._improve(boxes[i], rows, gains, cost)
             boxes[i] = box if value(box, rows) > 0 else [NOWHERE]
-            members[i] = self._inside(boxes[i], everyone)
+            members[i] = self.inside(boxes[i], everyone)
             covers[members[i]] += 1
 
         failures = 0
@@ -109,12 +125,21 @@ class Search:
                 failures += 1
                 continue
             boxes.append(box)
-            members.append(self._inside(box, everyone))
+            members.append(self.inside(box, everyone))
             covers[members[-1]] += 1
             for i in rng.permutation(len(boxes))[:REFITS]:
                 refit(i)
-        boxes = [box for box in boxes if box != [NOWHERE]]
-        return [[(self.sides[j], self.thresholds[j, t]) for j, t in box] for box in boxes]
+        return [box for box in boxes if box != [NOWHERE]]
+
+    def spelled(self, box: Walls) -> list[tuple[int, float]]:
+        """Each wall's side among all sides, and its threshold."""
+        return [(self.sides[j], self.thresholds[j, t]) for j, t in box]
+
+    def passing(self, rows: np.ndarray, gains: np.ndarray) -> np.ndarray:
+        """[sides, thresholds]: the smoothed sum of the gains of those `rows` that pass each wall."""
+        sides, cells = len(self.sides), self._cells[rows].ravel()
+        histogram = np.bincount(cells, np.repeat(gains[rows], sides), sides * (THRESHOLDS + 1))
+        return (histogram.astype(np.float32).reshape(sides, 1, -1) @ self._passes)[:, 0]
 
     def _proposals(
         self, rows: np.ndarray, gains: np.ndarray, cost: float, rng: np.random.Generator
@@ -147,23 +172,21 @@ class Search:
         """Adds walls while they pay, and then replaces each by the best one, given the others."""
         box = list(box)
         while len(box) < MOST_WALLS and (
-            wall := self._best_wall(self._inside(box, rows), gains, cost, anchor)
+            wall := self._best_wall(self.inside(box, rows), gains, cost, anchor)
         ):
             box += wall
         for _ in range(len(box)):
-            box = box[1:] + self._best_wall(self._inside(box[1:], rows), gains, cost, anchor)
+            box = box[1:] + self._best_wall(self.inside(box[1:], rows), gains, cost, anchor)
         return box
 
     def _best_wall(self, rows: np.ndarray, gains: np.ndarray, cost: float, anchor: int | None) -> Walls:
         """A list of that wall, which is empty if none pays."""
-        sides, each = len(self.sides), gains[rows]
-        histogram = np.bincount(self._cells[rows].ravel(), np.repeat(each, sides), sides * (THRESHOLDS + 1))
-        kept = (histogram.astype(np.float32).reshape(sides, 1, -1) @ self._passes)[:, 0]
+        kept = self.passing(rows, gains)
         if anchor is not None:
             kept[np.arange(THRESHOLDS) >= self.bins[:, anchor, None]] = -np.inf
-        return [divmod(int(kept.argmax()), THRESHOLDS)] if kept.max() - each.sum() > cost else []
+        return [divmod(int(kept.argmax()), THRESHOLDS)] if kept.max() - gains[rows].sum() > cost else []
 
-    def _inside(self, box: Walls, rows: np.ndarray) -> np.ndarray:
+    def inside(self, box: Walls, rows: np.ndarray) -> np.ndarray:
         for side, threshold in box:
             rows = rows[self.bins[side][rows] > threshold]
         return rows

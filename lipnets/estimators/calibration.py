@@ -23,6 +23,18 @@ class Calibration:
         return special.softmax(self.logits(outputs) + self.offsets, axis=1)
 
 
+def fit_with_offsets(outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Calibration:
+    """For two classes whose boundary was moved, so that the probability there is not known."""
+
+    def at(offset: float) -> Calibration:
+        return fit(outputs, labels, weights, np.array([0, offset]))
+
+    def loss(offset: float) -> float:
+        return -weights @ np.log(at(offset).probabilities(outputs)[np.arange(len(labels)), labels] + 1e-12)
+
+    return at(optimize.minimize_scalar(loss, bounds=(-10, 10), options={"xatol": 0.02}).x)
+
+
 def fit(outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, offsets: np.ndarray) -> Calibration:
     """The temperatures with the least cross-entropy."""
     (count, classes), answers = outputs.shape, outputs.argmax(axis=1)

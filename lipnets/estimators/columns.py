@@ -14,6 +14,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lipnets.errors import UserError
+from lipnets.estimators import logarithm
 from lipnets.estimators.categories import OTHER
 from lipnets.estimators.networks import snap
 
@@ -31,7 +32,8 @@ class Columns:
     """Each array has an entry for each column.
 
     `flagged` columns get a feature that says "missing". In `pooled` ones, training saw OTHER.
-    `largest` is the greatest absolute value in training.
+    `largest` is the greatest absolute value in training. `logs` is [columns, 3]: the knee, centre and scale
+    of a column's logarithm, which is a feature where the knee is above 0.
     """
 
     names: tuple[str, ...]
@@ -44,6 +46,7 @@ class Columns:
     low: np.ndarray
     high: np.ndarray
     missing_is_any: bool
+    logs: np.ndarray
 
     def __post_init__(self) -> None:
         if len({len(part) for part in vars(self).values() if isinstance(part, tuple | np.ndarray)}) > 1:
@@ -52,10 +55,16 @@ class Columns:
             (self.scale > 0).all() and (self.low <= self.centre).all() and (self.centre <= self.high).all()
         ):
             raise ValueError("its scales or ranges are malformed")
+        if not (np.isfinite(self.logs).all() and (self.logs[self.wide, 2] > 0).all()):
+            raise ValueError("its logarithms are malformed")
 
     @functools.cached_property
     def numeric(self) -> np.ndarray:
         return np.array([kinds is None for kinds in self.categories])
+
+    @functools.cached_property
+    def wide(self) -> np.ndarray:
+        return self.numeric & (self.logs[:, 0] > 0)
 
     @functools.cached_property
     def switches(self) -> tuple[np.ndarray, np.ndarray]:
@@ -66,14 +75,14 @@ class Columns:
         pairs += [(int(j), np.nan) for j in np.flatnonzero(self.flagged)]
         return np.array([j for j, _ in pairs], int), np.array([code for _, code in pairs])
 
-    @property
+    @functools.cached_property
     def sources(self) -> np.ndarray:
-        """The column of each feature. The numbers come first."""
-        return np.r_[np.flatnonzero(self.numeric), self.switches[0]]
+        """The column of each feature. The numbers come first, and then their logarithms."""
+        return np.r_[np.flatnonzero(self.numeric), np.flatnonzero(self.wide), self.switches[0]]
 
     def for_features(self, directions: np.ndarray) -> np.ndarray:
         """Each feature's direction, from each column's. Being missing has none."""
-        return np.r_[directions[self.numeric], np.zeros(len(self.switches[0]), int)]
+        return np.r_[directions[self.numeric], directions[self.wide], np.zeros(len(self.switches[0]), int)]
 
     def features(self, values: np.ndarray) -> np.ndarray:
         return np.c_[self._scaled(values), self._switched(values)]
@@ -112,11 +121,22 @@ class Columns:
             f"{self.high[j]:g}. Mend the value, or train with a wider range."
         )
 
+    def cell(self, j: int | np.integer, value: float) -> str:
+        """A value as the user knows it."""
+        if np.isnan(value):
+            return "(missing)"
+        if (kinds := self.categories[j]) is None:
+            return f"{value:.15g}"
+        return "(other)" if value == OTHER else kinds[int(value)]
+
     def _scaled(self, values: np.ndarray) -> np.ndarray:
-        j = self.numeric
+        known, j = np.where(np.isnan(values), self.centre, values), self.numeric
         with np.errstate(over="ignore"):
-            z = snap((values[:, j] - self.centre[j]) / self.scale[j])
-        return np.where(np.isnan(z), 0.0, z)
+            z = (known[:, j] - self.centre[j]) / self.scale[j]
+            if self.wide.any():
+                knee, centre, scale = self.logs[self.wide].T
+                z = np.c_[z, (logarithm.signed(known[:, self.wide], knee) - centre) / scale]
+        return snap(z)
 
     def _switched(self, values: np.ndarray) -> np.ndarray:
         source, code = self.switches
@@ -131,13 +151,17 @@ def fitted(
     wild: np.ndarray,
     ranges: np.ndarray,
     missing_is_any: bool,
+    eps: np.ndarray,
 ) -> Columns:
     """Measures the columns without their `wild` cells."""
-    centre, scale = np.zeros(len(names)), np.ones(len(names))
+    centre, scale, logs = np.zeros(len(names)), np.ones(len(names)), np.zeros((len(names), 3))
     missing, numeric = np.isnan(values), np.array([kinds is None for kinds in categories])
     for j in np.flatnonzero(numeric).tolist():
         if (there := ~missing[:, j] & ~wild[:, j]).any():
-            centre[j], scale[j] = location(values[there, j], weights[there], f"The column {names[j]!r}")
+            x, what = values[there, j], f"The column {names[j]!r}"
+            centre[j], scale[j] = location(x, weights[there], what)
+            if knee := logarithm.knee_of(x, weights[there], eps[j]):
+                logs[j] = knee, *location(logarithm.signed(x, knee), weights[there], what)
     low, high = ranges.T
     flagged, pooled = missing.any(axis=0) & (not missing_is_any), (values == OTHER).any(axis=0) & ~numeric
     columns = Columns(
@@ -151,6 +175,7 @@ def fitted(
         low,
         high,
         missing_is_any,
+        logs,
     )
     if not len(columns.sources):
         raise UserError("No column can be learned from: each holds a different text in nearly every row.")

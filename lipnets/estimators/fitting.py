@@ -9,17 +9,19 @@ import numpy as np
 from sklearn.metrics import r2_score
 
 from lipnets.estimators import columns, networks, outliers, problem, repeats, selection
+from lipnets.estimators.tolerances import Tolerances
 
 log = logging.getLogger(__name__)
 
 HARM = 0.03  # the R^2 that wild rows must cost the others, for a regression to leave them out
+IMPORTANCE_ENTRIES = 2**23  # about how many numbers pass through the network to weigh the columns
 
 
 class Rules(NamedTuple):
     """An estimator's settings. emphasis: a factor for each class's weights; empty for a regression."""
 
     names: Sequence[str]
-    eps: np.ndarray
+    eps: Tolerances
     ranges: np.ndarray
     directions: np.ndarray
     missing_is_any: bool
@@ -28,12 +30,14 @@ class Rules(NamedTuple):
     effort: float
     width_penalty: float
     seed: int
+    recall: problem.Recall | None
 
 
 class Fit(NamedTuple):
     table: columns.Columns
     choice: selection.Choice
     target: tuple[float, float]  # a regression's centre and scale
+    importance: np.ndarray
 
 
 class Fitter:
@@ -87,6 +91,7 @@ class Fitter:
             wild,
             rules.ranges,
             rules.missing_is_any,
+            rules.eps.amounts,
         )
         table.check_range(self.given)
         part, target, rng = sample.take(rows), (0.0, 1.0), np.random.default_rng(rules.seed)
@@ -95,9 +100,28 @@ class Fitter:
             part = dataclasses.replace(part, targets=(part.targets - target[0]) / target[1])
         digests = None if self.digests is None else self.digests[rows]
         posed = problem.build(table, part, digests, rules.emphasis, rules.eps, rules.directions, rng)
+        posed = dataclasses.replace(posed, recall=rules.recall)
         choice = selection.choose(posed, rules.family, rules.effort, rules.width_penalty, rng)
         networks.check_monotone(choice.network, posed.directions)
-        return Fit(table, choice, target)
+        return Fit(table, choice, target, _importance(table, posed, choice, rng))
+
+
+def _importance(
+    table: columns.Columns, posed: problem.Problem, choice: selection.Choice, rng: np.random.Generator
+) -> np.ndarray:
+    """Each column's share of how far the answers move when one column is shuffled among training rows."""
+    network, found = choice.network, np.zeros(len(table.names))
+    used = np.unique(table.sources[np.any(network.moves(), axis=(0, 2))])
+    count = np.clip(IMPORTANCE_ENTRIES // (network.entries * max(len(used), 1)), 32, 2000)
+    z = posed.point[rng.permutation(len(posed.point))[:count]].astype(float)
+
+    def answers(z: np.ndarray) -> np.ndarray:
+        return choice.calibration.probabilities(network(z)) if posed.classes else network(z)
+
+    before, others = answers(z), np.roll(z, 1, axis=0)
+    for j in used:
+        found[j] = np.abs(answers(np.where(table.sources == j, others, z)) - before).mean()
+    return found / (found.sum() or 1)
 
 
 def _r2(fit: Fit, sample: problem.Sample) -> float:

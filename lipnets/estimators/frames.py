@@ -12,10 +12,11 @@ from sklearn.utils import check_array, column_or_1d
 from lipnets.data.arrays import numerals, some
 from lipnets.errors import UserError
 from lipnets.estimators import categories
-from lipnets.estimators.columns import Categories
+from lipnets.estimators.columns import Categories, Columns
 from lipnets.io.cell_numbers import BOOLEANS
 
 WORDS = {"": np.nan, **BOOLEANS}  # what a column of numbers may hold as text
+PLAIN_NUMBER = r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?"  # 007 may be a code
 
 
 def is_frame(table: Any) -> bool:
@@ -45,8 +46,11 @@ def unmasked(array: Any) -> Any:
 def targets(y: Any, warn: bool = False) -> np.ndarray:
     # column_or_1d would turn nullable integers into floats.
     y = column_or_1d(_plain(y).to_numpy() if isinstance(y, pd.Series) else unmasked(y), warn=warn)
-    if pd.isna(y).any():
-        raise UserError(f"y holds NaN or another missing value, first in row {pd.isna(y).argmax()}.")
+    missing = pd.isna(y)
+    if y.dtype.kind in "OU":
+        missing |= np.array([isinstance(cell, str) and not cell.strip() for cell in y], bool)
+    if missing.any():
+        raise UserError(f"y holds NaN, a blank or another missing value, first in row {missing.argmax()}.")
     return y
 
 
@@ -87,6 +91,17 @@ def to_values(frame: pd.DataFrame, known: Sequence[Categories], gaps: Collection
     return values
 
 
+def from_values(table: Columns, values: np.ndarray, index: pd.Index) -> pd.DataFrame:
+    """A frame that `to_values` turns back into these."""
+    columns = {
+        name: column
+        if kinds is None
+        else [None if np.isnan(code) else table.cell(j, code) for code in column]
+        for j, (name, kinds, column) in enumerate(zip(table.names, table.categories, values.T, strict=True))
+    }
+    return pd.DataFrame(columns, index)
+
+
 def _columns(frame: pd.DataFrame) -> list[pd.Series]:
     return [_plain(column) for _, column in frame.items()]
 
@@ -108,11 +123,13 @@ def _is_categorical(column: pd.Series) -> bool:
     if kind != "string" and not any(isinstance(cell, str) for cell in cells):
         return False
     # Numbers that were read as text would silently become exact categories.
-    counts = cells.astype(str).value_counts(sort=False)
+    counts = cells.astype(str).str.strip().value_counts(sort=False).drop("", errors="ignore")
+    if len(counts) and counts.index.str.fullmatch(PLAIN_NUMBER).all():  # one blank cell makes pandas do that
+        return False
     numeric = counts.index.str.fullmatch(r"\s*[-+]?[\d.,]*\d[.,]?([eE][-+]?\d+)?\s*")
     numeric &= ~counts.index.str.fullmatch(categories.DOTTED_DATE)
-    if 2 * counts[numeric].sum() > len(cells):
-        example = [*counts.index[~numeric], counts.index[0]][0]
+    if 2 * counts[numeric].sum() > counts.sum():
+        example = [*counts.index[~numeric], *counts.index[~counts.index.str.fullmatch(PLAIN_NUMBER)]][0]
         raise UserError(
             f"The column {column.name!r} is mostly numbers, but holds text such as {example!r:.40}. "
             "Convert it with pandas.to_numeric, or name it in categorical."

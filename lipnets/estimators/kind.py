@@ -40,8 +40,7 @@ def examine(stored: StoredModel, request: Request) -> Findings:
 def predict(stored: StoredModel, paths: Sequence[Path], request: Request, out: Path | None) -> Answers:
     model, settings = stored.model, file_rows.for_new_files(stored, request.fields)
     eps = table_task.asked_tolerances(model, request.eps)
-    batches = (batch for path in paths for batch in answers.batches(model, path, eps, settings))
-    return Answers(answers.header(model), batches, examination.REACH.phrase)
+    return Answers(*answers.of_files(model, paths, eps, settings), examination.REACH.phrase)
 
 
 def export(stored: StoredModel, out: Path, request: Request) -> str:

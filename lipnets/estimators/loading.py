@@ -10,7 +10,7 @@ from lipnets.estimators import frames, networks, selection
 from lipnets.estimators.calibration import Calibration
 from lipnets.estimators.classifier import CertifiedClassifier
 from lipnets.estimators.columns import Columns
-from lipnets.estimators.networks import BoxNetwork, ExactLayer, ReluNetwork
+from lipnets.estimators.networks import BoxNetwork, ExactLayer, ReluNetwork, RuleLayer
 from lipnets.estimators.regressor import CertifiedRegressor
 from lipnets.estimators.storage import KEY, VECTORS
 from lipnets.io import model_file
@@ -28,6 +28,8 @@ def read(path: Path) -> CertifiedClassifier | CertifiedRegressor:
         categories = tuple(None if kinds is None else tuple(map(str, kinds)) for kinds in entry["categories"])
         flagged = np.array(entry["flagged"], bool)
         features = int(sum(1 if kinds is None else len(kinds) for kinds in categories) + flagged.sum())
+        logs = np.array(entry.get("logs", np.zeros((len(names), 3))), float).reshape(len(names), 3)
+        features += int((logs[:, 0] > 0).sum())
         shapes = dict.fromkeys(VECTORS, (len(names),)) | _shapes(entry, features, outputs)
         arrays = stored.arrays(shapes, dict.fromkeys(shapes, "<f8"))
         low, high = np.array(entry["range"], float).T
@@ -43,7 +45,14 @@ def read(path: Path) -> CertifiedClassifier | CertifiedRegressor:
             low,
             high,
             bool(entry["missing_is_any"]),
+            logs,
         )
+        shares = np.array(entry.get("relative_eps", np.zeros(len(names))), float).reshape(len(names))
+        if not (np.isfinite(shares).all() and shares.min() >= 0 and len(table.sources) == features):
+            raise ValueError("its tolerances or logarithms are malformed")
+        model.relative_eps_, model.importance_ = shares, None
+        if entry.get("importance") is not None:
+            model.importance_ = np.array(entry["importance"], float).reshape(len(names))
         model.columns_, model.eps_, model.monotonic_ = table, arrays["eps"], arrays["monotonic"].astype(int)
         model.network_, model.family_ = _network(entry, arrays, features), entry["family"]
         model.validation_, model.config_ = dict(entry["validation"]), stored.header["config"]
@@ -85,19 +94,20 @@ def _shapes(entry: dict[str, Any], features: int, outputs: int) -> dict[str, Any
     if "boxes" in entry:
         _, votes, boxes, walls = entry["boxes"]["shape"]
         return dict.fromkeys(("walls", "offsets"), (outputs - 1, votes, boxes, walls))
-    hidden = entry["hidden"]
-    return {
-        "hidden_weight": (features, hidden),
-        "hidden_bias": (hidden,),
-        "output_weight": (features + hidden, outputs),
-        "output_bias": (outputs,),
-    }
+    if "rules" in entry:
+        hidden, walls = entry["rules"]
+        first: dict[str, Any] = dict.fromkeys(("walls", "thresholds"), (hidden, walls))
+    else:
+        hidden = entry["hidden"]
+        first = {"hidden_weight": (features, hidden), "hidden_bias": (hidden,)}
+    return first | {"output_weight": (features + hidden, outputs), "output_bias": (outputs,)}
 
 
 def _network(entry: dict[str, Any], arrays: dict[str, np.ndarray], features: int) -> networks.TableNetwork:
     if boxes := entry.get("boxes"):
         walls = arrays["walls"].astype(int)
         return BoxNetwork(walls, arrays["offsets"], boxes["saturation"], int(boxes["default"]), features)
-    return ReluNetwork(
-        *(ExactLayer(arrays[f"{name}_weight"], arrays[f"{name}_bias"]) for name in ("hidden", "output"))
-    )
+    output = ExactLayer(arrays["output_weight"], arrays["output_bias"])
+    if "rules" in entry:
+        return ReluNetwork(RuleLayer(arrays["walls"].astype(int), arrays["thresholds"], features), output)
+    return ReluNetwork(ExactLayer(arrays["hidden_weight"], arrays["hidden_bias"]), output)

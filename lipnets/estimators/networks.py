@@ -45,6 +45,40 @@ class ExactLayer:
         """The lowest output for `(lower, upper)`, and the highest for `(upper, lower)`."""
         return _corner(self.weight, rising, falling) + self.bias
 
+    def signs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each [inputs, outputs]: whether the output rises with the input, and whether it falls."""
+        return self.weight > 0, self.weight < 0
+
+
+@dataclasses.dataclass(frozen=True)
+class RuleLayer:
+    """A rule gives 1 where `sides[wall] > threshold` for all its walls, and else 0. The sides are `(z, -z)`.
+
+    walls, thresholds: [rules, walls].
+    """
+
+    walls: np.ndarray
+    thresholds: np.ndarray
+    features: int
+
+    def __post_init__(self) -> None:
+        if ((self.walls < 0) | (self.walls >= 2 * self.features)).any():
+            raise ValueError("its rules are malformed")
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return self.at_corner(x, x)
+
+    def at_corner(self, rising: np.ndarray, falling: np.ndarray) -> np.ndarray:
+        sides, holds = np.concatenate([rising.T, -falling.T]), np.ones((len(self.walls), len(rising)), bool)
+        for walls, thresholds in zip(self.walls.T, self.thresholds.T, strict=True):
+            holds &= sides[walls] > thresholds[:, None]
+        return holds.T
+
+    def signs(self) -> tuple[np.ndarray, np.ndarray]:
+        used = np.zeros((2 * self.features, len(self.walls)), bool)
+        used[self.walls.T, np.arange(len(self.walls))] = True
+        return used[: self.features], used[self.features :]
+
 
 def _corner(weight: np.ndarray, rising: np.ndarray, falling: np.ndarray) -> np.ndarray:
     return rising @ np.maximum(weight, 0) + falling @ np.minimum(weight, 0)
@@ -52,9 +86,12 @@ def _corner(weight: np.ndarray, rising: np.ndarray, falling: np.ndarray) -> np.n
 
 @dataclasses.dataclass(frozen=True)
 class ReluNetwork:
-    """`output(z, relu(hidden(z)))`. Without hidden neurons it is linear, and its bounds are exact."""
+    """`output(z, relu(hidden(z)))`. Without hidden neurons it is linear, and its bounds are exact.
 
-    hidden: ExactLayer
+    With a `RuleLayer`, it is a weighted sum of rules.
+    """
+
+    hidden: ExactLayer | RuleLayer
     output: ExactLayer
 
     @classmethod
@@ -84,12 +121,20 @@ class ReluNetwork:
 
     def moves(self) -> tuple[np.ndarray, np.ndarray]:
         """Each [features, outputs]: whether raising the feature can raise the output, and can lower it."""
-        direct, after = np.split(self.output.weight, [len(self.hidden.weight)])
-        plus, minus = self.hidden.weight > 0, self.hidden.weight < 0
+        plus, minus = self.hidden.signs()
+        direct, after = np.split(self.output.weight, [len(plus)])
         return (
             (direct > 0) | plus @ (after > 0) | minus @ (after < 0),
             (direct < 0) | plus @ (after < 0) | minus @ (after > 0),
         )
+
+    def lead(self, z: np.ndarray) -> np.ndarray:
+        """Of the second of two classes."""
+        return np.diff(self(z), axis=1)[:, 0]
+
+    def shifted(self, amount: float) -> "ReluNetwork":
+        """With this added to `lead`."""
+        return ReluNetwork(self.hidden, ExactLayer(self.output.weight, self.output.bias + np.r_[0, amount]))
 
     def _last_inputs(self, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         low, high = self.hidden.at_corner(lower, upper), self.hidden.at_corner(upper, lower)
@@ -97,7 +142,7 @@ class ReluNetwork:
 
 
 def _relu(x: np.ndarray) -> np.ndarray:
-    return snap(np.maximum(x, 0))
+    return x if x.dtype == bool else snap(np.maximum(x, 0))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -141,17 +186,26 @@ class BoxNetwork:
         rises, falls = np.split(np.insert(used, self.default, False, axis=1), 2)
         return rises, falls
 
-    def votes(self, rising: np.ndarray, falling: np.ndarray) -> np.ndarray:
+    def lead(self, z: np.ndarray) -> np.ndarray:
+        """Of the second of two classes, as the mean depth before it is cut."""
+        return (1 - 2 * self.default) * self._depths(z, z)[0].mean(axis=0)
+
+    def shifted(self, amount: float) -> "BoxNetwork":
+        """With this added to `lead`."""
+        return dataclasses.replace(self, offsets=self.offsets + (1 - 2 * self.default) * amount)
+
+    def _depths(self, rising: np.ndarray, falling: np.ndarray) -> np.ndarray:
         """[classes - 1, votes, rows]."""
         sides = np.concatenate([rising.T, -falling.T, np.zeros((1, len(rising)))])
         depth = np.full((*self.walls.shape[:3], len(rising)), np.inf)
         for j in range(self.walls.shape[3]):
             np.minimum(depth, sides[self.walls[..., j]] + self.offsets[..., j, None], out=depth)
-        depth = depth.max(axis=2)
-        return depth.clip(-self.saturation, self.saturation) + SLOPE * depth.clip(-DEPTH, DEPTH)
+        return depth.max(axis=2)
 
     def _at_corner(self, rising: np.ndarray, falling: np.ndarray) -> np.ndarray:
-        return np.insert(self.votes(rising, falling).sum(axis=1).T, self.default, 0, axis=1)
+        depth = self._depths(rising, falling)
+        votes = depth.clip(-self.saturation, self.saturation) + SLOPE * depth.clip(-DEPTH, DEPTH)
+        return np.insert(votes.sum(axis=1).T, self.default, 0, axis=1)
 
 
 TableNetwork = ReluNetwork | BoxNetwork
@@ -171,15 +225,26 @@ def mean(members: Sequence[TableNetwork]) -> TableNetwork:
         return dataclasses.replace(boxes[0], walls=walls, offsets=offsets)
     layers = [(member.hidden, member.output) for member in members if isinstance(member, ReluNetwork)]
     firsts, lasts = zip(*layers, strict=True)
-    features = len(firsts[0].weight)
+    features = len(firsts[0].signs()[0])
     direct = sum(last.weight[:features] for last in lasts)
-    weight = np.concatenate([direct, *(last.weight[features:] for last in lasts)]) / len(layers)
-    return ReluNetwork(
-        ExactLayer(
-            np.hstack([first.weight for first in firsts]), np.hstack([first.bias for first in firsts])
-        ),
-        ExactLayer(weight, np.mean([last.bias for last in lasts], axis=0)),
-    )
+    after, hidden = np.concatenate([last.weight[features:] for last in lasts]), firsts[0]
+    if isinstance(hidden, RuleLayer):  # a rule that was found twice is kept once
+        most = max(first.walls.shape[1] for first in firsts)
+        parts = np.block(
+            [
+                [np.pad(a, ((0, 0), (0, most - a.shape[1])), "edge") for a in (f.walls, f.thresholds)]
+                for f in firsts
+            ]
+        )
+        parts, copies = np.unique(parts, axis=0, return_inverse=True)
+        walls, thresholds = np.hsplit(parts, 2)
+        hidden, each = RuleLayer(walls.astype(int), thresholds, features), after
+        after = np.zeros((len(parts), each.shape[1]))
+        np.add.at(after, copies, each)
+    else:
+        hidden = ExactLayer(np.hstack([f.weight for f in firsts]), np.hstack([f.bias for f in firsts]))
+    bias = np.mean([last.bias for last in lasts], axis=0)
+    return ReluNetwork(hidden, ExactLayer(np.r_[direct, after] / len(layers), bias))
 
 
 def margins(network: TableNetwork, lower: np.ndarray, upper: np.ndarray, labels: np.ndarray) -> np.ndarray:

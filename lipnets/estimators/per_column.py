@@ -10,7 +10,6 @@ import pandas as pd
 
 from lipnets.data.arrays import some
 from lipnets.errors import UserError
-from lipnets.inputs import parse_number
 
 
 def place(column: Any, names: Sequence[str], setting: str) -> int:
@@ -30,13 +29,13 @@ def place(column: Any, names: Sequence[str], setting: str) -> int:
     raise UserError(f"{setting} names the column {column!r}, which the table lacks. {hint}")
 
 
-def _entries(given: Any, names: Sequence[str], setting: str) -> Iterator[tuple[int, Any]]:
+def entries(given: Any, names: Sequence[str], setting: str) -> Iterator[tuple[int, Any]]:
     if isinstance(given, Mapping | pd.Series):
         places = [place(column, names, setting) for column, _ in given.items()]
         if len(set(places)) < len(places):
             raise UserError(f"{setting} names the column {names[max(places, key=places.count)]!r} twice.")
         yield from zip(places, (value for _, value in given.items()), strict=True)
-    elif _is_vector(given) and len(given) == len(names):
+    elif is_vector(given) and len(given) == len(names):
         yield from enumerate(given)
     else:
         raise UserError(
@@ -45,29 +44,8 @@ def _entries(given: Any, names: Sequence[str], setting: str) -> Iterator[tuple[i
         )
 
 
-def _is_vector(given: Any) -> bool:
+def is_vector(given: Any) -> bool:
     return isinstance(given, list | tuple) or getattr(given, "ndim", 0) > 0
-
-
-def tolerances(eps: Any, names: Sequence[str], numeric: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """One number is for every numeric column. Columns that `eps` does not reach keep theirs in `others`."""
-    if not (isinstance(eps, Mapping) or _is_vector(eps)):
-        return np.where(numeric, _tolerance(eps, "eps"), others)
-    found = others.copy()
-    for j, value in _entries(eps, names, "eps"):
-        found[j] = _tolerance(value, f"eps of {names[j]!r}")
-        if not numeric[j] and found[j] not in (0, 1):
-            raise UserError(
-                f"The column {names[j]!r} is categorical, so its eps is 0 (exact) or 1 (it may become any "
-                f"category); got {value}."
-            )
-    return found
-
-
-def _tolerance(value: Any, name: str) -> float:
-    if not 0 <= (number := parse_number(value, name)) <= 1e150:
-        raise UserError(f"{name} must be at least 0 and at most 1e150; got {value}.")
-    return number
 
 
 def ranges(given: Any, names: Sequence[str], numeric: np.ndarray) -> np.ndarray:
@@ -75,13 +53,13 @@ def ranges(given: Any, names: Sequence[str], numeric: np.ndarray) -> np.ndarray:
     found = np.tile([-np.inf, np.inf], (len(names), 1))
     if (
         isinstance(given, list | tuple | np.ndarray)
-        and _is_vector(given)
+        and is_vector(given)
         and len(given) == 2
-        and not any(map(_is_vector, given))
+        and not any(map(is_vector, given))
     ):
         found[numeric] = _pair(given, "range")
     elif given is not None:
-        for j, pair in _entries(given, names, "range"):
+        for j, pair in entries(given, names, "range"):
             if pair is not None:
                 found[j] = _pair(pair, f"range of {names[j]!r}")
             if not numeric[j] and np.isfinite(found[j]).any():
@@ -102,8 +80,8 @@ def _pair(pair: Any, name: str) -> tuple[float, float]:
 
 def directions(given: Any, names: Sequence[str], numeric: np.ndarray) -> np.ndarray:
     found = np.zeros(len(names), int)
-    for j, sign in () if given is None else _entries(given, names, "monotonic"):
-        if _is_vector(sign) or sign not in (-1, 0, 1):
+    for j, sign in () if given is None else entries(given, names, "monotonic"):
+        if is_vector(sign) or sign not in (-1, 0, 1):
             raise UserError(f"monotonic of {names[j]!r} must be +1, -1 or 0; got {sign!r}.")
         if sign and not numeric[j]:
             raise UserError(

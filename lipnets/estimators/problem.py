@@ -2,14 +2,23 @@
 
 import dataclasses
 import functools
+from typing import NamedTuple
 
 import numpy as np
 
 from lipnets.estimators import repeats
 from lipnets.estimators.columns import Columns
 from lipnets.estimators.networks import chunks
+from lipnets.estimators.tolerances import Tolerances
 
 MOST_COPIES = 10
+
+
+class Recall(NamedTuple):
+    """The share of one of two classes that the model must find."""
+
+    label: int
+    share: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +46,7 @@ class Problem:
     groups: np.ndarray  # numbered from 0; a group's rows stay in one fold
     emphasis: np.ndarray  # of each class: the factor in `weights` that balances it. Empty for a regression
     directions: np.ndarray  # of each feature: +1 or -1 if the score must be monotone in it
+    recall: Recall | None = None
 
     @property
     def classes(self) -> int:
@@ -68,7 +78,7 @@ def build(
     sample: Sample,
     digests: np.ndarray | None,
     emphasis: np.ndarray,
-    eps: np.ndarray,
+    eps: Tolerances,
     directions: np.ndarray,
     rng: np.random.Generator,
 ) -> Problem:
@@ -88,6 +98,6 @@ def build(
     point, lower, upper = np.empty((3, len(order), len(columns.sources)), np.float32)
     for rows in chunks(len(order), point.shape[1]):
         part = sample.values[order[rows]]
-        point[rows], (lower[rows], upper[rows]) = columns.features(part), columns.box(part, eps)
+        point[rows], (lower[rows], upper[rows]) = columns.features(part), columns.box(part, eps.outer(part))
     weights, signs = shares[order] / shares[order].mean(), columns.for_features(directions)
     return Problem(point, lower, upper, sample.targets[order], weights, groups, emphasis, signs)

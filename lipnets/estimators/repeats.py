@@ -22,6 +22,13 @@ def leaders(found: np.ndarray) -> np.ndarray:
     return first[group]
 
 
+def untrained(trained: np.ndarray, labelled: np.ndarray) -> tuple[np.ndarray, str]:
+    """The rows to score, and their split: all of them, unless that mixes training rows into a test."""
+    if (labelled & ~trained).any() or not trained.any():
+        return ~(trained & labelled), "test"
+    return np.ones(len(trained), bool), "train" if trained.all() else "unverified"
+
+
 def unavoidable(values: np.ndarray, numeric: np.ndarray, found: np.ndarray, count: float) -> bool:
     """Whether these columns allow so few different rows that `count` separate observations must repeat.
 

@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from lipnets.batched import fair_sample
-from lipnets.data.arrays import some, usual_spellings
 from lipnets.errors import UserError
-from lipnets.estimators import categories, examination, file_rows, holdout, repeats, table_task
+from lipnets.estimators import examination, file_rows, holdout, repeats, table_task
 from lipnets.estimators.base import TableModel
 from lipnets.estimators.table_file import TableFile
 
@@ -50,11 +49,8 @@ class FileRows:
         everyone, labelled = np.ones(len(self.frame), bool), self.labels.notna().to_numpy()
         if self.model.seen_ is None:
             return self._selection(everyone, "unverified")
-        trained = self.model.seen_.holds(self.digests)
-        if (labelled & ~trained).any() or not trained.any():
-            left_out = trained & labelled
-            return self._selection(~left_out, "test", left_out=int(left_out.sum()))
-        return self._selection(everyone, "train" if trained.all() else "unverified")
+        kept, split = repeats.untrained(self.model.seen_.holds(self.digests), labelled)
+        return self._selection(kept, split, **({"left_out": int((~kept).sum())} if split == "test" else {}))
 
     def own(self, role: str, is_run: bool) -> Selection:
         """Of the file that the model was trained from. A row that has changed since has neither role."""
@@ -64,7 +60,11 @@ class FileRows:
             trained = model.seen_.holds(self.digests)
             held = ~trained if model.held_ is None else ~trained & model.held_.holds(self.digests)
             return self._selection(held if role == "test" else trained, role, data_changed=changed)
-        held = holdout.by_row(self._targets(self.labels), not hasattr(model, "classes_"), self.settings)
+        held = holdout.by_row(
+            file_rows.targets(self.model, self.file, self.labels),
+            not hasattr(model, "classes_"),
+            self.settings,
+        )
         proved = is_run and not changed and self.target == file_rows.target_name(model)
         if role == "train":
             return self._selection(~held, role if proved else "unverified", data_changed=changed)
@@ -81,30 +81,9 @@ class FileRows:
         if faulty := [line for line in lines if line in self.faults]:
             raise UserError(f"{self.file.place(faulty[0])} {self.faults[faulty[0]]}")
         places = [f"{self.file.path.name}:{line}" for line in lines]
-        return examination.ScoredRows(self.values[taken], self._targets(self.labels.iloc[taken]), places)
+        return examination.ScoredRows(
+            self.values[taken], file_rows.targets(self.model, self.file, self.labels.iloc[taken]), places
+        )
 
     def _selection(self, chosen: np.ndarray, split: str, **facts: object) -> Selection:
         return Selection(chosen, {"data": WORDING[split].format(self.file.path), "split": split, **facts})
-
-    def _targets(self, column: pd.Series) -> np.ndarray:
-        file = self.file
-        if not hasattr(self.model, "classes_"):
-            numbers, stray = file.numbers(column)
-            if stray.any():
-                raise file.no_number(column[stray])
-            return numbers
-        classes = self.model.classes_.tolist()
-        if self.model.classes_.dtype.kind in "iuf":  # the file may have a decimal comma
-            numbers, stray = file.numbers(column)
-            column = column.astype(object).where(stray | (np.abs(numbers) >= 2**53), numbers)
-        codes = categories.codes(column, classes)
-        if (unknown := codes == categories.OTHER).any():
-            labels = column[unknown].map(str)
-            usual = usual_spellings(labels, table_task.CASELESS_LETTERS, [*map(str, classes)])
-            codes[unknown] = categories.codes(labels.map(usual), classes)
-        if (unknown := codes == categories.OTHER).any():
-            raise UserError(
-                f"{file.place(column.index[unknown][0])} has the class {column[unknown].iloc[0]!r:.40}, "
-                f"which the model lacks. Its classes are {some([repr(name) for name in classes])}."
-            )
-        return np.nan_to_num(codes, nan=-1).astype(int)

@@ -8,19 +8,21 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+from sklearn.metrics import average_precision_score
 
-from lipnets.estimators import box_search, calibration, networks, relu_training
+from lipnets.estimators import box_search, calibration, networks, relu_training, rule_boosting
 from lipnets.estimators.calibration import Calibration
 from lipnets.estimators.networks import ReluNetwork, TableNetwork
-from lipnets.estimators.problem import Problem
+from lipnets.estimators.problem import Problem, Recall
 from lipnets.estimators.relu_training import Settings
 
-FAMILIES = ("constant", "linear", "boxes", "relu")
+FAMILIES = ("constant", "linear", "boxes", "rules", "relu")
 FOLDS, FEWEST_GROUPS = 5, 10
 MANY_ROWS, MOST_HELD_OUT = 10_000, 20_000  # with many rows, one fold is enough to choose
 VAST = 100_000  # with more rows, a mean of several networks is hardly better than one; a vote still is
 MOST_BOX_CLASSES = 4  # for "auto": each further class is one more search
 CLEAN_SHARE = 0.05  # of a classifier's score; the rest is its certified accuracy
+RANKING = 0.03  # the weight of the average precision beside that score: accuracy hardly sees a rare class
 SPARSE, DENSE = 0.08, 0.005  # two strengths of the L1 penalty
 DOUBT = 1.0  # a family must beat the constant answer by this many standard errors
 
@@ -62,7 +64,12 @@ def choose(
         _trial(problem, name, trainer, splits, width_penalty)
         for name, trainer in _candidates(problem, family, effort, width_penalty, rng)
     ]
-    best = max(trials, key=lambda trial: trial.merits @ weights)
+    best = max(
+        trials,
+        key=lambda trial: (
+            np.average(trial.merits, weights=weights) + RANKING * _ranking(problem, trial, held)
+        ),
+    )
     if family == "auto":
         gains = (best.merits - trials[0].merits) * weights
         if gains.sum() <= DOUBT * np.sqrt(np.square(gains - gains.mean()).sum()):
@@ -77,10 +84,22 @@ def choose(
         members = members + [best.trainer(rows) for rows, _ in spare]
     if problem.classes and validation:
         labels, votes = problem.targets[held], len(members) if best.family == "boxes" else 1
-        scales = calibration.fit(
-            best.outputs * votes, labels, weights / problem.emphasis[labels], scales.offsets
+        rows = best.outputs * votes, labels, weights / problem.emphasis[labels]
+        scales = (
+            calibration.fit_with_offsets(*rows) if problem.recall else calibration.fit(*rows, scales.offsets)
         )
     return Choice(best.family, networks.mean(members), validation, scales)
+
+
+def _ranking(problem: Problem, trial: _Candidate, held: np.ndarray) -> float:
+    """The average precision of the rarer of two classes."""
+    labels = problem.targets[held]
+    if problem.classes != 2 or labels.min() == labels.max():
+        return 0.0
+    weights = problem.weights[held] / problem.emphasis[labels]
+    rare = np.bincount(labels, weights).argmin()
+    lead = trial.outputs[:, rare] - trial.outputs[:, 1 - rare]
+    return float(average_precision_score(labels == rare, lead, sample_weight=weights))
 
 
 def _splits(groups: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -110,6 +129,8 @@ def _candidates(
         commonest = np.argsort(-np.bincount(problem.targets, problem.weights), kind="stable")
         for default in commonest[: 2 if problem.classes == 2 else 1]:
             yield "boxes", functools.partial(box_search.train, problem, int(default), effort, rng)
+    if family in ("auto", "rules") and problem.classes == 2:
+        yield "rules", functools.partial(rule_boosting.train, problem, effort, rng)
     if family in ("auto", "relu"):
         yield "relu", by_gradient(Settings(False, SPARSE, 1.5 * effort))
         yield "relu", by_gradient(Settings(False, DENSE, 3 * effort))
@@ -119,10 +140,35 @@ def _constant(problem: Problem, rows: np.ndarray) -> ReluNetwork:
     targets, weights = problem.targets[rows], problem.weights[rows]
     if problem.classes:
         bias = np.log(np.bincount(targets, weights, problem.classes) / weights.sum() + 1e-9)
-        bias[bias.argmax()] += 1e-4  # a tie would certify nothing
+        answer = problem.recall.label if problem.recall else bias.argmax()
+        bias[answer] = bias.max() + 1e-4  # a tie would certify nothing
     else:
         bias = np.array([np.average(targets, weights=weights)])
     return ReluNetwork.linear(np.zeros((problem.point.shape[1], len(bias))), bias)
+
+
+def _shift(
+    problem: Problem, recall: Recall, members: Sequence[TableNetwork], folds: Sequence[np.ndarray]
+) -> float:
+    """What to add to the members' lead, so that they reach the recall on the rows that they did not see."""
+    sign, held = 2 * recall.label - 1, np.concatenate(folds)
+    leads = sign * np.concatenate(
+        [
+            network.lead(problem.point[fold[part]].astype(float))
+            for network, fold in zip(members, folds, strict=True)
+            for part in networks.chunks(len(fold), network.entries)
+        ]
+    )
+    if not (wanted := problem.targets[held] == recall.label).any():
+        return 0.0
+    # Of n rows, the best k have on average k / (n + 1) of all new ones above them.
+    missed = max(0, 1 - recall.share * (1 + 1 / wanted.sum()))
+    last = np.quantile(leads[wanted], missed, weights=problem.weights[held][wanted], method="inverted_cdf")
+    return -sign * float(last + leads[leads < last].max(initial=last - 0.1)) / 2
+
+
+def _shifted(trainer: Trainer, amount: float, rows: np.ndarray) -> TableNetwork:
+    return trainer(rows).shifted(amount)
 
 
 def _trial(
@@ -133,6 +179,10 @@ def _trial(
     width_penalty: float,
 ) -> _Candidate:
     members, outputs, proved = [trainer(rows) for rows, _ in splits], [], []
+    if problem.recall and family != "constant":
+        amount = _shift(problem, problem.recall, members, [held for _, held in splits])
+        members = [member.shifted(amount) for member in members]
+        trainer = functools.partial(_shifted, trainer, amount)
     for network, (_, held) in zip(members, splits, strict=True):
         for part in networks.chunks(len(held), network.entries):
             rows = held[part]

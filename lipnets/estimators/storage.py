@@ -1,6 +1,5 @@
 """Writes an estimator's model file."""
 
-import dataclasses
 import math
 from collections.abc import Iterable, Mapping
 from numbers import Integral
@@ -13,7 +12,7 @@ from sklearn.base import is_classifier
 
 from lipnets.errors import UserError
 from lipnets.estimators.columns import Columns
-from lipnets.estimators.networks import BoxNetwork
+from lipnets.estimators.networks import BoxNetwork, RuleLayer
 from lipnets.io import model_file
 
 KEY = "table"
@@ -32,10 +31,13 @@ def write(model: Any, path: Path) -> None:
         "frame": model.named_,
         "categories": table.categories,
         "largest": table.largest,
+        "logs": table.logs,
+        "relative_eps": model.relative_eps_,
         "pooled": table.pooled,
         "flagged": table.flagged,
         "range": ends(table),
         "missing_is_any": table.missing_is_any,
+        "importance": model.importance_,
         "family": model.family_,
         "validation": model.validation_,
     }
@@ -60,9 +62,13 @@ def write(model: Any, path: Path) -> None:
         }
         arrays |= {"walls": network.walls, "offsets": network.offsets}
     else:
-        entry["hidden"] = len(network.hidden.bias)
-        for name, layer in (("hidden", network.hidden), ("output", network.output)):
-            arrays |= {f"{name}_{part}": array for part, array in dataclasses.asdict(layer).items()}
+        arrays |= {"output_weight": network.output.weight, "output_bias": network.output.bias}
+        if isinstance(hidden := network.hidden, RuleLayer):
+            entry["rules"] = hidden.walls.shape
+            arrays |= {"walls": hidden.walls, "thresholds": hidden.thresholds}
+        else:
+            entry["hidden"] = len(hidden.bias)
+            arrays |= {"hidden_weight": hidden.weight, "hidden_bias": hidden.bias}
     header = {"config": model.config, KEY: entry}
     model_file.write(path, KEY, header, {name: np.asarray(array, "<f8") for name, array in arrays.items()})
 

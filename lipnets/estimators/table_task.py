@@ -14,13 +14,14 @@ from lipnets.errors import UserError
 from lipnets.estimators import categories, input_columns, per_column
 from lipnets.estimators.base import TableModel
 from lipnets.estimators.classifier import CertifiedClassifier
+from lipnets.estimators.file_rows import CASELESS_LETTERS
 from lipnets.estimators.regressor import CertifiedRegressor
 from lipnets.estimators.table_file import Expected, TableFile, as_text, listed
+from lipnets.estimators.tolerances import Tolerances
 from lipnets.inputs import parse_number
 from lipnets.io.cell_numbers import BOOLEANS, TOTALS
 
 MOST_WHOLE_CLASSES = 20  # a target of whole numbers with more values is a quantity
-CASELESS_LETTERS = 2  # from this length, letter case makes no other class
 # Also numbers as spreadsheets dress them: 1,234.5 and $12 and 5 % and (3).
 LOOKS_NUMERIC = "[^0-9A-Za-z]{0,3}[0-9][0-9.,'\u2019 \xa0\u202f]*([eE][-+]?[0-9]+)?[^0-9A-Za-z]{0,2}"
 
@@ -39,12 +40,12 @@ def estimator(settings: Mapping[str, Any], inputs: pd.DataFrame, regression: boo
     given, ranges, signs = (
         by_column(settings[f"table.{k}"], f"table.{k}") for k in ("eps", "range", "monotonic")
     )
-    eps: dict[str, float] | float
+    eps: dict[str, float | str] | float | str
     if isinstance(given, dict):
         others = dict.fromkeys(inputs.select_dtypes("number") if settings["eps"] else (), settings["eps"])
-        eps = others | {name: parse_number(text, f"table.eps of {name!r}") for name, text in given.items()}
+        eps = others | {name: _tolerance(text, f"table.eps of {name!r}") for name, text in given.items()}
     else:
-        eps = parse_number(given or settings["eps"], "table.eps")
+        eps = _tolerance(given, "table.eps") if given else settings["eps"]
     if signs and not isinstance(signs, dict):
         raise UserError(f"table.monotonic must look like weight=-1,year=+1; got {signs!r}.")
 
@@ -65,13 +66,20 @@ def estimator(settings: Mapping[str, Any], inputs: pd.DataFrame, regression: boo
         random_state=settings["seed"],
         **{name: settings[f"table.{name}"] for name in ("missing", "family", "effort")},
     )
+    decision = {name: settings[f"table.{name}"] or None for name in ("threshold", "recall")}
     if regression:
+        if any(decision.values()):
+            raise UserError("table.threshold and table.recall are for two classes, not for a regression.")
         return model.set_params(width_penalty=settings["table.width_penalty"])
     positive = settings["table.positive_class"].strip() or None
-    return model.set_params(positive_class=positive, balance=settings["train.balance"])
+    return model.set_params(positive_class=positive, balance=settings["train.balance"], **decision)
 
 
-def asked_tolerances(model: TableModel, text: str | None) -> np.ndarray:
+def _tolerance(text: str, name: str) -> float | str:
+    return text if text.endswith("%") else parse_number(text, name)
+
+
+def asked_tolerances(model: TableModel, text: str | None) -> Tolerances:
     """Training's, with the changes that `--eps` makes."""
     return model._tolerances(None if text is None else by_column(text, "--eps"))
 
@@ -103,18 +111,18 @@ def typed(file: TableFile, frame: pd.DataFrame, settings: Mapping[str, Any]) -> 
     header, target = list(frame.columns), settings["table.target"].strip()
     named = {
         field: {header[per_column.place(name, header, f"table.{field}")] for name in _named(settings, field)}
-        for field in ("drop", "keep", "categorical", "eps", "range", "monotonic")
+        for field in ("drop", "id", "keep", "categorical", "eps", "range", "monotonic")
     }
     first = as_text(frame.iloc[:, 0])
     if first.tail(1).str.fullmatch(TOTALS).any() and (first == first.iloc[-1]).sum() == 1:
         raise UserError(
             f"{file.place(frame.index[-1])} seems to sum up the rows above it. Remove or rename it."
         )
-    wanted, inputs = set().union(*(named[field] for field in named if field != "drop")), {}
+    wanted, inputs = set().union(*(named[field] for field in named if field not in ("drop", "id"))), {}
     used = [
         categories.single_valued(frame[name])
         for name in header
-        if name == target or name not in named["drop"]
+        if name == target or name not in named["drop"] | named["id"]
     ]
     file.learn_decimal_mark(c for c in used if c.name not in named["categorical"] and _mostly_numbers(c))
     for name, column in ((column.name, column) for column in used if column.name != target):
@@ -136,7 +144,7 @@ def fingerprint(frame: pd.DataFrame) -> str:
 
 def _named(settings: Mapping[str, Any], field: str) -> list[str]:
     text = settings[f"table.{field}"]
-    if field in ("drop", "keep", "categorical"):
+    if field in ("drop", "id", "keep", "categorical"):
         return [name for name in listed(text) if name]
     return list(found) if isinstance(found := by_column(text, f"table.{field}"), dict) else []
 

@@ -15,8 +15,8 @@ import numpy as np
 import onnx
 from sklearn.base import is_classifier
 
-from lipnets.estimators import columns, networks, storage
-from lipnets.estimators.networks import RADIUS_ENDS, RADIUS_STEPS, BoxNetwork, ReluNetwork
+from lipnets.estimators import columns, logarithm, networks, storage, tolerances
+from lipnets.estimators.networks import RADIUS_ENDS, RADIUS_STEPS, BoxNetwork, ReluNetwork, RuleLayer
 from lipnets.io import files
 from lipnets.io.onnx import builder, runtime
 from lipnets.io.onnx.builder import Builder, Tensor, integers
@@ -35,11 +35,12 @@ STEPS = [
     "around it. A boolean is `true` or `false`.",
     "Write a missing or blank value as NaN.",
 ]
+TOLERANCE = " A column's tolerance is its `eps`, plus its `relative_eps` times the size of its value in x."
 GUARANTEES = {
-    "radius": "Under every change of each column of x by up to `radius` times its `eps`, within "
+    "radius": "Under every change of each column of x by up to `radius` times its tolerance, within "
     "`input_range`, the largest of `logits` stays strictly the largest. Two categories lie 1 apart. "
     "0 proves nothing.",
-    "interval": "Under every change of each column of x by up to its `eps`, within `input_range`, "
+    "interval": "Under every change of each column of x by up to its tolerance, within `input_range`, "
     "`prediction` stays between `lower` and `upper`. Two categories lie 1 apart. NaN proves nothing.",
 }
 
@@ -75,6 +76,8 @@ def input_type(model: Any) -> type[np.floating]:
     ends = np.nan_to_num(np.abs([table.low, table.high]), posinf=0)
     largest = np.maximum(table.largest, ends.max(axis=0))
     is_held = (largest <= WHOLE) & (largest * CAST + TINY <= _affordable(model))
+    is_held &= (model.relative_eps_ == 0) | (model.relative_eps_ * OF_EPS >= CAST)
+    is_held &= ~table.wide | (table.logs[:, 0] * OF_SCALE >= TINY)
     centre, scale = getattr(model, "target_", (0.0, 1.0))
     is_answer_held = (abs(centre) + scale) * CAST + TINY <= scale * OF_SCALE and scale < HUGE
     return np.float32 if is_held[table.numeric].all() and is_answer_held else np.float64
@@ -91,14 +94,22 @@ class _Input:
     def __init__(self, model: Any, given: Tensor) -> None:
         self.type, self.x, self.table = input_type(model), given.op("Cast", to=DOUBLE), model.columns_
         self.is_cast, table = self.type is np.float32, model.columns_
+        self.eps = model._tolerances()
         self.most = np.full(len(table.names), np.finfo(float).max)
         if self.is_cast:  # the cast of a value on its range's end may lie outside
             below, above = (np.abs(end) * (4 * CAST) + TINY for end in (table.low, table.high))
             self.table = dataclasses.replace(table, low=table.low - below, high=table.high + above)
-            most = np.minimum(_affordable(model) * COARSE / CAST, np.where(model.eps_ > 0, HUGE, WHOLE))
+            is_exact = model.eps_ + model.relative_eps_ == 0
+            most = np.minimum(_affordable(model) * COARSE / CAST, np.where(is_exact, WHOLE, HUGE))
             self.most = np.where(table.numeric, most, self.most)
 
-    def box(self, eps: Tensor) -> tuple[Tensor, Tensor]:
+    def box(self, multiple: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        eps = self.x.graph.constant(self.eps.amounts[None])
+        if self.eps.shares.any():  # as `Tolerances.outer`
+            size = _is_nan(self.x).op("Where", 0.0, self.x).op("Abs")
+            floor = TINY if self.is_cast else tolerances.FLOOR
+            eps = ((size + floor) * (self.eps.shares * tolerances.WIDER)).op("Sum", eps)
+        eps = eps if multiple is None else multiple * eps
         if self.is_cast:  # of this row, and of any other within its tolerances
             wider = eps + ((self.x.op("Abs") + eps) * (4 * CAST) + 4 * TINY)
             eps = self.x.graph.op("Where", self.table.numeric, wider, eps)
@@ -148,6 +159,7 @@ def export(model: Any, path: Path) -> None:
         "input_type": input_type(model).__name__,
         "input_range": storage.ends(table),
         "eps": model.eps_.tolist(),
+        "relative_eps": model.relative_eps_.tolist(),
         "missing": "any" if table.missing_is_any else "exact",
         "preprocessing": {
             "steps": STEPS,
@@ -158,10 +170,11 @@ def export(model: Any, path: Path) -> None:
     }
     if classifies:
         about |= {"class_names": [*map(str, model.classes_.tolist())], "calibrated": model.calibrated_}
+        about |= {"threshold": model.threshold_} if len(model.classes_) == 2 else {}
         # The probabilities are softmax(logits / temperature + offsets).
         about |= {"temperature": 1.0, "offsets": model.calibration_.offsets.tolist()}
     promise = "radius" if classifies else "interval"
-    runtime.describe(built, about | {promise: GUARANTEES[promise]})
+    runtime.describe(built, about | {promise: GUARANTEES[promise] + TOLERANCE})
     content = built.SerializeToString()
     _check(content, model)
     runtime.write(path, content)
@@ -176,7 +189,7 @@ def _classify(model: Any, given: _Input) -> list[Tensor]:
 
     def halve(low: Tensor, high: Tensor, _: Tensor) -> list[Tensor]:
         middle = (low * high).op("Sqrt")
-        box = given.box(middle.op("Cast", to=DOUBLE) * model.eps_)
+        box = given.box(middle.op("Cast", to=DOUBLE))
         lower, upper = _bounds(network, *box)
         gaps = _gaps(network, *box, label) if isinstance(network, ReluNetwork) else None
         gaps = gaps or own.op("Where", lower, 0.0).reduce("Sum", 1, keep=True) - upper
@@ -196,7 +209,7 @@ def _classify(model: Any, given: _Input) -> list[Tensor]:
 
 def _regress(model: Any, given: _Input) -> list[Tensor]:
     z, (centre, scale), usable = _features(model.columns_, given.x), model.target_, given.usable()
-    ends = _bounds(model.network_, *given.box(given.x.graph.constant(model.eps_[None])))
+    ends = _bounds(model.network_, *given.box())
     outputs = [_bounds(model.network_, z, z)[0], *(usable.op("Where", end, np.nan) for end in ends)]
     return [given.output(y * scale + centre, side) for y, side in zip(outputs, (0, -1, 1), strict=True)]
 
@@ -211,9 +224,21 @@ def _features(table: columns.Columns, x: Tensor, switched: Tensor | None = None)
         numbers = x.op("Gather", j, axis=1)
         known = _is_nan(numbers).op("Where", table.centre[j], numbers)
         parts.append(_snap((known - table.centre[j]).op("Div", table.scale[j])))
+    if len(j := np.flatnonzero(table.wide)):
+        numbers, (knee, centre, scale) = x.op("Gather", j, axis=1), table.logs[j].T
+        known = _is_nan(numbers).op("Where", table.centre[j], numbers)
+        parts.append(_snap((_logarithm(known, knee) - centre).op("Div", scale)))
     if len(table.switches[0]):
         parts.append((switched or _switched(table, x)).op("Cast", to=DOUBLE))
     return x.graph.op("Concat", *parts, axis=1)
+
+
+def _logarithm(x: Tensor, knee: np.ndarray) -> Tensor:
+    root = x.op("Abs").op("Div", knee) + 1.0
+    for _ in range(logarithm.ROOTS):
+        root = root.op("Sqrt")
+    size = (root - 1.0) * 2.0**logarithm.ROOTS
+    return x.op("Less", 0.0).op("Where", size.op("Neg"), size)
 
 
 def _is_nan(x: Tensor) -> Tensor:
@@ -253,10 +278,17 @@ def _corner(layer: networks.ExactLayer, rising: Tensor, falling: Tensor) -> Tens
 
 
 def _last_inputs(network: ReluNetwork, lower: Tensor, upper: Tensor) -> list[Tensor]:
-    if not len(network.hidden.bias):
+    hidden, pairs = network.hidden, ((lower, upper), (upper, lower))
+    if not hidden.signs()[0].size:
         return [lower, upper]
-    pairs = ((lower, upper), (upper, lower))
-    return [a.op("Concat", _snap(_corner(network.hidden, a, b), 0.0), axis=1) for a, b in pairs]
+    if isinstance(hidden, RuleLayer):
+        return [a.op("Concat", _rules(hidden, a, b), axis=1) for a, b in pairs]
+    return [a.op("Concat", _snap(_corner(hidden, a, b), 0.0), axis=1) for a, b in pairs]
+
+
+def _rules(layer: RuleLayer, rising: Tensor, falling: Tensor) -> Tensor:
+    sides = rising.op("Concat", falling.op("Neg"), axis=1).op("Gather", layer.walls, axis=1)
+    return sides.op("Greater", layer.thresholds).op("Cast", to=DOUBLE).reduce("Min", 2)
 
 
 def _bounds(network: networks.TableNetwork, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
@@ -285,7 +317,8 @@ def _check(content: bytes, model: Any) -> None:
     """The graph must give the estimator's own answers, and in float64 its proofs too, bit for bit."""
     table, rng = model.columns_, np.random.default_rng(0)
     shape = (PROBES, len(table.names))
-    numbers = np.clip(table.centre + table.scale * rng.normal(size=shape), table.low, table.high)
+    numbers = table.centre + table.scale * rng.normal(size=shape)
+    numbers = np.clip(numbers * 10 ** (table.wide * rng.uniform(-8, 0, shape)), table.low, table.high)
     codes = rng.integers(-1, [len(kinds or ()) for kinds in table.categories], shape)
     x = np.where(rng.random(shape) < 0.05, np.nan, np.where(table.numeric, numbers, codes))
     cast = x.astype(input_type(model))
@@ -301,16 +334,16 @@ def _classes_agree(
     outputs = model._outputs(cast.astype(float))
     labels = outputs.argmax(axis=1)
     if cast.dtype == np.float32:
-        holds = (radius == 0) | model._proved(x, labels, radius[:, None].astype(float) * model.eps_)
+        holds = (radius == 0) | model._proved(x, labels, model._tolerances(), radius.astype(float))
     else:
-        holds = radius == model._radius(x, labels, model.eps_)
+        holds = radius == model._radius(x, labels, model._tolerances())
     return holds.all() and np.array_equal(logits, model.calibration_.logits(outputs).astype(cast.dtype))
 
 
 def _intervals_agree(
     model: Any, x: np.ndarray, cast: np.ndarray, prediction: np.ndarray, lower: np.ndarray, upper: np.ndarray
 ) -> bool:
-    low, high = model._interval(x, model.eps_)
+    low, high = model._interval(x, model._tolerances())
     if cast.dtype == np.float32:
         holds = ~((lower > low) | (upper < high))
     else:

@@ -87,5 +87,6 @@ def _tested(
     source = scored_rows.FileRows(model, file, frame, settings)
     found = source.own("test", is_run=True)
     if not found.chosen.any():
-        return examination.description(model, model.eps_)
-    return found.facts | examination.examine(model, source.rows(found.chosen), model.eps_, radii=False).report
+        return examination.description(model, model._tolerances())
+    rows = source.rows(found.chosen)
+    return found.facts | examination.examine(model, rows, model._tolerances(), radii=False).report

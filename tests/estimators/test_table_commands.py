@@ -65,7 +65,9 @@ def test_certify_agrees_with_training_and_its_attacks_are_real(run, tmp_path, ca
 
 @pytest.mark.parametrize("attack", ["pgd", "square"])
 def test_an_audit_catches_false_certificates(run, attack, monkeypatch):
-    monkeypatch.setattr(CertifiedClassifier, "_proved", lambda self, values, *_: np.ones(len(values), bool))
+    monkeypatch.setattr(
+        CertifiedClassifier, "_possible", lambda self, values, labels, *_: np.eye(2)[labels] > 0
+    )
     assert cli.main(["certify", str(run), "--eps", "5", "--audit", "--attack", attack, "--out", "out"]) == 3
 
 

@@ -18,7 +18,7 @@ from lipnets.estimators import CertifiedClassifier, CertifiedRegressor, certifie
 
 FRAME, STRESS = plant()
 LABELS, NEW = labels(STRESS), plant(200, seed=1)[0]
-KINDS = [*itertools.product(["linear", "boxes", "relu"], [2, 3]), ("constant", 2), ("relu", 0)]
+KINDS = [*itertools.product(["linear", "boxes", "relu"], [2, 3]), ("rules", 2), ("constant", 2), ("relu", 0)]
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -82,6 +82,12 @@ def test_the_forms_of_eps_agree():
         ({"eps": -1}, {}, "at least 0"),
         ({"eps": {"pascal": np.nan}}, {}, "finite"),
         ({"eps": {"pump": 0.5}}, {}, "categorical"),
+        ({"eps": {"pump": "100%"}}, {}, "categorical"),
+        ({"eps": "-5%"}, {}, "must be 0%, or from"),
+        ({"eps": "five%"}, {}, "percentage"),
+        ({"threshold": 0.2}, {}, "threshold must know whether"),
+        ({"recall": 90}, {}, "between 0 and 1"),
+        ({"recall": 0.9, "balance": True}, {}, "only one"),
         ({"range": {"celsius": (10, 20)}}, {}, "outside its range"),
         ({"range": (1, 0)}, {}, "pair"),
         ({"monotonic": {"pump": 1}}, {}, "no order"),

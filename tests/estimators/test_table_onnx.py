@@ -33,7 +33,7 @@ def served(model, folder):
     return onnxruntime.InferenceSession(folder / "model.onnx")
 
 
-@pytest.mark.parametrize("kind", [*KINDS, ("relu", 2, "any")], ids=str)
+@pytest.mark.parametrize("kind", [*KINDS, ("rules", 2), ("relu", 2, "any")], ids=str)
 def test_the_graph_gives_the_estimators_answers_and_proofs(kind, coded, tmp_path):
     model = trained(*kind)
     rows = pd.concat(

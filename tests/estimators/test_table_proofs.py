@@ -11,7 +11,7 @@ from table_samples import EPS, exact_affine, labels, neighbours, plant, trained
 
 from lipnets.estimators import CertifiedClassifier, CertifiedRegressor, networks
 
-KINDS = list(itertools.product(["linear", "boxes", "relu"], [2, 3]))
+KINDS = [*itertools.product(["linear", "boxes", "relu"], [2, 3]), ("rules", 2)]
 NEW, STRESS = plant(400, seed=1)
 
 
@@ -122,7 +122,9 @@ def test_numbers_that_float32_or_float64_cannot_hold():
     assert certified[[0, -1]].all()
 
 
-@pytest.mark.parametrize(("family", "classes"), [("linear", 2), ("boxes", 2), ("relu", 2), ("relu", 0)])
+@pytest.mark.parametrize(
+    ("family", "classes"), [("linear", 2), ("boxes", 2), ("rules", 2), ("relu", 2), ("relu", 0)]
+)
 @pytest.mark.parametrize("sign", [1, -1])
 def test_monotone_even_against_the_data(family, classes, sign):
     rng = np.random.default_rng(0)
