@@ -106,18 +106,21 @@ def percent(shares):
 
 
 def rare(args):
-    """The failures of AI4I 2020, as means over three stratified quarters."""
-    if not args.data:
-        sys.exit("Name ai4i2020.csv with --data.")
-    table = pd.read_csv(args.data, sep=None, engine="python")
-    x, y, found = table.iloc[:, 2:8], table["Machine failure"], collections.defaultdict(list)
+    """AI4I 2020 from --data, or else a generated table with as few failures. Means over three quarters."""
+    if args.data:
+        table = pd.read_csv(args.data, sep=None, engine="python")
+        x, y, eps = table.iloc[:, 2:8], table["Machine failure"], SENSORS
+    else:
+        x, y = datasets.make_classification(10 * args.rows[0], 6, weights=[0.97], random_state=0)
+        x, y, eps = pd.DataFrame(x), pd.Series(y), 0.1
+    found = collections.defaultdict(list)
     settings, numbers = {"effort": args.effort, "random_state": args.seed}, pd.get_dummies(x).astype(float)
     models = {
         "logistic regression": make_pipeline(StandardScaler(), LogisticRegression()),
         "gradient boosting": HistGradientBoostingClassifier(random_state=args.seed),
         "lipnets, exact": CertifiedClassifier(**settings),
-        "lipnets, tolerances": CertifiedClassifier(SENSORS, **settings),
-        "lipnets, recall=0.9": CertifiedClassifier(SENSORS, recall=0.9, **settings),
+        "lipnets, tolerances": CertifiedClassifier(eps, **settings),
+        "lipnets, recall=0.9": CertifiedClassifier(eps, recall=0.9, **settings),
     }
     for seed in range(3):
         train, test = model_selection.train_test_split(x.index, stratify=y, random_state=seed)
@@ -125,17 +128,26 @@ def rare(args):
             rows, proved = x if name.startswith("lipnets") else numbers, [np.nan] * 2
             chances = model.fit(rows.loc[train], y[train]).predict_proba(rows.loc[test])[:, 1]
             if rows is x:  # all three within the same tolerances
-                failures = model.certify(x.loc[test], y[test], SENSORS).scores["classes"][1]
+                failures = model.certify(x.loc[test], y[test], eps).scores["classes"][1]
                 proved = failures["certified_recall"], failures["certified_precision"]
             ranks = metrics.average_precision_score(y[test], chances), metrics.roc_auc_score(y[test], chances)
             answers = y[test], model.predict(rows.loc[test])
             found[name].append(
-                [*ranks, metrics.recall_score(*answers), metrics.precision_score(*answers), *proved]
+                [
+                    *ranks,
+                    metrics.recall_score(*answers),
+                    metrics.precision_score(*answers, zero_division=0),
+                    *proved,
+                ]
             )
     lines = [
         ["", "average precision", "AUC", "recall", "precision", "certified recall", "certified precision"]
     ]
-    print(aligned(lines + [[name, *percent(np.mean(each, axis=0))] for name, each in found.items()]))
+    print(
+        aligned(
+            lines + [[name, *percent(np.mean(np.array(each, float), axis=0))] for name, each in found.items()]
+        )
+    )
 
 
 def regression(args):

@@ -46,7 +46,7 @@ RESULTS = {
     "onnx_export.py": "ONNX's radius over it: median #, most #",
     "predict_memory.py": "20 files: # MB",
     "rounding_cost.py": "# points lost",
-    "tables.py": "mean of the sets with folds # # # #|width_penalty=1 -?# -?# #|60 1 # # #",
+    "tables.py": "mean of the sets with folds # # # #|width_penalty=1 -?# -?# #|60 1 # # #|recall=0.9 # #",
     "train_step.py": "# m?s a step, #|mean of all steps: # s, # x",
 }
 TOO_LARGE = {
