@@ -45,7 +45,7 @@ class Result:
     def _figures(self) -> list[tuple[str, str, str]]:
         scores, rows = self.scores, []
         for key, value in scores.items():
-            if isinstance(value, float):
+            if isinstance(value, float) and key != "eps":
                 shown = ("{:.2%}" if key.endswith("accuracy") else "{:.4g}").format
                 interval = " to ".join(map(shown, scores["intervals_95"].get(key) or ()))
                 rows.append((key, shown(value), interval and f"95% interval: {interval}"))

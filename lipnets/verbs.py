@@ -7,6 +7,8 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from lipnets.errors import UserError
+from lipnets.graphs import node_examination  # noqa: F401  (each registers its models with `examined`)
+from lipnets.graphs.sets import examination  # noqa: F401
 from lipnets.images import plots
 from lipnets.images.classifier import Classifier
 from lipnets.reports import curves

@@ -29,10 +29,13 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument(
         "--eps", help="such as 0.1, 8/255 or weight=50,age=1 (default: what the model was trained for)"
     )
+    parser.add_argument("--flips", type=int, metavar="K", help="for graphs: the edges changed (default: 1)")
     parser.add_argument("--out", type=Path, metavar="FILE", help="(default: standard output)")
     parser.add_argument("--force", action="store_true", help="replace FILE even if predict did not write it")
     rest, overrides = flags.split_overrides(argv)
     args = parser.parse_intermixed_args(rest)
+    if (args.flips or 0) < 0:
+        parser.error(f"--flips must be at least 0; got {args.flips}")
 
     from lipnets import kinds
     from lipnets.reports import answers

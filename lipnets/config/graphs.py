@@ -9,6 +9,10 @@ DEFAULTS: dict[str, Any] = {
         "keep": 128,
         "attributes": False,
         "largest_component": False,
+        "edge_file": "",
+        "label_file": "",
+        "feature_file": "",
+        "anchor_file": "",
         "edge_columns": "",
         "label_columns": "",
         "feature_columns": "",
@@ -55,8 +59,10 @@ RULES = {
 }
 
 # How a graph's files are read. A run's fingerprint tells whether a change of these matters.
+FILES = ("edge_file", "label_file", "feature_file", "anchor_file")
 READING = tuple(
     f"graph.{name}"
     for name in DEFAULTS["graph"]
-    if name.endswith("_columns") or name in ("missing_labels", "header", "label_check", "earlier_rules")
+    if name.endswith("_columns")
+    or name in (*FILES, "missing_labels", "header", "label_check", "earlier_rules")
 )

@@ -74,7 +74,7 @@ def figures(
         "unseen_examples": int((~np.broadcast_to(seen, len(predicted))).sum()),
         "flips": flips,
         "eps": eps,
-        "accuracy": truth.share(correct),
+        "clean_accuracy": truth.share(correct),
         "certified_accuracy": truth.share(correct & (survived >= flips)),
         # Nothing can be memorised of an unseen node, so there the best robust answer ignores the graph.
         "memorised_accuracy": truth.share(np.where(seen, correct, free)),

@@ -5,17 +5,33 @@ from typing import Any
 
 import numpy as np
 
+from lipnets.errors import UserError
+from lipnets.graphs.results import flips_text
 from lipnets.reports import text
 from lipnets.reports.findings import Findings, Grid
 from lipnets.reports.verdicts import Reach, Verdicts
+from lipnets.results import ACCURACIES
 
 CONTROLS = {"memorised_accuracy": "memorised", "graph_free_accuracy": "graph-free"}
-FIGURES = ("accuracy", "certified_accuracy", "attacked_accuracy", "dunn", "nmi", "hits_at_1", "hits_at_10")
+FIGURES = (*ACCURACIES, "dunn", "nmi", "hits_at_1", "hits_at_10")
+ATTACK_COLUMNS = ("attack_flips", "attack_prediction", "added", "removed")
+
+
+def check_attack(name: str, known: Sequence[str]) -> None:
+    if name not in ("none", "all", *known):
+        raise UserError(f"For this model, attack takes {', '.join(known)} or all; got {name!r}.")
+
+
+def splits(scored: Sequence[bool], labels: list[str], report: dict[str, Any]) -> list[str]:
+    """The column that tells the examples of the accuracies from those that training knew."""
+    return [
+        report["split"] if counts else "left out" * bool(y) for counts, y in zip(scored, labels, strict=True)
+    ]
 
 
 def _by_flips(report: dict[str, Any]) -> Grid:
     """The certified accuracy for each number of flips, beside the attack's and the controls'."""
-    if report.get("accuracy") is None or "certified_by_flips" not in report:
+    if report.get("clean_accuracy") is None or "certified_by_flips" not in report:
         return []
     curves = {"correct and certified": report["certified_by_flips"]}
     if "attacked_by_flips" in report:
@@ -23,7 +39,7 @@ def _by_flips(report: dict[str, Any]) -> Grid:
     controls = {f"{name} control": report[key] for key, name in CONTROLS.items() if key in report}
     rows = [
         ("flips", *curves, *controls),
-        ("clean", f"{report['accuracy']:.2%}", *[""] * (len(curves) - 1 + len(controls))),
+        ("clean", f"{report['clean_accuracy']:.2%}", *[""] * (len(curves) - 1 + len(controls))),
     ]
     for k in report["certified_by_flips"]:
         shares = [*(curve.get(k) for curve in curves.values()), *controls.values()]
@@ -35,8 +51,8 @@ def _by_flips(report: dict[str, Any]) -> Grid:
 def _by_attack(report: dict[str, Any]) -> Grid:
     """The scores under each attack on the whole graph."""
     scores = report.get("scores_by_attack")
-    if report.get("accuracy") is not None and "graph_attacks" in report:
-        shares = {"none": report["accuracy"], **report["graph_attacks"]}
+    if report.get("clean_accuracy") is not None and "graph_attacks" in report:
+        shares = {"none": report["clean_accuracy"], **report["graph_attacks"]}
         scores = {name: {"accuracy": share} for name, share in shares.items()}
     if not scores:
         return []
@@ -71,7 +87,7 @@ def of(
 
 def reach(report: dict[str, Any]) -> Reach:
     flips = report.get("flips", 0)
-    phrase = f"against {flips} flip{'s' * (flips != 1)}{' and eps' * bool(report.get('eps'))}"
+    phrase = f"against {flips_text(flips)}{' and eps' * bool(report.get('eps'))}"
     return Reach(
         flips, "flips", phrase if "certified_by_flips" in report else "under attack", "flips", whole=True
     )

@@ -21,7 +21,7 @@ FIELDS = (
     "seed data.validation data.holdout model.width model.depth model.activation train.epochs "
     "train.batch_size train.lr train.weight_decay graph.inductive graph.teacher graph.restart graph.keep "
     "ernn.own_vote ernn.sharpness ernn.constraint ernn.slopes ernn.terms graph.missing_labels graph.header "
-    "graph.label_check"
+    "graph.label_check graph.edge_file graph.label_file graph.feature_file"
 )
 SETTINGS = {field.rpartition(".")[2]: field for field in FIELDS.split()}
 
@@ -53,6 +53,7 @@ def fit_graph(
             `validation` (0.1) is the share of the labels that is not learned. It calibrates the
             probabilities, and judges whether the edges around the labelled nodes can be trusted.
             `missing_labels=-1` says that -1 is no label, and `missing_labels=""` that it is a class.
+            `edge_file`, `label_file` and `feature_file` name the files of a folder.
 
     Example:
         >>> edges = np.array([[0, 1, 2, 3, 4, 5], [1, 2, 0, 4, 5, 3]])

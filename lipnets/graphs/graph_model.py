@@ -3,27 +3,37 @@
 import copy
 import dataclasses
 import itertools
+import math
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy import sparse
+from scipy import sparse, special
 
 from lipnets import config as configs
+from lipnets import temperature as temperatures
 from lipnets.batched import chunks
 from lipnets.errors import UserError
-from lipnets.graphs import certificates, node_data, objects, spelling, trained_on
+from lipnets.graphs import certificates, controls, node_data, objects, spelling, trained_on
 from lipnets.graphs.features import node_rows
 from lipnets.graphs.graph import Graph, subgraph
+from lipnets.graphs.node_attacks import Break, against_rows
+from lipnets.graphs.node_classifier import NodeClassifier
+from lipnets.graphs.readers.columns import Choices
 from lipnets.graphs.trained_on import Record
+from lipnets.inputs import parse_number
 from lipnets.io import model_file
 from lipnets.io.files import user_path
 from lipnets.layers.weibull import MAX_TERMS, SLOPES
 from lipnets.models.ernn import ACTIVATIONS, FrozenERNN
 
 KEY = "ernn"  # in the header of a graph model's file
+WHOLE_ATTACKS = (
+    "This one can still be attacked on the whole graph, with --attack all (in Python: "
+    'lipnets.report(model, graph, labels, attack="all")).'
+)
 _AS_GRAPH = (
     "Pass a Graph, whose rows are prepared as in training: lipnets.graphs.load_graph(path), or "
     "Graph(scipy.sparse.csr_array(adjacency), model.node_ids) with the nodes in that order."
@@ -31,33 +41,8 @@ _AS_GRAPH = (
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class GraphModel:
-    """A trained ERNN, as `lipnets.load` returns it for a graph task.
-
-    Nothing is cached, so outputs and certificates always come from the same arrays.
-
-    Attributes:
-        network: the weights and activations.
-        config: that of its run.
-        node_ids: the node behind each input, where there is one.
-        class_names: the name of each output, for a classifier.
-        multilabel: whether a node may have several labels.
-        attribute_names: the columns by which a graph's attributes are matched.
-        trained_on: digests of the examples that taught it, which no test score may count.
-
-    Example:
-        Each of four nodes votes for a class, and a node's logits are the votes in its row:
-
-        >>> from lipnets.models.ernn import FrozenERNN
-        >>> votes = FrozenERNN((np.eye(2)[[0, 0, 0, 1]] / 2,), (np.zeros(2),), "weibull", (), ())
-        >>> config = {"task": "nodes", "graph": {"rows": "adjacency"}, "ernn": {"constraint": "2"}}
-        >>> model = lipnets.graphs.GraphModel(votes, config)
-        >>> model.outputs([[1, 1, 1, 0]]).tolist(), model.flips([[1, 1, 1, 0]]).tolist()
-        ([[1.5, 0.0]], [2])
-        >>> model.replace(class_names=("yes", "no")).save("votes.npz")
-        >>> lipnets.load("votes.npz").class_names
-        ('yes', 'no')
-    """
+class GraphNetwork:
+    """The fields and methods that `GraphModel`, which describes them, shares with whole graphs."""
 
     network: FrozenERNN
     config: dict[str, Any]
@@ -67,7 +52,7 @@ class GraphModel:
     attribute_names: tuple[str, ...] = ()
     trained_on: Record = dataclasses.field(default_factory=dict, kw_only=True)
 
-    def replace(self, **changes: Any) -> "GraphModel":
+    def replace(self, **changes: Any) -> Self:
         """An independent copy.
 
         Args:
@@ -143,14 +128,111 @@ class GraphModel:
     def _node_rows(self, graph: Graph) -> sparse.csr_array:
         if not self.node_ids:
             raise UserError("Only a model of the tasks nodes and embedding reads a graph. Pass its rows.")
-        graph = objects.tidy(graph).with_columns(self.attribute_names)
+        graph, places = self._in_order(objects.tidy(graph).with_columns(self.attribute_names))
+        return node_rows(graph, self._settings())[places]
+
+    def _in_order(self, graph: Graph) -> tuple[Graph, np.ndarray]:
+        """The graph with its nodes in the order of the inputs, and where each node has gone."""
         if graph.ids == self.node_ids:
-            return node_rows(graph, self._settings())
+            return graph, np.arange(len(graph))
         places = spelling.find(graph.ids, self.node_ids)
         if sorted(places) != list(range(len(self.node_ids))):
             odd = sorted(set(graph.ids) ^ set(self.node_ids))[:3]
             raise UserError(f"The graph's nodes are not those that the model was trained on: see {odd}.")
-        return node_rows(subgraph(graph, np.argsort(places)), self._settings())[places]
+        return subgraph(graph, np.argsort(places)), places
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class GraphModel(GraphNetwork, NodeClassifier):
+    """A trained ERNN, as `lipnets.load` returns it for a graph task.
+
+    A classifier of nodes has the verbs of a `VoteModel`, for a graph with the nodes of training. An
+    embedding or a matching has only `outputs`.
+
+    Nothing is cached, so outputs and certificates always come from the same arrays.
+
+    Attributes:
+        network: the weights and activations.
+        config: that of its run.
+        node_ids: the node behind each input, where there is one.
+        class_names: the name of each output, for a classifier.
+        multilabel: whether a node may have several labels.
+        attribute_names: the columns by which a graph's attributes are matched.
+        trained_on: digests of the examples that taught it, which no test score may count.
+        temperature: divides the logits for `probabilities`. None takes the scale of training's loss.
+
+    Example:
+        Each of four nodes votes for a class, and a node's logits are the votes in its row:
+
+        >>> from lipnets.models.ernn import FrozenERNN
+        >>> votes = FrozenERNN((np.eye(2)[[0, 0, 0, 1]] / 2,), (np.zeros(2),), "weibull", (), ())
+        >>> config = {"task": "nodes", "graph": {"rows": "adjacency"}, "ernn": {"constraint": "2"}}
+        >>> model = lipnets.graphs.GraphModel(votes, config)
+        >>> model.outputs([[1, 1, 1, 0]]).tolist(), model.flips([[1, 1, 1, 0]]).tolist()
+        ([[1.5, 0.0]], [2])
+        >>> model.replace(class_names=("yes", "no")).save("votes.npz")
+        >>> lipnets.load("votes.npz").class_names
+        ('yes', 'no')
+    """
+
+    temperature: float | None = dataclasses.field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.temperature is not None and not 0 < self.temperature < math.inf:
+            raise UserError("A graph model needs a finite temperature above 0.")
+
+    def _read(
+        self, graph: Any, attributes: Any, labels: Any = None, choices: Choices | None = None
+    ) -> objects.Given:
+        if not (self.node_ids and self.class_names):
+            raise UserError(
+                f"This model of the task {self.config.get('task')} does not classify nodes, so it cannot "
+                "predict, certify or attack. Its outputs() gives a vector for each row."
+            )
+        return super()._read(graph, attributes, labels, choices)
+
+    @property
+    def _classes(self) -> tuple[Any, ...]:
+        return spelling.as_values(self.class_names)
+
+    def _logits(self, graph: Graph) -> np.ndarray:
+        return self.outputs(graph)
+
+    def _chances(self, logits: np.ndarray) -> np.ndarray:
+        scale = self.temperature or 1 / configs.completed(self.config)["ernn.sharpness"]
+        return special.expit(logits / scale) if self.multilabel else temperatures.probabilities(logits, scale)
+
+    def _refusal(self) -> str:
+        try:
+            check_certifiable(self)
+        except UserError as error:
+            return str(error)
+        return ""
+
+    def _checked_eps(self, given: object) -> float:
+        if parse_number(given, "eps"):
+            raise UserError("eps needs a model of configs/ernn_votes.py that was trained with attributes.")
+        return 0.0
+
+    def _survived(self, graph: Graph, eps: float) -> np.ndarray:
+        return self.flips(graph)
+
+    def _examine(
+        self, graph: Graph, nodes: np.ndarray, flips: int, eps: float
+    ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+        survived, predicted = self.flips(graph), self.outputs(graph).argmax(axis=1)
+        truth = controls.Truth(graph, nodes, self.class_names)
+        report = controls.figures(truth, predicted[nodes], survived[nodes], flips)
+        covers = [controls.EVASION, controls.NO_POISONING, controls.seen_sentence(len(nodes), 0)]
+        return predicted, survived, report | {"covers_poisoning": False, "covers": covers}
+
+    def _breaks(self, graph: Graph, nodes: np.ndarray, flips: int, eps: float) -> dict[int, Break]:
+        if self._refusal():
+            raise UserError(f"Only a model with a certificate is attacked node by node. {WHOLE_ATTACKS}")
+        ordered, places = self._in_order(graph)
+        back, classes = np.argsort(places).tolist(), range(len(self.class_names))
+        found = against_rows(self.network, ordered, places[nodes], flips)
+        return {back[node]: change.renamed(classes, back) for node, change in found.items()}
 
     def __repr__(self) -> str:
         sizes = [len(self.network.weights[0]), *map(len, self.network.biases)]
@@ -201,7 +283,7 @@ def check_network(network: FrozenERNN) -> None:
         raise UserError("This model cannot be certified: its weights hold NaN or infinity.")
 
 
-def check_certifiable(model: GraphModel) -> None:
+def check_certifiable(model: GraphNetwork) -> None:
     check_network(model.network)
     settings = configs.result_fields(model.config)
     needed = {
@@ -264,4 +346,5 @@ def read(stored: model_file.Archive) -> GraphModel:
         raise ValueError("its names do not fit its layers")
     columns = stored.names("attribute_names") if "attribute_names" in stored.header else ()
     fields = stored.header["config"], ids, names, bool(stored.header["multilabel"]), columns
-    return GraphModel(network, *fields, trained_on=trained_on.from_header(stored.header))
+    record, temperature = trained_on.from_header(stored.header), stored.header.get("temperature")
+    return GraphModel(network, *fields, trained_on=record, temperature=temperature)

@@ -7,7 +7,7 @@ from lipnets.graphs.sets import classifier
 from lipnets.io import model_file
 
 
-def read(path: Path) -> graph_model.GraphModel | vote_model.VoteModel:
+def read(path: Path) -> graph_model.GraphNetwork | vote_model.VoteModel:
     with model_file.opened(path) as stored:
         if classifier.KEY in stored.header:
             return classifier.read(stored)

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -12,7 +12,6 @@ from lipnets.batched import chunks
 from lipnets.graphs import votes
 from lipnets.graphs.features import with_self_loops
 from lipnets.graphs.graph import Graph, undirected
-from lipnets.graphs.graph_model import GraphModel
 from lipnets.models.ernn import FrozenERNN
 
 RIVALS = 3  # the classes that are tried for a node, from the runner-up on
@@ -37,6 +36,11 @@ class Break(NamedTuple):
     @property
     def flips(self) -> int:
         return len(self.added) + len(self.removed)
+
+    def renamed(self, classes: Sequence[Any], nodes: Sequence[Any]) -> "Break":
+        """With what stands at its positions in these lists."""
+        added, removed = ([nodes[end] for end in ends] for ends in (self.added, self.removed))
+        return Break(classes[self.prediction], added, removed, self.shift)
 
 
 class Voter(Protocol):
@@ -88,26 +92,28 @@ def against_votes(model: Voter, graph: Graph, nodes: np.ndarray, budget: int, ep
     return found
 
 
-def against_rows(model: GraphModel, graph: Graph, nodes: np.ndarray, budget: int) -> dict[int, Break]:
-    """For a network on 0/1 rows: flips the entries in the order in which the gradient favours a rival."""
+def against_rows(network: FrozenERNN, graph: Graph, nodes: np.ndarray, budget: int) -> dict[int, Break]:
+    """For a network on 0/1 rows: flips the entries in the order in which the gradient favours a rival.
+
+    The graph's nodes are in the order of the network's inputs.
+    """
     rows, found = with_self_loops(graph.adjacency), dict[int, Break]()
-    first = model.network.weights[0].astype(float)
-    for (winner, rival), targets in _contests(model.outputs(graph), nodes).items():
+    first = network.weights[0].astype(float)
+    for (winner, rival), targets in _contests(votes.scores(network, rows), nodes).items():
         for part in chunks(len(targets), 32 * len(graph)):
             own = np.array(targets[part])
-            hidden, signs = model.network.affine(0, rows[own]), 1 - 2 * rows[own].toarray()
-            gains = signs * (_gradient(model.network, hidden, rival, winner) @ first.T)
+            hidden, signs = network.affine(0, rows[own]), 1 - 2 * rows[own].toarray()
+            gains = signs * (_gradient(network, hidden, rival, winner) @ first.T)
             gains[np.arange(len(own)), own] = -np.inf
             order = np.argsort(-gains, axis=1)[:, : min(budget, len(graph) - 1)]
             adds, unbroken = np.take_along_axis(signs, order, axis=1), np.ones(len(own), bool)
             for k in range(1, order.shape[1] + 1):
                 hidden += adds[:, [k - 1]] * first[order[:, k - 1]]
-                changed = np.flatnonzero(unbroken & (_rest(model.network, hidden).argmax(axis=1) != winner))
+                changed = np.flatnonzero(unbroken & (_rest(network, hidden).argmax(axis=1) != winner))
                 attacked = rows[own[changed]].toarray()
                 np.put_along_axis(attacked, order[changed, :k], adds[changed, :k] > 0, axis=1)
-                for i, now in zip(
-                    changed, model.outputs(attacked, prepared=True).argmax(axis=1), strict=True
-                ):
+                answers = votes.scores(network, sparse.csr_array(attacked)).argmax(axis=1)
+                for i, now in zip(changed, answers, strict=True):
                     unbroken[i], node, ends = now == winner, int(own[i]), order[i, :k]
                     if now != winner and (node not in found or k < found[node].flips):
                         added, removed = (ends[adds[i, :k] == sign].tolist() for sign in (1, -1))

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from lipnets.data.arrays import unknown_class
-
-TRUTHS = {"false": "0", "true": "1"}
+from lipnets.io.cell_numbers import BOOLEANS
 
 
 def meaning(name: str) -> str:
-    return TRUTHS.get(name.strip().lower(), name.strip())
+    return str(BOOLEANS.get(name.strip().lower(), name.strip()))
 
 
 def find(names: Sequence[str], known: Sequence[str]) -> np.ndarray:

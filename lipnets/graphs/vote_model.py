@@ -2,10 +2,8 @@
 
 import dataclasses
 import math
-import numbers
 import os
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -14,10 +12,11 @@ from scipy import sparse
 from lipnets import temperature
 from lipnets.data.arrays import class_name, some
 from lipnets.errors import UserError
-from lipnets.graphs import controls, node_attacks, node_data, objects, spelling, teacher, trained_on, votes
+from lipnets.graphs import controls, objects, spelling, teacher, trained_on, votes
 from lipnets.graphs.graph import Graph, indicator
 from lipnets.graphs.graph_model import check_network, packed, unpacked
-from lipnets.graphs.readers.columns import Choices
+from lipnets.graphs.node_attacks import Break, against_votes
+from lipnets.graphs.node_classifier import NodeClassifier
 from lipnets.graphs.trained_on import Record
 from lipnets.inputs import parse_number
 from lipnets.io import model_file
@@ -28,25 +27,8 @@ KEY = "votes"
 MOST = 10_000  # of the own vote and the sharpness, so that `votes.SUM_SLACK` stays far above their rounding
 
 
-class NodeCertificates(NamedTuple):
-    """What `VoteModel.certify` proved. The first three are dicts by node.
-
-    Attributes:
-        predicted: the class.
-        flips: the most flips of its own edges that the prediction provably survives; -1 if not even none.
-        certified: whether that is as many as were asked for and, if the node has a label, it is predicted.
-        report: the accuracies with both controls, and what the certificates cover. They are over the nodes
-            whose labels did not teach the model. If there are none, its `split` is "train".
-    """
-
-    predicted: dict[Any, Any]
-    flips: dict[Any, int]
-    certified: dict[Any, bool]
-    report: dict[str, Any]
-
-
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class VoteModel:
+class VoteModel(NodeClassifier):
     """A node classifier whose logits are sums of votes, as `lipnets.fit_graph` returns it.
 
     Its methods take a graph and its attributes in any form that `fit_graph` does, and answer under that
@@ -79,7 +61,7 @@ class VoteModel:
         ([4.5, 0.0], [4, 2, 2, 2, 1])
         >>> model.certify(edges, attributes=x, flips=3, eps=0.5).certified
         {0: True, 1: False, 2: False, 3: False, 4: False}
-        >>> model.attack(edges, attributes=x, flips=2)
+        >>> dict(model.attack(edges, attributes=x, flips=2))
         {4: Break(prediction='low', added=[0, 1], removed=[], shift=None)}
         >>> model.save("votes.npz")
         >>> round(lipnets.load("votes.npz").probabilities(edges, attributes=x)[0]["low"], 2)
@@ -108,7 +90,7 @@ class VoteModel:
             raise UserError("A vote model needs two classes or more, and one output for each.")
 
     @property
-    def class_names(self) -> tuple[str, ...]:
+    def class_names(self) -> tuple[str, ...]:  # type: ignore[override]
         """The classes as text, as files and reports have them."""
         return tuple(map(class_name, self.classes))
 
@@ -121,27 +103,6 @@ class VoteModel:
         graph = self._graph(graph, attributes)
         scores = votes.scores(self.network, self._rows(graph))
         return votes.tally(graph.adjacency, scores, self.own_vote, self.sharpness)
-
-    def predict(self, graph: Any, *, attributes: Any = None) -> dict[Any, Any]:
-        """Each node's class.
-
-        Args:
-            graph, attributes: as for `fit_graph`.
-        """
-        given = self._read(graph, attributes)
-        winners = self.outputs(given.graph).argmax(axis=1)
-        return {node: self.classes[winner] for node, winner in zip(given.nodes, winners, strict=True)}
-
-    def probabilities(self, graph: Any, *, attributes: Any = None) -> dict[Any, dict[Any, float]]:
-        """Each node's probability of each class, calibrated on the validation nodes if there were any.
-
-        Args:
-            graph, attributes: as for `fit_graph`.
-        """
-        given = self._read(graph, attributes)
-        table = temperature.probabilities(self.outputs(given.graph), self.temperature).tolist()
-        rows = (dict(zip(self.classes, row, strict=True)) for row in table)
-        return dict(zip(given.nodes, rows, strict=True))
 
     def flips(self, graph: Any, *, attributes: Any = None, eps: float = 0.0) -> Int[np.ndarray, " nodes"]:
         """`certify(...).flips` as an array, in the graph's order of nodes.
@@ -157,59 +118,6 @@ class VoteModel:
         bounds = votes.lead_bounds(self.network, rows, scores, eps)
         return votes.survived(graph.adjacency, winners, bounds, self.own_vote, self.sharpness)
 
-    def certify(
-        self, graph: Any, labels: Any = None, *, attributes: Any = None, flips: int = 1, eps: float = 0.0
-    ) -> NodeCertificates:
-        """Proves which predictions survive `flips` flips of their node's edges together with `eps`.
-
-        Args:
-            graph, attributes: as for `fit_graph`.
-            labels: the labels to score against, as for `fit_graph`. Those of training count in no accuracy.
-            flips: how many edges may be added or removed.
-            eps: the largest change of any one attribute, in its own units, at all nodes at once.
-        """
-        given, flips = self._read(graph, attributes, labels), checked_flips(flips)
-        everyone = np.arange(len(given.nodes))
-        truth = controls.Truth(given.graph, everyone, self.class_names)
-        fresh, facts = trained_on.scored(self._roles(given.graph), truth.labelled)
-        scored = np.flatnonzero(fresh) if fresh.any() else everyone
-        predicted, survived, report = self._examine(given.graph, scored, flips, eps)
-        certified = (survived >= flips) & (truth.right(predicted) | ~truth.labelled)
-        columns = [self.classes[i] for i in predicted], survived.tolist(), certified.tolist()
-        by_node: list[Any] = [dict(zip(given.nodes, column, strict=True)) for column in columns]
-        return NodeCertificates._make([*by_node, report | facts])
-
-    def attack(
-        self,
-        graph: Any,
-        nodes: Iterable[Any] | None = None,
-        *,
-        attributes: Any = None,
-        flips: int = 1,
-        eps: float = 0.0,
-    ) -> dict[Any, node_attacks.Break]:
-        """For each node whose prediction it can change, the change. Each one applies to the graph alone.
-
-        Args:
-            graph, attributes, flips, eps: as for `certify`.
-            nodes: those to attack; by default all.
-        """
-        given = self._read(graph, attributes)
-        if isinstance(nodes, str) or sparse.issparse(nodes) or not (nodes is None or np.iterable(nodes)):
-            raise UserError(f"nodes must be a list of nodes, such as [{nodes!r:.80}].")
-        targets = node_data.positions(given.nodes if nodes is None else list(nodes), given.graph.ids, "nodes")
-        found = node_attacks.against_votes(
-            self, given.graph, targets, checked_flips(flips), self._checked_eps(eps)
-        )
-        return {
-            given.nodes[node]: change._replace(
-                prediction=self.classes[change.prediction],
-                added=[given.nodes[end] for end in change.added],
-                removed=[given.nodes[end] for end in change.removed],
-            )
-            for node, change in sorted(found.items())
-        }
-
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one portable file, which `lipnets.load` reads.
 
@@ -224,9 +132,21 @@ class VoteModel:
         header = {"config": header.pop("config"), KEY: header}
         model_file.write(user_path(path, "The model file"), KEY, header, arrays)
 
-    def _read(self, graph: Any, attributes: Any, labels: Any = None) -> objects.Given:
-        choices = Choices.for_model(self, attributes=self.reads_attributes)
-        return objects.read(graph, labels, None if attributes is False else attributes, choices)
+    @property
+    def _classes(self) -> tuple[Any, ...]:
+        return self.classes
+
+    def _logits(self, graph: Graph) -> np.ndarray:
+        return self.outputs(graph)
+
+    def _chances(self, logits: np.ndarray) -> np.ndarray:
+        return temperature.probabilities(logits, self.temperature)
+
+    def _survived(self, graph: Graph, eps: float) -> np.ndarray:
+        return self.flips(graph, eps=eps)
+
+    def _breaks(self, graph: Graph, nodes: np.ndarray, flips: int, eps: float) -> dict[int, Break]:
+        return against_votes(self, graph, nodes, flips, eps)
 
     def _graph(self, given: Any, attributes: Any) -> Graph:
         """Unlike `_read`, this lets a `Graph` repeat an id, as an attack's copies of a node do."""
@@ -235,7 +155,6 @@ class VoteModel:
         return self._read(given, attributes).graph
 
     def _roles(self, graph: Graph, own: bool = False) -> np.ndarray | None:
-        """Each node's role in training, unless the model's file is too old to say."""
         if not self.trained_on:
             return None
         if self.reads_attributes:
@@ -245,8 +164,6 @@ class VoteModel:
     def _examine(
         self, graph: Graph, nodes: np.ndarray, flips: int, eps: float
     ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
-        """Every node's class and flips, and the report on `nodes`."""
-        eps = self._checked_eps(eps)
         predicted, survived = self.outputs(graph).argmax(axis=1), self.flips(graph, eps=eps)
         rows, answers = self._rows(graph)[nodes], []
         seen = spelling.find([graph.ids[node] for node in nodes], self.node_ids) >= 0
@@ -269,7 +186,7 @@ class VoteModel:
         covers.append(controls.seen_sentence(len(nodes), report["unseen_examples"]))
         return predicted, survived, report | {"covers_poisoning": not self.edges_trained, "covers": covers}
 
-    def _checked_eps(self, given: Any) -> float:
+    def _checked_eps(self, given: object) -> float:
         eps = parse_number(given, "eps")
         if not 0 <= eps <= float(np.finfo(np.float32).max):
             raise UserError(f"eps must be at least 0, and within float32's range; got {given}.")
@@ -296,12 +213,6 @@ class VoteModel:
     def __repr__(self) -> str:
         source = "attributes" if self.reads_attributes else "nodes"
         return f"VoteModel({len(self.classes)} classes, votes of {len(self.network.weights[0]):,} {source})"
-
-
-def checked_flips(flips: Any, name: str = "flips") -> int:
-    if isinstance(flips, bool) or not isinstance(flips, numbers.Integral) or flips < 0:
-        raise UserError(f"{name} must be a whole number of at least 0; got {flips!r}.")
-    return int(flips)
 
 
 def read(stored: model_file.Archive) -> VoteModel:

@@ -42,7 +42,7 @@ def compared(named: Mapping[str, Findings]) -> Figure:
             axes.step(list(shares), list(shares.values()), "o" if found.reach.whole else "-", where="pre")
         elif (verdicts := found.verdicts) and verdicts.radius is not None:
             counted = (verdicts.labels >= 0) | (verdicts.labels < 0).all()
-            radii = np.sort(verdicts.radius[counted & verdicts.correct])
+            radii = np.sort(verdicts.radius[counted & verdicts.correct & (verdicts.radius >= 0)])
             axes.step(np.r_[0, radii], np.arange(len(radii), -1, -1) / counted.sum(), where="post")
         else:
             raise UserError("There is no certified curve to plot. " + " ".join(found.remarks))

@@ -18,7 +18,7 @@ from lipnets.runs import folder
 log = logging.getLogger(__name__)
 
 # The first of these that a report holds leads its group. Any other accuracy follows.
-HEADLINES = ("certified_accuracy", "accuracy", "dunn", "hits_at_1", "certified_r2", "r2")
+HEADLINES = ("certified_accuracy", "clean_accuracy", "dunn", "hits_at_1", "certified_r2", "r2")
 ALWAYS_SHOWN = ("data.name", "model.name")
 
 
@@ -93,6 +93,8 @@ def _read(path: Path) -> _Run:
     if not (path / folder.REPORT).exists():
         raise UserError(f"{path} is unfinished.")
     report = files.read_json(path / folder.REPORT)
+    if "accuracy" in report:  # as the formats 1 and 2 call it for graphs and tables
+        report.setdefault("clean_accuracy", report["accuracy"])
     if (path / folder.PAPER / folder.REPORT).exists():
         attacked = files.read_json(path / folder.PAPER / folder.REPORT)
         figures = {"clean_accuracy": attacked.get("clean_accuracy")} | attacked.get("paper_protocol", {})

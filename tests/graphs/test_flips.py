@@ -99,7 +99,7 @@ def test_the_attack_is_real_and_mostly_as_short_as_brute_force(depth, activation
         )
         rows, found = (
             graph.adjacency.toarray() + np.eye(NODES),
-            against_rows(model, graph, np.arange(NODES), 8),
+            against_rows(model.network, graph, np.arange(NODES), 8),
         )
         for node, row in enumerate(rows):
             others = ROWS[

@@ -208,10 +208,10 @@ def test_labels_mean_the_same_however_they_are_held(labels):
 def test_booleans_and_padding_name_the_same_classes_and_columns(classes, tmp_path):
     model, x = votes(classes, attribute_names=("on",)), pd.DataFrame({" on": [False, True] * 2}, list(PATH))
     for labels in ([0, 1] * 2, [False, True] * 2, [0, True, False, 1]):
-        assert model.certify(PATH, labels, attributes=x).report["accuracy"] == 1
+        assert model.certify(PATH, labels, attributes=x).report["clean_accuracy"] == 1
     column = lines(zip(PATH, ["FALSE", "TRUE"] * 2, strict=True))
     write(tmp_path, edges=lines(PATH.edges), labels=column, features=column)
-    assert model.certify(tmp_path).report["accuracy"] == 1
+    assert model.certify(tmp_path).report["clean_accuracy"] == 1
 
 
 def test_a_frame_of_edges_in_any_form():
@@ -254,10 +254,63 @@ def test_the_labels_in_one_graph_do_not_depend_on_the_others(tmp_path):
     marks = [[-1, -1, 0, 1], [-1, -1, -1, -1], [True, True, False, True]]
     expected = [[2, 1, 1], [4, 0, 0], [0, 1, 3]]
     assert model.logits([PATH] * 3, node_labels=marks).tolist() == expected
-    assert model.certify([PATH] * 3, [-1, 0, 1], node_labels=marks).report["accuracy"] == 2 / 3
+    assert model.certify([PATH] * 3, [-1, 0, 1], node_labels=marks).report["clean_accuracy"] == 2 / 3
     for number, own in enumerate(marks):
         assert model.logits([PATH], node_labels=[own]).tolist() == [expected[number]]
         write(tmp_path / str(number), edges="0,1\n1,2\n2,3\n", labels=lines(enumerate(own)))
     assert model.logits(tmp_path, header=False).tolist() == expected
     with pytest.raises(UserError, match="names of attributes"):
         reading.read([PATH] * 2, attributes=[np.ones((4, 2)), pd.DataFrame(1, list(PATH), ["b", "a"])])
+
+
+NUMBERED = "source,target\n{}0,1\n1,2\n"
+
+
+def test_a_published_folder_loads_under_its_own_names(tmp_path):
+    write(tmp_path, fm_edges=NUMBERED.format(""), fm_target="id,target\n0,8\n1,17\n2,8\n")
+    graph = load_graph(tmp_path)
+    assert (graph.class_names, graph.classes.tolist()) == (("8", "17"), [0, 1, 0])
+    assert loading.load_chosen(tmp_path, "auto", Choices(earlier_rules=True)).labels is None
+
+
+def test_each_file_can_be_named(tmp_path):
+    tables = {
+        "cities": "id,city\n0,a\n1,b\n2,a\n",
+        "labels": "id,label\n0,x\n",
+        "ages": "id,age\n0,5\n1,6\n2,7\n",
+    }
+    write(tmp_path, friends=NUMBERED.format(""), foes="source,target\n0,2\n", **tables)
+    with pytest.raises(UserError, match=r"several files of edges.*graph.edge_file="):
+        load_graph(tmp_path)
+    with pytest.raises(UserError, match=r"no one file of that name. It holds ages.csv"):
+        load_graph(tmp_path, edge_file="pals.csv")
+    graph = load_graph(
+        tmp_path, edge_file=tmp_path / "friends.csv", label_file="cities.csv", feature_file="ages.csv"
+    )
+    assert (graph.adjacency.nnz, graph.class_names, graph.attribute_names) == (4, ("a", "b"), ("age",))
+    assert load_graph(tmp_path, edge_file="foes.csv").class_names == ("x",)
+    write(tmp_path, same="source,target\n0,0\n2,2\n")
+    pair = loading.load_pair(
+        tmp_path, choices=Choices(edge_file="friends.csv,foes.csv", anchor_file="same.csv")
+    )
+    assert (len(pair.first), pair.links.tolist()) == (3, [[0, 0], [2, 1]])
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"edges": NUMBERED.format("person,person\n")},
+        {"edges": "source,target,length\n-,-,km\nann,bob,2.5\n"},
+        {"edges": "source,target\n[id],[id]\nann,bob\n"},
+        {"edges": NUMBERED.format(""), "labels": "node,label\nnr,kind\n0,a\n1,b\n"},
+        {"edges": "source,target\nann,bob\n", "labels": "node,label\n(name),(text)\nann,a\nbob,b\n"},
+    ],
+)
+def test_a_row_of_units_is_no_node(files, tmp_path):
+    with pytest.raises(UserError, match="line 2, seems to give units"):
+        load_graph(write(tmp_path, **files))
+
+
+def test_a_first_edge_of_words_is_kept(tmp_path):
+    for line, nodes in ("root,0\n", 4), ("id,name\nid,0\n", 5):
+        assert len(load_graph(write(tmp_path, edges=NUMBERED.format(line)))) == nodes

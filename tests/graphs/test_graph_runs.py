@@ -66,11 +66,11 @@ def test_nodes_learn_and_resume_bit_for_bit(tmp_path, capsys):
     assert train("nodes", tmp_path / "whole", fields) == 0
     assert "generated graph" in capsys.readouterr().err
     result = report(tmp_path / "whole")
-    assert result["accuracy"] > 0.8 > 0.25 < result["attacked_accuracy"] < result["accuracy"]
+    assert result["clean_accuracy"] > 0.8 > 0.25 < result["attacked_accuracy"] < result["clean_accuracy"]
     tested = [row for row in table(tmp_path / "whole" / "predictions.csv") if row["split"] == "test"]
     assert (len(tested), np.mean([row["prediction"] == row["label"] for row in tested])) == (
         420,
-        result["accuracy"],
+        result["clean_accuracy"],
     )
     assert train("nodes", tmp_path / "paused", fields | {"train.max_steps": 70}) == 0
     assert train("nodes", tmp_path / "paused", fields) == 0
@@ -113,7 +113,7 @@ def test_seeds_draw_other_splits_and_still_form_one_group(named, certified, tmp_
     assert train("certified", tmp_path, {"data.dir": named, "data.holdout": 0.3, "seed": 1}) == 0
     assert len({folder.read_config(run)["fingerprint"] for run in (certified, tmp_path)}) == 2
     [group] = compare.collect([certified, tmp_path])
-    assert len(group.scores["accuracy"]) == 2
+    assert len(group.scores["clean_accuracy"]) == 2
 
 
 def test_a_given_graph_is_certified_as_it_is_from_any_folder(named, tmp_path, monkeypatch):
@@ -133,7 +133,7 @@ def test_a_given_graph_is_certified_as_it_is_from_any_folder(named, tmp_path, mo
         == model.flips(load_graph(named)).tolist()
         != model.flips(load_graph(tmp_path / "ring")).tolist()
     )
-    assert report(tmp_path / "a")["accuracy"] is None
+    assert report(tmp_path / "a")["clean_accuracy"] is None
     assert cli.main(["certify", str(tmp_path / "run" / "model.npz"), f"--out={tmp_path / 'b'}"]) == 0
     assert "poisoned" in report(tmp_path / "b")["data"]
     assert "data_changed" not in report(tmp_path / "b")
@@ -189,7 +189,9 @@ def test_graphs_are_classified_by_networks_that_never_saw_them(tmp_path):
     assert train("graphs", tmp_path, {"graph.folds": 3, "train.batch_size": 16, "graph.attack": "rnd"}) == 0
     found = table(tmp_path / "predictions.csv")
     assert (
-        np.mean([row["prediction"] == row["label"] for row in found]) == report(tmp_path)["accuracy"] > 0.75
+        np.mean([row["prediction"] == row["label"] for row in found])
+        == report(tmp_path)["clean_accuracy"]
+        > 0.75
     )
     task = shared.create(config.load("ernn_graphs", SMALL | {"graph.folds": 3}))
     task.draw = lambda step: np.resize(np.flatnonzero(task.fold == 1), 64)

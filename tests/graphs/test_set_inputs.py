@@ -115,7 +115,7 @@ def test_the_controls_memorise_only_what_training_saw(tmp_path):
     seen = Seen.of(rows.digests(reading.read(networks())[0])[:1])
     MODEL.replace(control=always_b, trained_on={"train": seen}).save(tmp_path / "model.npz")
     model, graphs = lipnets.load(tmp_path / "model.npz"), [*networks(), networks()[1]]  # c, d and d
-    names = ("split", "accuracy", "graph_free_accuracy", "memorised_accuracy", "unseen_examples")
+    names = ("split", "clean_accuracy", "graph_free_accuracy", "memorised_accuracy", "unseen_examples")
     for labels, expected in (
         (["c", "b", "b"], ["test", 0, 1, 1, 2]),
         (["c", None, None], ["train", 1, 1, 1, 2]),

@@ -48,7 +48,7 @@ def test_rl_s2v_hurts_more_than_rnd_with_no_more_flips(run):
 
 def test_each_graph_is_certified_and_attacked_under_the_network_that_held_it_out(run, tmp_path, capsys):
     found, examples = certify(run, tmp_path, "--attack=all", "--flips=2")
-    assert found["accuracy"] == report(run)["accuracy"] > found["attacked_accuracy"]
+    assert found["clean_accuracy"] == report(run)["clean_accuracy"] > found["attacked_accuracy"]
     assert found["attacked_accuracy"] >= found["certified_accuracy"]
     assert (found["broken_certificates"], found["graph_free_accuracy"]) == ([], 0.5)
     assert found["certified_by_flips"]["1"] > 0
@@ -77,7 +77,7 @@ def test_the_audit_notices_a_wrong_certificate(run, tmp_path, monkeypatch):
 def test_the_training_graphs_can_be_memorised(run, tmp_path):
     found, _ = certify(run / "model.npz", tmp_path, "--split=train", "--limit=9")
     assert (found["examples"], found["unseen_examples"]) == (9, 0)
-    assert found["memorised_accuracy"] == found["accuracy"]
+    assert found["memorised_accuracy"] == found["clean_accuracy"]
 
 
 def test_a_stored_model_takes_new_files(run, tmp_path):
@@ -91,7 +91,7 @@ def test_a_stored_model_takes_new_files(run, tmp_path):
         ("star.csv", "bushy"),
     ]
     assert [int(row["flips"]) for row in examples] == lipnets.load(run).flips([*graphs.values()]).tolist()
-    assert found["accuracy"] is None
+    assert found["clean_accuracy"] is None
 
 
 def test_a_model_without_a_certificate_can_still_be_attacked(tmp_path, capsys):

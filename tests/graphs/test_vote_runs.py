@@ -50,8 +50,8 @@ def run(tmp_path_factory):
 
 def test_a_run_reports_certificates_beside_both_controls(run):
     report, page = json.loads((run / "report.json").read_text()), (run / "report.html").read_text()
-    assert report["accuracy"] > report["graph_free_accuracy"] == report["memorised_accuracy"] > 0.5
-    assert report["accuracy"] >= report["certified_accuracy"] > 0.5
+    assert report["clean_accuracy"] > report["graph_free_accuracy"] == report["memorised_accuracy"] > 0.5
+    assert report["clean_accuracy"] >= report["certified_accuracy"] > 0.5
     assert report["unseen_examples"] == report["examples"] == 48
     assert "Memorised control" in page
     assert "(poisoning) are covered" in page
@@ -62,7 +62,7 @@ def test_attacks_on_a_stored_model_break_no_certificate(run, tmp_path, capsys):
     code, report, rows = certify(run, tmp_path / "out", "--attack=all", "--eps=0.01", "--flips=4")
     assert (code, report["broken_certificates"]) == (0, [])
     assert list(report["graph_attacks"]) == ["rnd", "gc_rwcs", "nea"]
-    assert report["certified_accuracy"] <= report["attacked_accuracy"] < report["accuracy"]
+    assert report["certified_accuracy"] <= report["attacked_accuracy"] < report["clean_accuracy"]
     assert all(int(row["attack_flips"]) > int(row["flips"]) for row in rows if row["attack_flips"])
     assert "graph-free control" in capsys.readouterr().out
 
@@ -141,8 +141,8 @@ def test_fit_graph_answers_under_the_users_ids(tmp_path):
     model = lipnets.fit_graph(graph, known, workdir=tmp_path / "run", own_vote=1.5, **QUICK)
     found, chances = model.certify(graph, rest), model.probabilities(graph)
     assert found.predicted == model.predict(graph) == {n: max(p, key=p.get) for n, p in chances.items()}
-    assert found.report["accuracy"] == np.mean([found.predicted[n] == y for n, y in rest.items()]) > 0.8
-    assert found.report["memorised_accuracy"] == found.report["accuracy"]
+    assert found.report["clean_accuracy"] == np.mean([found.predicted[n] == y for n, y in rest.items()]) > 0.8
+    assert found.report["memorised_accuracy"] == found.report["clean_accuracy"]
     node, change = next(iter(model.attack(graph, rest, flips=3).items()))
     graph.add_edges_from((node, end) for end in change.added)
     graph.remove_edges_from((node, end) for end in change.removed)

@@ -152,7 +152,7 @@ def test_the_controls_are_memorising_and_ignoring_the_graph():
     x, labels = [-1, 1, 1, 1, -1, -1], [1, 1, 1, 1, 0, 0]
     model = sign_model(own_vote=1.5, edges_trained=False)
     report = model.certify(STAR, labels, attributes=x).report
-    assert (report["accuracy"], report["unseen_examples"], report["covers_poisoning"]) == (1, 6, True)
+    assert (report["clean_accuracy"], report["unseen_examples"], report["covers_poisoning"]) == (1, 6, True)
     assert report["certified_accuracy"] == 3 / 6
     assert report["graph_free_accuracy"] == report["memorised_accuracy"] == 5 / 6
     seen = dataclasses.replace(model, node_ids=("0",), edges_trained=True)
@@ -166,7 +166,7 @@ def test_the_controls_are_memorising_and_ignoring_the_graph():
 def test_a_wrong_prediction_is_not_certified_against_its_label():
     found = sign_model().certify(STAR, {0: 0, 1: 1}, attributes=[1, 1, 1, 1])
     assert found.certified == {0: False, 1: True, 2: True, 3: True}
-    assert (found.report["examples"], found.report["accuracy"]) == (2, 0.5)
+    assert (found.report["examples"], found.report["clean_accuracy"]) == (2, 0.5)
 
 
 @pytest.mark.parametrize(

@@ -5,18 +5,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from lipnets import config as configs
 from lipnets.errors import UserError
 from lipnets.graphs.readers.columns import Choices
+from lipnets.graphs.results import flips_text
 from lipnets.graphs.tasks.base import GraphTask
 from lipnets.graphs.tasks.embedding import EmbeddingTask
 from lipnets.graphs.tasks.matching import MatchingTask
 from lipnets.graphs.tasks.nodes import NodesTask
 from lipnets.graphs.tasks.votes import VotesTask
 from lipnets.graphs.tasks.whole_graphs import GraphsTask
-from lipnets.reports.findings import Findings
 from lipnets.runs import driver
 from lipnets.runs.kind import Answers, Outcome, Request, StoredModel
 
@@ -35,7 +36,9 @@ TRAINING_FIELDS: tuple[str, ...] = (
     ),
 )
 READING_FIELDS: tuple[str, ...] = ("data.dir", *(f for f in configs.READING if f not in configs.EARLIER))
-ATTACK_COLUMNS = ("attack_flips", "attack_prediction", "added", "removed")
+
+# Names, classes, all probabilities, and the flips that each survives if there is a certificate.
+Lines = tuple[Sequence[str], Sequence[str], np.ndarray, np.ndarray | None]
 
 
 def create(config: ConfigDict) -> GraphTask:
@@ -53,25 +56,37 @@ def export(stored: StoredModel, out: Path, request: Request) -> str:
     raise UserError(f"{stored.source} is a model of graphs, which has no ONNX form. Export it as .npz.")
 
 
+def flips_of(request: Request) -> int:
+    return 1 if request.flips is None else request.flips
+
+
 def answers(
-    examine: Callable[[StoredModel, Request], Findings],
-    stored: StoredModel,
+    noun: str,
+    answer: Callable[[Path], Lines],
     paths: Sequence[Path],
     request: Request,
+    refusal: str,
+    eps: float = 0.0,
 ) -> Answers:
-    """A line for each node or graph that `examine` finds in each path."""
+    """A line for each node or graph in each path. `refusal` says why there is no certificate, if so."""
+    if refusal and request.flips is not None:
+        raise UserError(f"{refusal} Leave --flips out.")
+    flips, proof = flips_of(request), () if refusal else ("flips", "certified")
+    header = ("file", noun, "class", "probability", *proof, "error")
 
     def batches() -> Iterator[list[tuple[Any, ...]]]:
         for path in paths:
             try:
-                found = examine(stored, dataclasses.replace(request, data=path)).columns or {}
+                names, classes, chances, survived = answer(path)
             except (UserError, OSError) as error:
-                yield [(str(path), "", "", "", "", str(error))]
+                yield [(str(path), *[""] * (len(header) - 2), str(error))]
                 continue
-            lines = zip(next(iter(found.values())), found["prediction"], found["flips"], strict=True)
-            yield [(str(path), *line, "true" if line[-1] >= 1 else "false", "") for line in lines]
+            columns = [names, classes, chances.max(axis=1).round(6).tolist()]
+            if survived is not None:
+                columns += [survived.tolist(), np.where(survived >= flips, "true", "false").tolist()]
+            yield [(str(path), *line, "") for line in zip(*columns, strict=True)]
 
-    return Answers(("file", "row", "class", "flips", "certified", "error"), batches(), "against one flip")
+    return Answers(header, batches(), f"against {flips_text(flips)}" + f" and eps {eps:g}" * bool(eps))
 
 
 def stored_task(stored: StoredModel, request: Request) -> Any:
@@ -91,14 +106,9 @@ def own_facts(stored: StoredModel, task: Any, role: str) -> dict[str, Any]:
 
 
 def choices_for(stored: StoredModel, request: Request) -> Choices:
-    """How to read other files. Columns that are chosen for them must be there."""
+    """How to read other files. The files and columns that are named for them must be there."""
     given = configs.override(configs.defaults(), request.fields).graph
     said = {name: given[name] for name in (field.removeprefix("graph.") for field in request.fields)}
-    return Choices.for_model(stored.model, **said, strict=any(name.endswith("_columns") for name in said))
-
-
-def splits(scored: Sequence[bool], labels: list[str], report: dict[str, Any]) -> list[str]:
-    """The column that tells the examples of the accuracies from those that training knew."""
-    return [
-        report["split"] if counts else "left out" * bool(y) for counts, y in zip(scored, labels, strict=True)
-    ]
+    if strict := any(name.endswith(("_columns", "_file")) for name in said):
+        said = dict.fromkeys(configs.graphs.FILES, "") | said  # training's names need not be there
+    return Choices.for_model(stored.model, **said, strict=strict)

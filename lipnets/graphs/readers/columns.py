@@ -9,6 +9,7 @@ the header.
 import dataclasses
 import itertools
 import logging
+import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -32,10 +33,14 @@ _PLAIN = ("source", "src", "from", "u", "target", "dst", "to", "v")  # these go 
 class Choices:
     """What the user says of the files, under the names of the config's fields.
 
-    Unless `strict`, they were said of other files, and columns that a table lacks are no error.
+    Unless `strict`, they were said of other files, and names or columns that are absent are no error.
     `classes` and `attribute_names` are those of the trained model that the graph is read for, if any.
     """
 
+    edge_file: str = ""
+    label_file: str = ""
+    feature_file: str = ""
+    anchor_file: str = ""
     edge_columns: str = ""
     label_columns: str = ""
     feature_columns: str = ""
@@ -51,7 +56,7 @@ class Choices:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if name.endswith(("_columns", "_labels")) and not isinstance(value, str):
+            if name.endswith(("_file", "_columns", "_labels")) and not isinstance(value, str):
                 raise UserError(f"{name} must be text, with commas between its parts; got {value!r:.80}.")
         if self.header.lower() not in ("auto", "true", "false"):
             raise UserError(f"graph.header must be auto, true or false; got {self.header!r:.80}.")
@@ -63,7 +68,7 @@ class Choices:
         for name in fields.keys() & {"missing_labels", "header"}:
             parts = fields[name] if isinstance(fields[name], list | tuple) else [fields[name]]
             fields[name] = ",".join(map(str, parts))
-        return cls(**fields)
+        return cls(**{k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in fields.items()})
 
     @classmethod
     def for_model(cls, model: Any, **others: Any) -> "Choices":

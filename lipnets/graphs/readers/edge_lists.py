@@ -1,20 +1,22 @@
 """Edge lists, with the text files of labels, attributes and anchor links that go with them.
 
-A word in a file's name gives its role, such as `edge`, `label`, `class`, `attr`, `feat` or `anchor`. A line
-with one id is an isolated node. The attributes of a text file are read densely.
+A word in a file's name gives its role, such as `edge`, `label`, `class`, `attr`, `feat` or `anchor`, unless
+the user names the file. A line with one id is an isolated node. A text file's attributes are read densely.
 """
 
 import array
 import dataclasses
 import logging
+import posixpath
 import re
+import unicodedata
 from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from lipnets.data.arrays import numbers_first, numerals
+from lipnets.data.arrays import numbers_first, numerals, some
 from lipnets.errors import UserError
 from lipnets.graphs.graph import Graph, GraphPair, checked_attributes, undirected
 from lipnets.graphs.readers import attributes, columns, text_file
@@ -36,6 +38,14 @@ CONTENTS = {
     "edges": r"edge|cites|link",
     "other": "",
 }
+NAMED_BY = {
+    "edges": "edge_file",
+    "labels": "label_file",
+    "attributes": "feature_file",
+    "anchors": "anchor_file",
+}
+# What stands below a header to give its columns' units or types.
+_UNIT = r"(?i)[\[(<].*[\])>]|[-#%?]+|units?|(node[ _]?)?(id|name)|text|str(ing)?|int(eger)?|number"
 
 
 class Pairs(NamedTuple):
@@ -55,6 +65,40 @@ def files(tree: Tree) -> dict[str, list[str]]:
         found[next(kind for kind, pattern in CONTENTS.items() if re.search(pattern, own))].append(name)
     found["edges"] = found["edges"] or found["other"] or (list(tree.sizes) if len(tree.sizes) == 1 else [])
     return {kind: names if kind == "edges" or len(tree.sizes) > 1 else [] for kind, names in found.items()}
+
+
+def named_files(tree: Tree, choices: Choices) -> dict[str, list[str]]:
+    """The files that the user named, by their path in the folder or by their own name."""
+    found: dict[str, list[str]] = {}
+    for kind, setting in NAMED_BY.items():
+        said = unicodedata.normalize("NFC", getattr(choices, setting))
+        for part in filter(None, map(str.strip, [said] if said in tree.sizes else said.split(","))):
+            name = posixpath.normpath(part).removeprefix(f"{tree.path.as_posix()}/")
+            fitting = [name] if name in tree.sizes else [n for n in tree.sizes if n.endswith(f"/{name}")]
+            if len(fitting) == 1:
+                found.setdefault(kind, []).append(fitting[0])
+            elif choices.strict:
+                raise UserError(
+                    f"graph.{setting} is {part!r:.80}, but {tree.path} holds no one file of that name. It "
+                    f"holds {some(sorted(fitting or tree.sizes), 6)}."
+                )
+    return found
+
+
+def chosen_files(tree: Tree, choices: Choices) -> dict[str, list[str]]:
+    """`files`, with those that the user named in the place of any others."""
+    found, named = files(tree), named_files(tree, choices)
+    taken = {name for names in named.values() for name in names}
+    # As the MUSAE collection names its labels. Beside source.txt, target.txt would be a second graph.
+    spare = [name for name in found["other"] if "edges" in named or name not in found["edges"]]
+    if not (found["labels"] or choices.earlier_rules):
+        found["labels"] = [name for name in spare if re.search(r"(?i)(^|[/_.-])targets?\.[\w.]+$", name)]
+        found["edges"] = [name for name in found["edges"] if name not in found["labels"]]
+    found = {kind: [name for name in names if name not in taken] for kind, names in found.items()} | named
+    if tables := named.get("attributes"):
+        labelled = re.search(CONTENTS["content"], tables[0].lower())
+        found |= {"content": tables, "attributes": []} if labelled else {"content": []}
+    return found
 
 
 def _pairs(tree: Tree, name: str, role: Role, choices: Choices, known: Collection[str] = ()) -> Pairs:
@@ -113,6 +157,8 @@ def _pairs(tree: Tree, name: str, role: Role, choices: Choices, known: Collectio
         raise UserError(f"{origin} has nodes named like its header, {text_file.shown(first)}. Rename them.")
     if not header:
         add(number, first)
+    elif len(codes) > 2 and not choices.earlier_rules:
+        _check_units(table, role, names, codes, known)
     _check_comments(table, role, names, known, header)
     if not codes:
         raise UserError(f"{origin} holds only a header: {text_file.shown(first)}.")
@@ -131,6 +177,30 @@ def _pairs(tree: Tree, name: str, role: Role, choices: Choices, known: Collectio
         first[right] if header and right < len(first) == table.width and not first[right].isdigit() else ""
     )
     return Pairs(pairs[:, 0], pairs[:, 1], list(names[0]), list(names[1]), title)
+
+
+def _check_units(
+    table: TextFile,
+    role: Role,
+    names: tuple[Collection[str], ...],
+    codes: array.array,
+    known: Collection[str],
+) -> None:
+    """Refuses a first line below the header that gives units, such as `[id],[id]`, and names no node."""
+    sides = [list(side) for side in names[: 1 if role is LABELS else 2]]
+    nodes = [side[0] for side in sides if side[0]]
+    if any(text_file.is_number(node) or node in known for node in nodes):
+        return
+    others = (name for side in sides for name in side[1:] if name)
+    if not (all(re.fullmatch(_UNIT, node) for node in nodes) or all(map(text_file.is_number, others))):
+        return
+    later = np.array(codes, np.int32).reshape(-1, 2)[1:]
+    if not any(side[code] in nodes for i, side in enumerate(sides) for code in np.unique(later[:, i])):
+        number, fields = table.head[1]
+        raise UserError(
+            f"{table.origin}, line {number}, seems to give units or types, and no nodes: "
+            f"{text_file.shown(fields)}. Remove that line. If it is data, move it further down."
+        )
 
 
 def _check_comments(
@@ -233,27 +303,25 @@ def _check_ids(
         )
 
 
-def _single(tree: Tree, names: list[str], what: str) -> str | None:
+def _single(tree: Tree, names: list[str], kind: str) -> str | None:
     if len(names) > 1:
         raise UserError(
-            f"{tree.path} holds several files of {what}: {', '.join(names[:4])}. Keep one, or choose by a "
-            "part of their names with data.name."
+            f"{tree.path} holds several files of {kind}: {', '.join(names[:4])}. Name one, as in "
+            f"--config.graph.{NAMED_BY[kind]}={names[0]} (in Python: {NAMED_BY[kind]}={names[0]!r}), or "
+            "choose a data set by a part of its files' names with data.name."
         )
     return names[0] if names else None
 
 
 def read_graph(tree: Tree, choices: Choices, found: dict[str, list[str]] | None = None) -> Graph:
-    found = found or files(tree)
-    edge_file, label_file, table_file = (
-        _single(tree, names, what)
-        for what, names in (
-            ("edges", found["edges"]),
-            ("labels", found["labels"]),
-            ("attributes", found["content"] + found["attributes"]),
-        )
-    )
+    found = found or chosen_files(tree, choices)
+    edge_file, label_file = (_single(tree, found[kind], kind) for kind in ("edges", "labels"))
+    table_file = _single(tree, found["content"] + found["attributes"], "attributes")
     if edge_file is None:
-        raise UserError(f"{tree.path} holds no graph. See docs/graph_reference.md for the formats.")
+        raise UserError(
+            f"{tree.path} holds no graph. Name its edge list with graph.edge_file; "
+            "docs/graphs.md has the formats."
+        )
     given = attributes.read(tree, table_file, bool(found["content"]), choices) if table_file else None
     origin, label_name = tree.origin(edge_file), ""
     edges = _pairs(tree, edge_file, EDGES, choices, set(given.ids if given else ()))
@@ -300,13 +368,14 @@ def read_graph(tree: Tree, choices: Choices, found: dict[str, list[str]] | None 
 
 
 def read_pair(tree: Tree, choices: Choices) -> GraphPair:
-    """The first graph is the one whose file sorts first; its nodes stand first in each link."""
-    found = files(tree)
-    link_file = _single(tree, found["anchors"], "anchor links")
+    """The first graph is the one whose file is named or sorts first; its nodes stand first in each link."""
+    found = chosen_files(tree, choices)
+    link_file = _single(tree, found["anchors"], "anchors")
     if len(found["edges"]) != 2 or link_file is None or len(found["attributes"]) not in (0, 2):
         raise UserError(
             f"Matching needs two edge lists and their links in {tree.path}, such as edges1.csv, edges2.csv "
-            "and anchors.csv, with attributes for both graphs or neither; or one .mat file."
+            "and anchors.csv, with attributes for both graphs or neither; or one .mat file. "
+            "graph.edge_file=A,B and graph.anchor_file name other files."
         )
     own = [{"edges": found["edges"][i : i + 1], "attributes": found["attributes"][i : i + 1]} for i in (0, 1)]
     graphs = [read_graph(tree, choices, {"labels": [], "content": [], **names}) for names in own]

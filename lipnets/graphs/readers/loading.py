@@ -63,6 +63,8 @@ def _checked(graph: Graph, tree: Tree) -> Graph:
 
 
 def read_graph(tree: Tree, choices: Choices) -> Graph:
+    if edge_lists.named_files(tree, choices):
+        return _checked(edge_lists.read_graph(tree, choices), tree)
     if file := only(tree, planetoid.MARK):
         return _checked(planetoid.read_graph(tree, file), tree)
     if file := only(tree, MATRICES):
@@ -76,6 +78,9 @@ def load_graph(
     place: str | os.PathLike[str],
     name: str = "auto",
     *,
+    edge_file: str = "",
+    label_file: str = "",
+    feature_file: str = "",
     edge_columns: str = "",
     label_columns: str = "",
     feature_columns: str = "",
@@ -84,11 +89,12 @@ def load_graph(
 ) -> Graph:
     """Reads an edge list with its labels, Planetoid files, an `.npz` or a `.mat`.
 
-    docs/graph_reference.md describes the formats.
+    docs/graphs.md describes the formats.
 
     Args:
         place: a folder, an archive or a file.
         name: a part of the files' names, to choose among several graphs.
+        edge_file, label_file, feature_file: the files in the folder, where their names do not say.
         edge_columns, label_columns, feature_columns: the columns to read of each table, by name or by
             position from 1, as in "follower,followee". By default the header says, or else they come first.
         missing_labels: the values that mean no label, with commas between. "auto" takes NaN and the like,
@@ -102,6 +108,9 @@ def load_graph(
         ('ann', 'bob', 'cy')
     """
     chosen = {
+        "edge_file": edge_file,
+        "label_file": label_file,
+        "feature_file": feature_file,
         "edge_columns": edge_columns,
         "label_columns": label_columns,
         "feature_columns": feature_columns,
@@ -127,7 +136,7 @@ def load_chosen(place: str | os.PathLike[str], name: str, choices: Choices) -> G
 
 def load_pair(place: str | os.PathLike[str], name: str = "auto", choices: Choices = NO_CHOICES) -> GraphPair:
     with opened(place, name) as tree:
-        file = only(tree, r".+\.mat")
+        file = None if edge_lists.named_files(tree, choices) else only(tree, r".+\.mat")
         pair = matrices.read_pair(tree, file) if file else edge_lists.read_pair(tree, choices)
         for graph, nodes in zip((pair.first, pair.second), pair.links.T, strict=True):
             if (counts := np.bincount(nodes)).max() > 1:

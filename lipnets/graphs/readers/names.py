@@ -86,7 +86,7 @@ def _usual_marks(names: set[str]) -> tuple[set[str], set[str]]:
     """Among a file's labels: the marks that mean none, and those that are as likely to be a class."""
     marks = {name for name in names if text_file.is_missing(name)}
     if not all(map(text_file.is_number, names - marks)):
-        if {name.lower() for name in names - marks} <= spelling.TRUTHS.keys():
+        if {name.lower() for name in names - marks} <= cell_numbers.BOOLEANS.keys():
             return marks - {"None"}, set()
         return marks - {"None", "NA"}, marks & {"NA"}  # as in None, Mild and Severe; or North America
     values = {name: float(name.replace(",", ".")) for name in names - marks}

@@ -14,32 +14,16 @@ from lipnets.data.arrays import class_name
 from lipnets.errors import UserError
 from lipnets.graphs import graph_model, trained_on
 from lipnets.graphs.graph import Graph, GraphSet
-from lipnets.graphs.graph_model import GraphModel
+from lipnets.graphs.graph_model import GraphNetwork
+from lipnets.graphs.node_classifier import checked_flips
 from lipnets.graphs.readers.columns import Choices
+from lipnets.graphs.results import Breaks, GraphCertificates, Targets
 from lipnets.graphs.sets import reading, rows
 from lipnets.graphs.sets.examiner import Examiner, SetModel
-from lipnets.graphs.vote_model import checked_flips
 from lipnets.io import model_file
 from lipnets.io.files import user_path
 
 KEY = "whole_graphs"  # in the header, beside a graph model's fields
-
-
-class GraphCertificates(NamedTuple):
-    """What `GraphClassifier.certify` proved. The first three are lists in the graphs' order.
-
-    Attributes:
-        predicted: the class.
-        flips: the most edge flips that the prediction provably survives; -1 marks a tie.
-        certified: whether that is as many as were asked for and, if the graph has a label, it is predicted.
-        report: the accuracies with the controls, and what the certificates cover. They are over the labelled
-            graphs that training had no copy of. If there are none, its `split` is "train".
-    """
-
-    predicted: list[Any]
-    flips: list[int]
-    certified: list[bool]
-    report: dict[str, Any]
 
 
 class Rewiring(NamedTuple):
@@ -153,24 +137,33 @@ class GraphClassifier(SetModel):
             labels: each graph's class, to score against. A TU set has its own.
             flips: how many edges may be added or removed.
         """
-        flips, (found, _) = checked_flips(flips), self._read(graphs, parts)
-        if labels is not None:
-            found, _ = reading.with_classes(found, labels, Choices.for_model(self, missing_labels="auto"))
-        examiner = Examiner([self], found)
+        flips, examiner = checked_flips(flips), Examiner([self], self._read(graphs, parts, labels)[0])
         truth, predicted, survived = examiner.truth(), examiner.logits().argmax(axis=1), examiner.flips()
-        certified = (survived >= flips) & ((truth == predicted) | (truth < 0))
-        report = examiner.report(predicted, survived, flips)
-        return GraphCertificates(self._named(predicted), survived.tolist(), certified.tolist(), report)
+        correct = (truth == predicted) | (truth < 0)
+        return GraphCertificates(
+            self._named(predicted),
+            survived.tolist(),
+            (correct & (survived >= flips)).tolist(),
+            examiner.report(predicted, survived, flips),
+            correct.tolist(),
+            examiner.scored[0].tolist(),
+        )
 
-    def attack(self, graphs: Any, *, flips: int = 1, seed: int = 0, **parts: Any) -> dict[int, Rewiring]:
+    def attack(
+        self, graphs: Any, labels: Any = None, *, flips: int = 1, seed: int = 0, **parts: Any
+    ) -> Breaks[Rewiring]:
         """By RL-S2V: for each graph whose prediction it can change, its position and the change.
 
         Args:
-            graphs, parts: as for `logits`.
+            graphs, labels, parts: as for `certify`.
             flips: how many edges are added or removed in each graph.
             seed: of the attack.
         """
-        flips, (found, nodes) = checked_flips(flips), self._read(graphs, parts)
+        flips, (found, nodes) = checked_flips(flips), self._read(graphs, parts, labels)
+        judge = Examiner([self], found)
+        truth, clean = judge.truth(), judge.logits().argmax(axis=1)
+        correct = (truth == clean) | (truth < 0)
+        targets = Targets("graph", range(len(truth)), self._named(clean), correct, *judge.scored)
         unlabelled = dataclasses.replace(found, classes=np.full(len(found.classes), -1), class_names=())
         examiner, changes = Examiner([self], unlabelled), dict[int, Rewiring]()
         pairs = examiner.attack(flips, np.random.default_rng(checked_flips(seed, "seed")))
@@ -183,7 +176,7 @@ class GraphClassifier(SetModel):
             graph = int(found.owner[a])
             change = changes.setdefault(graph, Rewiring(predicted[graph], [], [], label))
             (change.added if kinds[a, b] else change.removed).append((nodes[a], nodes[b]))
-        return changes
+        return Breaks(changes, targets, flips)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one portable file, which `lipnets.load` reads.
@@ -193,18 +186,21 @@ class GraphClassifier(SetModel):
         """
         description, arrays = graph_model.packed(self.network)
         own = dict(vars(self))
-        header = {field.name: own.pop(field.name) for field in dataclasses.fields(GraphModel)}
+        header = {field.name: own.pop(field.name) for field in dataclasses.fields(GraphNetwork)}
         del header["network"]
         header["trained_on"] = trained_on.to_header(self.trained_on)
         header |= {graph_model.KEY: description, KEY: own}
         model_file.write(user_path(path, "The model file"), "graphs", header, arrays)
 
-    def _read(self, graphs: Any, parts: dict[str, Any]) -> tuple[GraphSet, list[Any]]:
+    def _read(self, graphs: Any, parts: dict[str, Any], labels: Any = None) -> tuple[GraphSet, list[Any]]:
         known = ("node_labels", "edge_labels", "attributes", "header")
         if unknown := parts.keys() - known:
             raise UserError(f"There is no argument {min(unknown)}. There are {', '.join(known)}.")
         header = {"header": parts.pop("header")} if "header" in parts else {}
-        return reading.read(graphs, **parts, choices=Choices.for_model(self, **header))
+        found, nodes = reading.read(graphs, **parts, choices=Choices.for_model(self, **header))
+        if labels is not None:
+            found, _ = reading.with_classes(found, labels, Choices.for_model(self, missing_labels="auto"))
+        return found, nodes
 
     def _named(self, outputs: np.ndarray) -> list[Any]:
         return [(self.classes or self.class_names)[output] for output in outputs]
@@ -228,4 +224,4 @@ def read(stored: model_file.Archive) -> GraphClassifier:
     if "seen" in own:  # as format 2 has the digests
         found = seen.digests(colour.encode() for colour in own.pop("seen"))
         model = dataclasses.replace(model, trained_on={"train": seen.Seen.of(found)})
-    return GraphClassifier(**vars(model), **own)
+    return GraphClassifier(**vars(model) | own)

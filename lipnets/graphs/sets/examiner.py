@@ -13,7 +13,7 @@ from lipnets.errors import UserError
 from lipnets.graphs import controls, spelling, trained_on
 from lipnets.graphs.attacks import flipped
 from lipnets.graphs.graph import GraphSet
-from lipnets.graphs.graph_model import GraphModel, check_network
+from lipnets.graphs.graph_model import GraphNetwork, check_network
 from lipnets.graphs.sets import certificate, reading, rl_s2v, rows
 from lipnets.reports import baseline
 
@@ -25,7 +25,7 @@ COVERS = [
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class SetModel(GraphModel):
+class SetModel(GraphNetwork):
     """The fields of a `GraphClassifier`, which describes them."""
 
     node_labels: tuple[str, ...] = ("0",)
@@ -34,6 +34,15 @@ class SetModel(GraphModel):
     offset: tuple[float, ...] = ()
     temperature: float = 1.0
     control: tuple[tuple[float, ...], ...] = ()
+
+    def _refusal(self) -> str:
+        """Why the model has no certificate, if so."""
+        if (kind := self._settings()["rows"]) == "adjacency":
+            return ""
+        return (
+            f"This model cannot be certified: graph.rows is {kind}. A graph classifier needs "
+            "graph.rows=adjacency, as configs/ernn_graphs_certified.py has."
+        )
 
 
 class Examiner:
@@ -62,20 +71,10 @@ class Examiner:
             logits[graphs] = np.add.reduceat(model.outputs(own, prepared=True), starts) + (model.offset or 0)
         return logits
 
-    @property
-    def refusal(self) -> str:
-        """Why the models have no certificate, if so."""
-        if self.settings["rows"] == "adjacency":
-            return ""
-        return (
-            f"This model cannot be certified: graph.rows is {self.settings['rows']}. A graph classifier "
-            "needs graph.rows=adjacency, as configs/ernn_graphs_certified.py has."
-        )
-
     def flips(self) -> np.ndarray:
         """For each graph, the most flips that its class provably survives; -1 marks a tie."""
-        if self.refusal:
-            raise UserError(self.refusal)
+        if refusal := self.models[0]._refusal():
+            raise UserError(refusal)
         logits, survived = self.logits(), np.empty(len(self.sizes), int)
         for model, graphs, own in self._shares(self.rows):
             check_network(model.network)
@@ -158,7 +157,7 @@ class Examiner:
             "unseen_examples": int((~seen).sum()),
             **facts,
             "flips": flips,
-            "accuracy": self.share(predicted),
+            "clean_accuracy": self.share(predicted),
             "certified_accuracy": self.share(predicted, survived >= flips),
             "memorised_accuracy": self.share(np.where(seen, predicted, free)),
             "graph_free_accuracy": self.share(free),

@@ -15,6 +15,7 @@ from jax import Array
 from ml_collections import ConfigDict
 from scipy import sparse
 
+from lipnets import results
 from lipnets.config import record
 from lipnets.errors import UserError
 from lipnets.graphs import findings, generated, model_files
@@ -217,7 +218,9 @@ class GraphTask(Task):
         }
 
     def evaluate(self, model: Any) -> dict[str, Any]:
-        report = {**self.facts(), **self.scores(model, self.data, "test"), **self.monitor(model)}
+        scores = self.scores(model, self.data, "test")
+        clean = {"clean_accuracy" if key == "accuracy" else key: value for key, value in scores.items()}
+        report = {**self.facts(), **clean, **self.monitor(model)}
         if self.config.graph.attack in self.model_attacks:
             self.attacked = self.attack_model(model)
         if self.attacked is not None:
@@ -230,6 +233,7 @@ class GraphTask(Task):
         if self.leak:
             report |= self.doubts()
         return report | {
+            "intervals_95": results.intervals(report),
             "slopes": list(self.model.layer_slopes()),
             "data": self.config.data.dir or "generated",
         }

@@ -1,5 +1,6 @@
 """Node classification, with one label a node or several."""
 
+import dataclasses
 import functools
 import logging
 from collections.abc import Mapping
@@ -12,24 +13,22 @@ import optax
 from jax import Array
 from scipy import sparse
 
+from lipnets import temperature
 from lipnets.errors import UserError
 from lipnets.graphs import features, label_leak, trained_on
 from lipnets.graphs.graph import Graph
 from lipnets.graphs.graph_model import GraphModel
+from lipnets.graphs.node_classifier import chosen_labels
 from lipnets.graphs.readers import loading
 from lipnets.graphs.tasks.base import GraphTask
 from lipnets.ops.sparse_rows import SparseRows
 from lipnets.reports import text
 from lipnets.training import losses
+from lipnets.training.state import TrainState
 
 log = logging.getLogger(__name__)
 
 PREDICTIONS = "predictions.csv"
-
-
-def chosen_labels(logits: np.ndarray, multilabel: bool) -> np.ndarray:
-    """The largest logit's class and, with several labels a node, each whose logit is positive."""
-    return (np.arange(logits.shape[1]) == logits.argmax(axis=1)[:, None]) | (multilabel & (logits > 0))
 
 
 def label_scores(logits: np.ndarray, graph: Graph, nodes: np.ndarray) -> dict[str, float]:
@@ -118,8 +117,15 @@ class NodesTask(GraphTask):
         labels = {"class_names": self.data.class_names, "multilabel": self.multilabel}
         return super().names() | labels | {"trained_on": self.record}
 
+    def snapshot(self, state: TrainState, final: bool) -> Any:
+        model, validation = super().snapshot(state, final), self.split["validation"]
+        if self.multilabel or not len(validation):
+            return model
+        logits = model.outputs(self.rows[validation], prepared=True)
+        return dataclasses.replace(model, temperature=temperature.fit(logits, self.data.classes[validation]))
+
     def facts(self) -> dict[str, Any]:
-        return {"examples": len(self.split["test"])}
+        return dict.fromkeys(("examples", "labelled_examples"), len(self.split["test"]))
 
     def scores(self, model: GraphModel, data: Graph, role: str) -> dict[str, Any]:
         return label_scores(model.outputs(data), data, self.split[role])

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from lipnets import temperature
+from lipnets import results, temperature
 from lipnets.config import record
 from lipnets.errors import UserError
 from lipnets.graphs import generated, spelling, teacher, votes
@@ -94,7 +94,8 @@ class VotesTask(NodesTask):
     def evaluate(self, model: VoteModel) -> dict[str, Any]:
         test = self.split["test"]
         certified = model._examine(self.data, test, 1, 0.0)[2] if len(test) else {}
-        return certified | super().evaluate(model)
+        report = certified | super().evaluate(model)
+        return report | {"intervals_95": results.intervals(report)}
 
     def _spread(self, known: np.ndarray, control: FrozenERNN | None) -> np.ndarray:
         """A class for each seen node. The validation labels only choose between two ways to find them."""

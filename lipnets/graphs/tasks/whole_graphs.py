@@ -222,6 +222,7 @@ class GraphsTask(GraphTask):
         examiner = self.examiner(model, self.data)
         return (
             examiner.scored[1]
+            | {"labelled_examples": int(examiner.scored[0].sum())}
             | super().evaluate(model)
             | {"graph_free_accuracy": examiner.share(examiner.graph_free())}
         )
