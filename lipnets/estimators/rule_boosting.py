@@ -50,21 +50,20 @@ class _Score:
         self.rules: list[list[tuple[int, float]]] = []
         self.sizes: list[float] = []
 
-    def slopes(self) -> tuple[np.ndarray, np.ndarray]:
+    def slopes(self, rows: np.ndarray | slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """How fast each row's loss falls as the lead rises, and how it bends."""
-        right = special.expit(self.margins)
-        pull = self.weights * (1 - right) * right**FOCUS
-        return self.signs * pull, pull * right
+        right = special.expit(self.margins[rows])
+        pull = self.weights[rows] * (1 - right) * right**FOCUS
+        return self.signs[rows] * pull, pull * right
 
     def add(self, label: int, search: Search, box: Walls, rate: float) -> None:
-        everyone = np.arange(len(self.signs))
-        inside = search.inside(box, everyone)
+        inside = search.inside(box, np.arange(len(self.signs)))
         # The rows inside are the worst cases for this class only, so the rule cannot speak for the other.
         if box and (size := rate * self._step(inside)) * (2 * label - 1) > 0:
             self.margins[inside] += self.signs[inside] * size
             self.rules.append(search.spelled(box))
             self.sizes.append(size)
-        step = self._step(everyone)
+        step = self._step(slice(None))
         self.bias, self.margins = self.bias + step, self.margins + self.signs * step
 
     def network(self, features: int) -> ReluNetwork:
@@ -74,8 +73,8 @@ class _Score:
         output = ExactLayer(np.c_[0 * weight, weight], np.array([0, self.bias]))
         return ReluNetwork(RuleLayer(parts[..., 0].astype(int), parts[..., 1], features), output)
 
-    def _step(self, rows: np.ndarray) -> float:
-        slope, bend = (part[rows].sum() for part in self.slopes())
+    def _step(self, rows: np.ndarray | slice) -> float:
+        slope, bend = (part.sum() for part in self.slopes(rows))
         return float(np.clip(slope / (bend + RIDGE), -LONGEST_STEP, LONGEST_STEP))
 
 

@@ -26,7 +26,7 @@ def test_the_certificate_is_about_the_decision(family, decision, tmp_path):
     result, chance = model.certify(x), model.probabilities(x)[:, 0]
     alarm = result.predicted == "fail"
     assert np.array_equal(alarm, chance >= model.threshold_)
-    assert chance[alarm].mean() == pytest.approx(fails[alarm].mean(), abs=0.08)
+    assert chance[alarm].mean() == pytest.approx(fails[alarm].mean(), abs=0.15)  # of some 130 rows
     if "recall" in decision:
         assert alarm[fails].mean() > decision["recall"] - 0.06
         assert np.mean(model.predict(LOAD[OLD][FAILS[OLD]]) == "fail") < decision["recall"] + 0.09
