@@ -1,6 +1,6 @@
-"""Time and peak memory of whole `lipnets train` runs, on generated edge lists as dense as BlogCatalog.
+"""Time and peak memory of `lipnets train` and `lipnets certify`, on generated graphs with 10 edges a node.
 
-python benchmarks/graph_scale.py [--nodes 10000 100000] [--task nodes]
+python benchmarks/graph_scale.py [--nodes 10000 100000] [--config ernn_votes]
 """
 
 import argparse
@@ -17,40 +17,36 @@ from lipnets.graphs import generated
 from lipnets.graphs.attacks import edge_list
 
 
+def measured(*words: object) -> str:
+    """The seconds and the peak GB of a command, as two cells."""
+    command, began = [sys.executable, *map(str, words)], time.monotonic()
+    quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+    _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ, file_actions=quiet), 0)
+    if status:
+        raise SystemExit(f"{words[0]} failed.")
+    return f"{time.monotonic() - began:.0f} | {usage.ru_maxrss / 1e6:.2f}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="+", default=[10_000, 100_000])
-    parser.add_argument("--task", choices=("nodes", "embedding"), default="nodes")
-    args = parser.parse_args()
-    print("| Nodes | Edges | Rows | Seconds | Of those, training | Peak GB | Result |")
+    parser.add_argument("--config", choices=("ernn_votes", "ernn_certified"), default="ernn_votes")
+    args, root = parser.parse_args(), Path(__file__).parents[1]
+    print("| Nodes | Edges | Train: seconds | Peak GB | Certify: seconds | Peak GB | Certified |")
     for nodes in args.nodes:
         with tempfile.TemporaryDirectory() as scratch:
-            graph, data = (
-                generated.communities(nodes, classes=40, degree=65, mixing=0.6),
-                Path(scratch, "data"),
+            graph, run = generated.communities(nodes, classes=10, degree=20, mixing=0.4), Path(scratch, "run")
+            (data := Path(scratch, "data")).mkdir()
+            table = {"fmt": "%d", "delimiter": ",", "comments": ""}
+            np.savetxt(data / "edges.csv", edge_list(graph.adjacency), header="u,v", **table)
+            np.savetxt(data / "labels.csv", np.c_[:nodes, graph.classes], header="id,label", **table)
+            flags = f"--config={args.config}", f"--config.data.dir={data}"
+            costs = measured(root / "train.py", "--workdir", run, *flags), measured(root / "certify.py", run)
+            share = json.loads((run / "certify-flips" / "report.json").read_text())["certified_accuracy"]
+            print(
+                f"| {nodes:,} | {graph.adjacency.nnz // 2:,} | {' | '.join(costs)} | {share:.1%} |",
+                flush=True,
             )
-            data.mkdir()
-            np.savetxt(data / "edges.txt", edge_list(graph.adjacency), "%d")
-            np.savetxt(data / "labels.txt", np.c_[:nodes, graph.classes], "%d")
-            for rows in ("adjacency", "diffused"):
-                run, began = Path(scratch, rows), time.monotonic()
-                command = [sys.executable, str(Path(__file__).parents[1] / "train.py"), "--workdir", str(run)]
-                command += [
-                    f"--config=ernn_{args.task}",
-                    f"--config.data.dir={data}",
-                    f"--config.graph.rows={rows}",
-                ]
-                quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-                _, _, usage = os.wait4(
-                    os.posix_spawn(sys.executable, command, os.environ, file_actions=quiet), 0
-                )
-                seconds, report = time.monotonic() - began, json.loads((run / "report.json").read_text())
-                print(
-                    f"| {nodes:,} | {graph.adjacency.nnz // 2:,} | {rows} | {seconds:.0f} "
-                    f"| {report['training_seconds']:.0f} | {usage.ru_maxrss / 1e6:.2f} "
-                    f"| {report.get('accuracy', report.get('nmi')):.3f} |",
-                    flush=True,
-                )
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ def classification(task, models, episodes):
     examiner = task.examiner(models, task.data)
     predicted, survived = examiner.logits().argmax(axis=1), examiner.flips()
     report = examiner.report(predicted, survived, 1)
-    row = {"clean": report["accuracy"]}
+    row = {"clean": report["clean_accuracy"]}
     row |= {f"certified at {k}": report["certified_by_flips"][str(k)] for k in FLIPS}
     attacked = {
         "RND": task.attack("rnd"),

@@ -39,6 +39,8 @@ DEFAULTS: dict[str, Any] = {
         "slopes": "1.5",
         "error_budget": 0.0,
         "terms": 5,
+        "alpha": 0.0,
+        "shift": 0.0,
         "outputs": 64,
         "sharpness": 20.0,
         "own_vote": 6.5,
@@ -49,13 +51,13 @@ DEFAULTS: dict[str, Any] = {
 EARLIER: dict[str, Any] = {"graph.earlier_rules": True}
 
 RULES = {
-    "at least 0": "graph.clusters ernn.error_budget ernn.own_vote graph.margin",
+    "at least 0": "graph.clusters ernn.error_budget ernn.own_vote ernn.shift graph.margin",
     "at least 1": "graph.keep graph.negatives ernn.terms ernn.outputs",
     "at least 2": "graph.folds",
     "at most 1,000,000,000": "graph.negatives ernn.outputs",
     "above 0": "ernn.sharpness",
     "in (0, 1)": "graph.restart",
-    "in [0, 1]": "graph.attack_rate",
+    "in [0, 1]": "graph.attack_rate ernn.alpha",
 }
 
 # How a graph's files are read. A run's fingerprint tells whether a change of these matters.

@@ -19,7 +19,8 @@ SMOOTH_DECAY, SMOOTH_ITERATIONS, SMOOTH_SHARE = 0.05, 30, 0.6  # of the regressi
 class Scaling:
     """Puts attributes of any units on one scale, with rows of about unit length. Rare columns stay sparse."""
 
-    def __init__(self, sample: sparse.csr_array) -> None:
+    def __init__(self, sample: sparse.csr_array, rarity: float = 0.0) -> None:
+        """rarity: the power by which a column counts more, the fewer nodes have it."""
         sample = sample.astype(float)
         common = np.flatnonzero((sample != 0).sum(axis=0) > sample.shape[0] / 2)
         dense, widths = sample[:, common].toarray(), abs(sample).max(axis=0).toarray().ravel()
@@ -28,6 +29,8 @@ class Scaling:
         # A column that does not vary teaches nothing, and in unknown units it could outweigh the rest.
         varies = widths > 1e-7 * abs(self.centre) + 1e-30
         self.factor = varies / np.where(varies, widths, 1)
+        counts = (sample != 0).sum(axis=0)
+        self.factor *= (counts + 2 * counts.mean() + 1e-9) ** -rarity
         self.factor /= np.sqrt(self(sample).astype(float).power(2).sum(axis=1).mean()) or 1
 
     def __call__(self, attributes: sparse.csr_array) -> sparse.csr_array:

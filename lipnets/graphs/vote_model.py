@@ -167,8 +167,10 @@ class VoteModel(NodeClassifier):
         predicted, survived = self.outputs(graph).argmax(axis=1), self.flips(graph, eps=eps)
         rows, answers = self._rows(graph)[nodes], []
         seen = spelling.find([graph.ids[node] for node in nodes], self.node_ids) >= 0
-        # The own votes ignore the graph too, unless they have learned from it.
-        for network in filter(None, [self.control, None if self.edges_trained else self.network]):
+        # The own votes ignore the graph too, unless they have learned from these nodes' edges.
+        for network in filter(
+            None, [self.control, None if self.edges_trained and seen.any() else self.network]
+        ):
             scores = votes.scores(network, rows)
             kept = votes.keeps_its_class(votes.lead_bounds(network, rows, scores, eps)[1])
             answers.append(np.where(kept, scores.argmax(axis=1), -1))

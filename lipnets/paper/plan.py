@@ -1,14 +1,15 @@
-"""The runs behind the tables, each as the two commands that anyone could type."""
+"""The runs behind the tables, each as the commands that anyone could type."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
 from lipnets import config as configs
-from lipnets.paper import quoted
+from lipnets.reports.typeset import Table
 from lipnets.runs import folder
 
 
@@ -26,16 +27,27 @@ DATA_SETS = {
     "imagenet64": DataSet((64, 64, 3), 1000, 1_281_167, 50_000),
 }
 SHRUNK_WIDTH, SHRUNK_EXAMPLES, SHRUNK_TESTS = 128, 300_000, 1000
+GRAPHS = ("cora", "citeseer", "blogcatalog", "acm-dblp", "foursquare-twitter", "phone-email")
+SHRUNK_GRAPHS = {"model.width": 32, "train.epochs": 1}
+RIVALS = "rivals.json"  # in a run folder
+
+
+@functools.cache
+def _preset(name: str) -> ConfigDict:
+    return configs.load(name)
 
 
 class Experiment(NamedTuple):
     config: str
-    rho: float | None = None  # in place of the config's own
+    fields: tuple[tuple[str, Any], ...] = ()  # in place of the config's own
 
-    @classmethod
-    def swept(cls, config: str) -> list["Experiment"]:
-        own = configs.load(config).model.rho
-        return [cls(config, None if rho == own else rho) for rho in sorted({own, *quoted.RHOS})]
+    @property
+    def task(self) -> str:
+        return _preset(self.config).task
+
+    @property
+    def data(self) -> str:
+        return dict(self.fields).get("data.name") or _preset(self.config).data.name
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,25 +66,37 @@ class Campaign:
         return [Run(self, experiment, seed) for seed in self.seeds for experiment in once]
 
     def overrides(self, experiment: Experiment) -> dict[str, Any]:
-        own = configs.load(experiment.config)
-        fields = (_shrunk(own) if self.shrunk else {}) | dict(self.changes)
-        fields |= {} if experiment.rho is None else {"model.rho": experiment.rho}
-        return fields | ({"data.dir": self.data[own.data.name]} if own.data.name in self.data else {})
+        shrunk = _shrunk(_preset(experiment.config)) if self.shrunk else {}
+        place = {"data.dir": self.data[experiment.data]} if experiment.data in self.data else {}
+        return shrunk | dict(self.changes) | dict(experiment.fields) | place
 
     def config(self, experiment: Experiment) -> ConfigDict:
         return configs.load(experiment.config, self.overrides(experiment))
 
-    def caveat(self) -> str:
+    def caveat(self, graphs: bool = False) -> str:
         """How these runs differ from the paper's, for every table to say."""
         shrunk = (
             f"SHRUNK: our networks have width {SHRUNK_WIDTH}, train for a few epochs and are scored on "
             f"{SHRUNK_TESTS:,} test images, so our figures do not compare with the quoted ones."
         )
+        if graphs:
+            shrunk = (
+                f"SHRUNK: our networks have width {SHRUNK_GRAPHS['model.width']} and train for one epoch, "
+                "so our figures do not compare with the quoted ones."
+            )
         changed = ", ".join(f"{field}={value}" for field, value in self.changes.items())
         return " ".join([shrunk] * self.shrunk + [f"CHANGED: our runs have {changed}."] * bool(changed))
 
 
+class Result(NamedTuple):
+    experiments: Callable[[], list[Experiment]]
+    table: Callable[[Campaign], Table]
+    plot: Callable[[Path, Table], None] | None = None
+
+
 def _shrunk(config: ConfigDict) -> dict[str, Any]:
+    if config.task != "images":
+        return dict(SHRUNK_GRAPHS)
     data = DATA_SETS[config.data.name]
     fields: dict[str, Any] = {"model.width": SHRUNK_WIDTH, "model.head_width": SHRUNK_WIDTH, "model.depth": 3}
     fields |= {"model.pool": max(1, data.shape[0] // 16), "model.kernel": 15, "model.stride": 1}
@@ -93,8 +117,13 @@ class Run:
 
     @property
     def workdir(self) -> Path:
-        name, rho = self.experiment
-        return self.plan.out / f"{name}{'' if rho is None else f',model.rho={rho}'},seed={self.seed}"
+        name, fields = self.experiment
+        return self.plan.out / ",".join([name, *(f"{k}={v}" for k, v in (*fields, ("seed", self.seed)))])
+
+    @property
+    def lacks_data(self) -> bool:
+        """No graph can be downloaded."""
+        return self.experiment.data in GRAPHS and self.experiment.data not in self.plan.data
 
     @property
     def is_trained(self) -> bool:
@@ -102,7 +131,17 @@ class Run:
 
     @property
     def is_scored(self) -> bool:
+        return self._is_attacked and not self._lacks_rivals
+
+    @property
+    def _is_attacked(self) -> bool:
         return self.is_trained and (self.workdir / folder.PAPER / folder.REPORT).exists()
+
+    @property
+    def _lacks_rivals(self) -> bool:
+        """They belong to the run of the plain ERNN, whose one field names its data."""
+        is_plain = self.experiment.task in ("nodes", "embedding") and len(self.experiment.fields) == 1
+        return is_plain and not (self.is_trained and (self.workdir / RIVALS).exists())
 
     @property
     def overrides(self) -> dict[str, Any]:
@@ -112,22 +151,22 @@ class Run:
         """What is left to do, as arguments of `lipnets`."""
         flags = [f"--config.{field}={value}" for field, value in self.overrides.items()]
         train = ["train", "--config", self.experiment.config, "--workdir", str(self.workdir), *flags]
-        # The paper's protocol: interval certificates, and one run of PGD.
-        certify = [
-            "certify",
-            str(self.workdir),
-            "--method=interval",
-            "--attack=pgd",
-            "--restarts=0",
-            "--no-radii",
-        ]
-        certify += [
-            "--out",
-            str(self.workdir / folder.PAPER),
-            *[f"--limit={SHRUNK_TESTS}"] * self.plan.shrunk,
-        ]
-        certify += [flag for flag in flags if flag.startswith("--config.data.dir=")]
-        return [train] * (not self.is_trained) + [certify] * (not self.is_scored)
+        if self.experiment.task == "images":  # the paper's protocol: interval certificates, one run of PGD
+            protocol = ["--method=interval", "--attack=pgd", "--restarts=0", "--no-radii"]
+            protocol += [f"--limit={SHRUNK_TESTS}"] * self.plan.shrunk
+        else:
+            protocol = [
+                f"--attack={'rnd' if self.experiment.task == 'matching' else 'all'}",
+                f"--seed={self.seed}",
+            ]
+        moved = [flag for flag in flags if flag.startswith("--config.data.dir=")]
+        certify = ["certify", str(self.workdir), *protocol, "--out", str(self.workdir / folder.PAPER), *moved]
+        rivals = ["paper", "--rivals", str(self.workdir), *moved]
+        return (
+            [train] * (not self.is_trained)
+            + [certify] * (not self._is_attacked)
+            + [rivals] * self._lacks_rivals
+        )
 
     def check(self) -> None:
         """Refuses a folder that holds other settings, whose results would enter the tables as these."""

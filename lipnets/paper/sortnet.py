@@ -1,28 +1,22 @@
 """The SortNet paper's tables and its Figure 1, from whichever runs are finished."""
 
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+from lipnets import config as configs
 from lipnets.io import files
 from lipnets.paper import cost, quoted
-from lipnets.paper.plan import DATA_SETS, Campaign, Experiment
+from lipnets.paper.plan import DATA_SETS, Campaign, Experiment, Result
 from lipnets.reports.typeset import Table
 from lipnets.runs import compare, folder
 
 CLEAN, PGD, CERTIFIED = "paper_clean_accuracy", "paper_attacked_accuracy", "paper_certified_accuracy"
 SECONDS = "training_seconds"
 SOURCE = "Quoted figures are from Zhang et al. (2022)."
-
-
-class Result(NamedTuple):
-    experiments: Callable[[], list[Experiment]]
-    table: Callable[[Campaign], Table]
-    plot: Callable[[Path, Table], None] | None = None
 
 
 def _scores(plan: Campaign, experiment: Experiment) -> list[dict[str, float]]:
@@ -107,7 +101,12 @@ def _every_run(title: str, metric: str, theirs: Mapping[str, tuple[float, ...]],
 
 
 def _swept() -> list[Experiment]:
-    return [experiment for name in quoted.SWEPT for experiment in Experiment.swept(name)]
+    owns = {name: configs.load(name).model.rho for name in quoted.SWEPT}
+    return [
+        Experiment(name, () if rho == own else (("model.rho", rho),))
+        for name, own in owns.items()
+        for rho in sorted({own, *quoted.RHOS})
+    ]
 
 
 def _sweep(plan: Campaign) -> Table:
@@ -118,7 +117,7 @@ def _sweep(plan: Campaign) -> Table:
         for metric, theirs in (CLEAN, quoted.CLEAN), (CERTIFIED, quoted.CERTIFIED):
             values = [run[metric] for run in runs]
             rows[-1] += [min(values, default=None), _median(runs, metric), max(values, default=None)]
-            rows[-1].append(theirs[experiment.config][-1] if experiment.rho is None else None)
+            rows[-1].append(theirs[experiment.config][-1] if not experiment.fields else None)
     figures = ("worst", "median", "best", "median (quoted)")
     header = ["eps", "Model", "rho", "Runs", *(f"{a} {b}" for a in ("Clean", "Certified") for b in figures)]
     note = f"Accuracy in percent. {SOURCE} Its figure prints no numbers, so they come from Tables 9 and 10."

@@ -198,8 +198,6 @@ def test_the_benchmark_runs(found, trained, monkeypatch, capfd):
     data = Path("data").absolute()
     if found.benchmark in ("graph_sets.py", "graph_votes.py", "tables.py"):  # each has data of its own
         args = [word for word in args if word not in ("--data", "DIR", "FILE", "PATH")]
-    elif found.benchmark == "graphs.py":
-        args[1] = str(write_data(data, "auto", task=args[0]))
     elif found.benchmark == "ibp.py":
         args += ["--dir", str(write_data(data, args[0], count=200))]
     elif found.benchmark == "families.py":

@@ -8,11 +8,13 @@ import networkx as nx
 import numpy as np
 import pytest
 from graph_files import lines, write
+from scipy import sparse
 
 import lipnets
 from lipnets import UserError, cli, config
 from lipnets.graphs import VoteModel, generated, teacher
 from lipnets.graphs.attacks import edge_list, rnd
+from lipnets.graphs.graph import indicator
 from lipnets.graphs.kinds import shared
 
 QUICK = {"epochs": 2, "batch_size": 32, "lr": 0.03}
@@ -172,3 +174,23 @@ def test_fit_graph_names_a_mistake(labels, arguments, cause):
 def test_only_votes_are_inductive():
     with pytest.raises(UserError, match=r"graph\.inductive is for"):
         shared.create(config.load("ernn_nodes", INDUCTIVE))
+
+
+def test_few_nodes_with_many_attributes_are_evened_out_unless_the_run_is_old():
+    words = (np.random.default_rng(0).random((120, 200)) < np.linspace(0.05, 0.4, 200)).astype(np.float32)
+    labels = indicator(range(120), np.arange(120) % 6 == 0, (120, 2))
+    graph = dataclasses.replace(
+        GRAPH, attributes=sparse.csr_array(words), labels=labels, class_names=("a", "b")
+    )
+    found = []
+    for old in (True, False):
+        task = shared.TASKS["votes"](
+            config.load("ernn_votes", INDUCTIVE | {"graph.earlier_rules": old}), graph
+        )
+        rare = task.targets[task.draw(0)].mean() / task.targets[task.taught].mean()
+        found.append(
+            [task.sharpness, rare, task.scaling.factor[20:40].mean() / task.scaling.factor[120:140].mean()]
+        )
+    assert found[0] == pytest.approx([20, 1, 1], rel=0.1)
+    assert found[1][0] == pytest.approx(20 * (54 / 200) ** 0.5)
+    assert min(found[1][1:]) > 1.1

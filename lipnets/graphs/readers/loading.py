@@ -39,6 +39,7 @@ def opened(place: str | os.PathLike[str], name: str = "auto", what: str = "data.
             # BZR must not also choose BZR_MD, so a whole part of a path wins over a piece of one.
             whole = re.compile(rf"(^|[/.]){re.escape(name)}($|[/.])", re.IGNORECASE).search
             kept = list(filter(whole, tree.sizes)) or [n for n in tree.sizes if name.lower() in n.lower()]
+            kept = kept or list(tree.sizes) * (name.lower() in path.name.lower())
             if not kept:
                 raise UserError(f"{path} holds no file with {name!r} in its name. Set data.name=auto.")
             tree.sizes = {key: tree.sizes[key] for key in kept}

@@ -89,6 +89,10 @@ class GraphTask(Task):
         self.optimizer = optax.adamw(
             optax.cosine_decay_schedule(config.train.lr, steps), weight_decay=config.train.weight_decay
         )
+        self.fixed = {row: value for row, value in ((0, config.ernn.alpha), (2, config.ernn.shift)) if value}
+        if self.fixed:
+            hold = optax.stateless(lambda updates, _: _with_terms(updates, dict.fromkeys(self.fixed, 0.0)))
+            self.optimizer = optax.chain(self.optimizer, hold)
         if config.ernn.error_budget and self.model.activation == "weibull" and self.model.depth > 1:
             self.model = self.model.clone(slopes=self._budget_slopes())
         size = sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(self.init, jax.random.key(0))))
@@ -179,7 +183,8 @@ class GraphTask(Task):
         return batches.batch_indices(self.seed, step, count, self.config.train.batch_size)
 
     def init(self, key: Array) -> dict[str, Any]:
-        return dict(self.model.init(key, jnp.zeros((1, self.rows.shape[1]), jnp.float32)))
+        variables = dict(self.model.init(key, jnp.zeros((1, self.rows.shape[1]), jnp.float32)))
+        return _with_terms(variables, self.fixed)
 
     def batch(self, step: int) -> tuple[SparseRows, np.ndarray]:
         # Every host sizes the arrays by all devices' parts, so that they compile the same step.
@@ -290,6 +295,17 @@ class GraphTask(Task):
         projected = self.networks(jax.jit(self.init)(jax.random.key(0))["params"] | trained)[-1]
         rows = self.rows[self.inputs(self.draw(0))[0]]
         return slopes_from_budget(projected, free, rows, self.config.ernn.error_budget)
+
+
+def _with_terms(tree: Any, values: Mapping[int, float]) -> Any:
+    """Sets these rows of each Weibull activation's terms, where 0 is alpha and 2 is mu."""
+
+    def changed(path: jax.tree_util.KeyPath, leaf: Array) -> Array:
+        for row, value in values.items() if path[-1].key == "terms" else ():
+            leaf = leaf.at[..., row, :].set(value)
+        return leaf
+
+    return jax.tree.map_with_path(changed, tree)
 
 
 def _network(config: ConfigDict) -> ERNN:

@@ -93,9 +93,14 @@ class NodesTask(GraphTask):
     def inputs(self, examples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return examples, self.data.labels[examples].toarray()
 
+    @property
+    def sharpness(self) -> float:
+        """Of the loss."""
+        return self.config.ernn.sharpness
+
     def objective(self, params: Any, rows: SparseRows, targets: Array) -> dict[str, Array]:
         logits = self.apply(params, rows)
-        sharp, labels = self.config.ernn.sharpness * logits, targets.argmax(axis=1)
+        sharp, labels = self.sharpness * logits, targets.argmax(axis=1)
         if self.multilabel:
             loss = optax.losses.sigmoid_binary_cross_entropy(sharp, targets).sum(axis=1)
         elif self.config.train.loss == "margin":

@@ -2,6 +2,9 @@
 
 With `graph.teacher`, the known labels first spread over the graph (see `teacher`), and the network learns the
 classes that result at every node. Without, it learns from the labelled nodes alone.
+
+With fewer such nodes than attributes, a network can fit them in many ways. The scarcer they are, the more
+training then softens its loss, weighs rare attributes up and evens the classes out.
 """
 
 import dataclasses
@@ -15,17 +18,23 @@ from lipnets.config import record
 from lipnets.errors import UserError
 from lipnets.graphs import generated, spelling, teacher, votes
 from lipnets.graphs.graph import Graph, subgraph
+from lipnets.graphs.tasks.base import DRAW
 from lipnets.graphs.tasks.nodes import NodesTask
 from lipnets.graphs.vote_model import MOST, VoteModel
 from lipnets.models.ernn import FrozenERNN
 from lipnets.training import loop
 from lipnets.training.state import TrainState
 
+# Powers that were chosen on validation nodes of Cora and Citeseer. Hardening gives the softer scores back
+# their weight in the own vote.
+SOFTENING, HARDENING, RARITY = 0.5, 0.75, 0.5
+
 
 class VotesTask(NodesTask):
     """`seen` are the nodes that training may look at, and `taught` those with a class in `targets`."""
 
     classes: tuple[Any, ...] = ()  # as the user wrote them, if in Python
+    plenty = 1.0  # the nodes that teach, for each attribute, up to 1
 
     def load(self) -> Graph:
         graph = super().load()
@@ -56,11 +65,23 @@ class VotesTask(NodesTask):
         if not self.config.graph.attributes:
             return super().node_rows()
         read = self.seen if self.config.graph.teacher else self.split["train"]
-        self.scaling = teacher.Scaling(self.data.attributes[read])
+        if not self.config.graph.earlier_rules:
+            self.plenty = min(1.0, len(read) / self.data.attributes.shape[1])
+        self.scaling = teacher.Scaling(self.data.attributes[read], RARITY * (1 - self.plenty))
         return self.scaling(self.data.attributes)
 
     def draw(self, step: int) -> np.ndarray:
-        return self.taught[self.shuffled(step, len(self.taught))]
+        if self.plenty == 1:
+            return self.taught[self.shuffled(step, len(self.taught))]
+        classes = self.targets[self.taught]
+        weights = np.bincount(classes)[classes] ** (self.plenty - 1)
+        return self.random(DRAW, step).choice(
+            self.taught, self.config.train.batch_size, p=weights / weights.sum()
+        )
+
+    @property
+    def sharpness(self) -> float:
+        return self.config.ernn.sharpness * self.plenty**SOFTENING
 
     def inputs(self, examples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return examples, (self.targets[examples, None] == np.arange(self.outputs)).astype(np.float32)
@@ -78,7 +99,7 @@ class VotesTask(NodesTask):
             self.classes or spelling.as_values(graph.class_names),
             tuple(graph.ids[node] for node in self.seen),
             own_vote=config.ernn.own_vote,
-            sharpness=config.ernn.sharpness,
+            sharpness=min(MOST, config.ernn.sharpness / self.plenty**HARDENING),
             reads_attributes=config.graph.attributes,
             attribute_names=self.names()["attribute_names"],
             edges_trained=self.edges_trained,
