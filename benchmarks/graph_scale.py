@@ -1,6 +1,6 @@
 """Time and peak memory of `lipnets train` and `lipnets certify`, on generated graphs with 10 edges a node.
 
-python benchmarks/graph_scale.py [--nodes 10000 100000] [--config ernn_votes]
+python benchmarks/graph_scale.py [--nodes 5000 50000] [--config ernn_votes]
 """
 
 import argparse
@@ -29,7 +29,7 @@ def measured(*words: object) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, nargs="+", default=[10_000, 100_000])
+    parser.add_argument("--nodes", type=int, nargs="+", default=[5_000, 50_000])
     parser.add_argument("--config", choices=("ernn_votes", "ernn_certified"), default="ernn_votes")
     args, root = parser.parse_args(), Path(__file__).parents[1]
     print("| Nodes | Edges | Train: seconds | Peak GB | Certify: seconds | Peak GB | Certified |")

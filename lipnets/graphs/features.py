@@ -5,6 +5,7 @@ ERNN's Lipschitz bound is about these rows. It says nothing of how far a flip mo
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -23,11 +24,11 @@ def with_self_loops(adjacency: sparse.csr_array) -> sparse.csr_array:
     return adjacency + sparse.eye_array(adjacency.shape[0], dtype=np.float32, format="csr")
 
 
-def scaled(matrix: Any, by_row: np.ndarray) -> sparse.csr_array:
+def scaled(matrix: sparse.csr_array, by_row: np.ndarray) -> sparse.csr_array:
     return sparse.csr_array(sparse.diags_array(by_row.astype(np.float32)) @ matrix)
 
 
-def unit_length(matrix: Any) -> sparse.csr_array:
+def unit_length(matrix: sparse.csr_array) -> sparse.csr_array:
     """Each row at an L2 norm of 1, or 0."""
     lengths = np.sqrt(matrix.astype(float).power(2).sum(axis=1))
     return scaled(matrix, 1 / np.maximum(lengths, 1e-30))
@@ -80,7 +81,9 @@ def _diffused(edges: _Edges, restart: float, keep: int, columns: tuple[int, ...]
     return sparse.vstack(blocks, format="csr")
 
 
-def structure(graph: Graph, settings: Any, columns: tuple[int, ...] | None = None) -> sparse.csr_array:
+def structure(
+    graph: Graph, settings: Mapping[str, Any], columns: tuple[int, ...] | None = None
+) -> sparse.csr_array:
     """The rows that a config's `graph` section asks for, before any scaling."""
     if settings["rows"] not in KINDS:
         raise UserError(f"graph.rows must be {' or '.join(KINDS)}; got {settings['rows']!r}.")
@@ -90,7 +93,7 @@ def structure(graph: Graph, settings: Any, columns: tuple[int, ...] | None = Non
     return looped if columns is None else looped[:, list(columns)]
 
 
-def with_attributes(rows: sparse.csr_array, graph: Graph, settings: Any) -> sparse.csr_array:
+def with_attributes(rows: sparse.csr_array, graph: Graph, settings: Mapping[str, Any]) -> sparse.csr_array:
     if not settings["attributes"]:
         return rows
     if graph.attributes is None:
@@ -98,7 +101,7 @@ def with_attributes(rows: sparse.csr_array, graph: Graph, settings: Any) -> spar
     return sparse.hstack([rows, unit_length(graph.attributes)], format="csr")
 
 
-def node_rows(graph: Graph, settings: Any) -> sparse.csr_array:
+def node_rows(graph: Graph, settings: Mapping[str, Any]) -> sparse.csr_array:
     """A row for each node: 0/1 with a self-loop, or diffused and of unit length."""
     rows = structure(graph, settings)
     return with_attributes(unit_length(rows) if settings["rows"] == "diffused" else rows, graph, settings)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -169,7 +170,9 @@ def largest_component(adjacency: sparse.csr_array) -> np.ndarray:
     return np.flatnonzero(component == np.bincount(component).argmax())
 
 
-def indicator(rows: Any, columns: Any, shape: tuple[int, int]) -> sparse.csr_array:
+def indicator(
+    rows: Sequence[int] | np.ndarray, columns: Sequence[int] | np.ndarray, shape: tuple[int, int]
+) -> sparse.csr_array:
     """A matrix with a 1 at each position, however often it is listed."""
     positions = np.asarray(rows, np.int32), np.asarray(columns, np.int32)
     matrix = sparse.csr_array((np.ones(len(rows), np.float32), positions), shape)
@@ -204,7 +207,7 @@ _DIGESTED = {
 }
 
 
-def fingerprint(*parts: Any) -> str:
+def fingerprint(*parts: object) -> str:
     """A digest of graphs, arrays and names."""
     digest = hashlib.sha256()
     for part in parts:

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 from scipy import sparse, special
 
 from lipnets import config as configs
@@ -62,7 +63,9 @@ class GraphNetwork:
             raise UserError(f"A graph model has no {name} to replace. It has {', '.join(vars(self))}.")
         return copy.deepcopy(dataclasses.replace(self, **changes))
 
-    def outputs(self, graph: Graph | Any, *, prepared: bool = False) -> Float[np.ndarray, "rows outputs"]:
+    def outputs(
+        self, graph: Graph | ArrayLike | sparse.sparray, *, prepared: bool = False
+    ) -> Float[np.ndarray, "rows outputs"]:
         """Logits or embeddings in float64: for each node of a graph, or for each row of a matrix.
 
         Args:
@@ -76,7 +79,9 @@ class GraphNetwork:
         network = dataclasses.replace(self.network, weights=(first.astype(float), *later))
         return np.concatenate([network(rows[part]) for part in chunks(rows.shape[0])])
 
-    def flips(self, graph: Graph | Any, *, prepared: bool = False) -> Int[np.ndarray, " rows"]:
+    def flips(
+        self, graph: Graph | ArrayLike | sparse.sparray, *, prepared: bool = False
+    ) -> Int[np.ndarray, " rows"]:
         """For each node or 0/1 row, how many flips of its own edges its prediction provably survives.
 
         -1 marks a tie between the two largest logits.
@@ -102,9 +107,9 @@ class GraphNetwork:
         header["trained_on"] = trained_on.to_header(self.trained_on)
         model_file.write(user_path(path, "The model file"), self.config.get("task", "nodes"), header, arrays)
 
-    def _rows(self, given: Graph | Any, prepared: bool) -> sparse.csr_array:
+    def _rows(self, given: Graph | ArrayLike | sparse.sparray, prepared: bool) -> sparse.csr_array:
         is_graph, inputs = isinstance(given, Graph), len(self.network.weights[0])
-        rows = self._node_rows(given) if is_graph else _matrix(given)
+        rows = self._node_rows(given) if isinstance(given, Graph) else _matrix(given)
         if rows.ndim != 2 or rows.shape[1] != inputs:
             hint = f" {_AS_GRAPH}" if self.node_ids and not is_graph else ""
             raise UserError(

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -36,7 +35,7 @@ def merged(names: Iterable[str]) -> dict[str, str]:
     return {name: shortest.setdefault(meaning(name), name) for name in ordered}
 
 
-def as_values(names: Sequence[str]) -> tuple[Any, ...]:
+def as_values(names: Sequence[str]) -> tuple[str | int, ...]:
     """A file's classes as Python holds them: whole numbers or booleans if all are, and otherwise text."""
     if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in names):
         return tuple(map(int, names))

@@ -1,7 +1,5 @@
 """What a vote model learns from besides its labels, and the graph-free classifier that it is held against."""
 
-from typing import Any
-
 import numpy as np
 from scipy import optimize, sparse, special
 from scipy.sparse import linalg
@@ -50,7 +48,10 @@ def linear(weights: np.ndarray, bias: np.ndarray) -> FrozenERNN:
 
 
 def logistic_regression(
-    rows: Any, targets: np.ndarray, decay: float = DECAY, iterations: int = ITERATIONS
+    rows: sparse.csr_array | linalg.LinearOperator,
+    targets: np.ndarray,
+    decay: float = DECAY,
+    iterations: int = ITERATIONS,
 ) -> FrozenERNN:
     """From a matrix or a linear operator, and one-hot `targets`."""
     rows = rows if isinstance(rows, linalg.LinearOperator) else rows.astype(float)

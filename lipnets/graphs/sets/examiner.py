@@ -172,7 +172,7 @@ class Examiner:
     def _rows(self, graphs: GraphSet) -> sparse.csr_array:
         return rows.node_rows(graphs, range(1, self.kinds + 1), self.settings)
 
-    def _shares(self, table: sparse.csr_array) -> Iterator[tuple[SetModel, np.ndarray, Any]]:
+    def _shares(self, table: sparse.csr_array) -> Iterator[tuple[SetModel, np.ndarray, sparse.csr_array]]:
         """Each model, its graphs, and their nodes' rows."""
         for number in np.unique(self.chosen):
             graphs = self.chosen == number

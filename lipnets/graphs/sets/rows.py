@@ -1,7 +1,7 @@
 """What the network reads of a set of graphs, and the set after a change."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from lipnets.graphs.graph import GraphSet, subgraph
 REFINEMENTS = 8  # graphs that differ only beyond so many steps get one digest
 
 
-def node_rows(graphs: GraphSet, kinds: Iterable[int], settings: Any) -> sparse.csr_array:
+def node_rows(graphs: GraphSet, kinds: Iterable[int], settings: Mapping[str, Any]) -> sparse.csr_array:
     """A node's label, its neighbours' labels counted for each edge label, and if diffused its walks'."""
     labels = graphs.union.labels
     parts = [labels, *((graphs.kinds == kind).astype(np.float32) @ labels for kind in kinds)]
@@ -24,7 +24,7 @@ def node_rows(graphs: GraphSet, kinds: Iterable[int], settings: Any) -> sparse.c
     return with_attributes(sparse.hstack(parts, format="csr"), graphs.union, settings)
 
 
-def edge_free_rows(graphs: GraphSet, settings: Any) -> np.ndarray:
+def edge_free_rows(graphs: GraphSet, settings: Mapping[str, Any]) -> np.ndarray:
     """For each graph, the sum of what its nodes' rows hold apart from the edges."""
     assert graphs.union.labels is not None
     nodes = np.arange(len(graphs.owner))

@@ -39,6 +39,8 @@ log = logging.getLogger(__name__)
 SPARE = 1.25  # room in a batch's arrays beyond the first batch's need, so that they rarely have to double
 SPLIT, ATTACK, DRAW, CLUSTER = range(4)  # streams of random numbers
 
+Params = dict[str, Any]
+
 
 class GraphTask(Task):
     """A subclass sets `rows` and `outputs` in `prepare`, and writes `draw`, `objective` and the results.
@@ -154,7 +156,7 @@ class GraphTask(Task):
         """The numbers of the rows that one device's examples need, and their targets."""
         return examples.ravel(), examples
 
-    def objective(self, params: Any, rows: SparseRows, targets: Array) -> dict[str, Array]:
+    def objective(self, params: Params, rows: SparseRows, targets: Array) -> dict[str, Array]:
         """One device's mean of each of `metrics`."""
         raise NotImplementedError
 
@@ -202,10 +204,10 @@ class GraphTask(Task):
         metrics = self.objective(variables["params"], *batch)
         return metrics["loss"], ({}, metrics)
 
-    def apply(self, params: Any, rows: SparseRows) -> Any:
+    def apply(self, params: Params, rows: SparseRows) -> Any:
         return self.model.apply({"params": params}, rows)
 
-    def networks(self, params: Any) -> list[FrozenERNN]:
+    def networks(self, params: Params) -> list[FrozenERNN]:
         """The trained networks; the last is the one that is stored."""
         return [self.model.freeze({"params": params})]
 
@@ -297,7 +299,7 @@ class GraphTask(Task):
         return slopes_from_budget(projected, free, rows, self.config.ernn.error_budget)
 
 
-def _with_terms(tree: Any, values: Mapping[int, float]) -> Any:
+def _with_terms(tree: Any, values: Mapping[int, float]) -> Params:
     """Sets these rows of each Weibull activation's terms, where 0 is alpha and 2 is mu."""
 
     def changed(path: jax.tree_util.KeyPath, leaf: Array) -> Array:

@@ -14,7 +14,7 @@ from scipy.spatial import distance
 from lipnets.errors import UserError
 from lipnets.graphs.graph import Graph
 from lipnets.graphs.graph_model import GraphModel
-from lipnets.graphs.tasks.base import CLUSTER, DRAW, GraphTask
+from lipnets.graphs.tasks.base import CLUSTER, DRAW, GraphTask, Params
 from lipnets.ops.sparse_rows import SparseRows
 from lipnets.reports import text
 from lipnets.training.loop import AXIS
@@ -79,7 +79,7 @@ class EmbeddingTask(GraphTask):
         strangers = np.searchsorted(self.noise, rng.random(size), side="right")
         return np.c_[self.edges[rng.integers(len(self.edges), size=size)], strangers]
 
-    def objective(self, params: Any, rows: SparseRows, targets: Array) -> dict[str, Array]:
+    def objective(self, params: Params, rows: SparseRows, targets: Array) -> dict[str, Array]:
         node, neighbour, stranger = self.apply(params, rows).reshape(len(targets), 3, -1).swapaxes(0, 1)
         # Every edge meets all of the batch's random nodes, which costs one small product.
         scaled, strangers = self.config.ernn.sharpness * node, lax.all_gather(stranger, AXIS, tiled=True)

@@ -18,7 +18,7 @@ from lipnets.graphs.graph import Graph, GraphPair, indicator
 from lipnets.graphs.graph_model import GraphModel
 from lipnets.graphs.readers import loading
 from lipnets.graphs.readers.columns import Choices
-from lipnets.graphs.tasks.base import ATTACK, SPLIT, GraphTask
+from lipnets.graphs.tasks.base import ATTACK, SPLIT, GraphTask, Params
 from lipnets.ops.sparse_rows import SparseRows
 from lipnets.reports import text
 from lipnets.seen import Seen
@@ -109,7 +109,7 @@ class MatchingTask(GraphTask):
     def draw(self, step: int) -> np.ndarray:
         return self.anchors[self.shuffled(step, len(self.anchors))] + [0, len(self.data.first)]
 
-    def objective(self, params: Any, rows: SparseRows, targets: Array) -> dict[str, Array]:
+    def objective(self, params: Params, rows: SparseRows, targets: Array) -> dict[str, Array]:
         """Each anchor must pick its match among the batch's nodes of the other graph."""
         ends = directions(self.apply(params, rows)).reshape(len(targets), 2, -1)
         everyone, names = lax.all_gather((ends, targets[:, 0]), AXIS, tiled=True)
@@ -142,7 +142,7 @@ class MatchingTask(GraphTask):
 
     def similarities(
         self, model: GraphModel, pair: GraphPair, nodes: np.ndarray
-    ) -> Iterator[tuple[slice, Any]]:
+    ) -> Iterator[tuple[slice, np.ndarray]]:
         """Blocks of cosines from `nodes` of the first graph to the second's, whose anchors are taken."""
         first, second = np.split(directions(model.outputs(self.rows_of(pair))), [len(pair.first)])
         size = max(1, BLOCK_ENTRIES // len(second))

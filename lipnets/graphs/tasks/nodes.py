@@ -20,7 +20,7 @@ from lipnets.graphs.graph import Graph
 from lipnets.graphs.graph_model import GraphModel
 from lipnets.graphs.node_classifier import chosen_labels
 from lipnets.graphs.readers import loading
-from lipnets.graphs.tasks.base import GraphTask
+from lipnets.graphs.tasks.base import GraphTask, Params
 from lipnets.ops.sparse_rows import SparseRows
 from lipnets.reports import text
 from lipnets.training import losses
@@ -98,7 +98,7 @@ class NodesTask(GraphTask):
         """Of the loss."""
         return self.config.ernn.sharpness
 
-    def objective(self, params: Any, rows: SparseRows, targets: Array) -> dict[str, Array]:
+    def objective(self, params: Params, rows: SparseRows, targets: Array) -> dict[str, Array]:
         logits = self.apply(params, rows)
         sharp, labels = self.sharpness * logits, targets.argmax(axis=1)
         if self.multilabel:

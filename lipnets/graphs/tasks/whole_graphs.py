@@ -21,7 +21,7 @@ from lipnets.graphs.readers import loading
 from lipnets.graphs.sets import rows as set_rows
 from lipnets.graphs.sets.classifier import GraphClassifier
 from lipnets.graphs.sets.examiner import Examiner
-from lipnets.graphs.tasks.base import ATTACK, SPARE, SPLIT, GraphTask
+from lipnets.graphs.tasks.base import ATTACK, SPARE, SPLIT, GraphTask, Params
 from lipnets.graphs.tasks.nodes import PREDICTIONS
 from lipnets.io import files
 from lipnets.models.ernn import FrozenERNN
@@ -124,7 +124,7 @@ class GraphsTask(GraphTask):
             variables["params"]["edge_scale"] = jnp.zeros(self.folds + 1)
         return variables
 
-    def input_scales(self, params: Any) -> Array:
+    def input_scales(self, params: Params) -> Array:
         """An orthonormal first layer weighs all inputs alike, so a margin in flips needs this as well."""
         return jnp.where(self.counts_edges, jax.nn.sigmoid(EDGE_SCALE_SPEED * params["edge_scale"]), 1)
 
@@ -137,12 +137,12 @@ class GraphsTask(GraphTask):
         )
         return nodes, np.stack([self.sizes, self.data.classes, self.fold], axis=1)[examples]
 
-    def objective(self, params: Any, rows: SparseRows, targets: Array) -> dict[str, Array]:
+    def objective(self, params: Params, rows: SparseRows, targets: Array) -> dict[str, Array]:
         sizes, labels, folds = targets.T
         # Padding rows fall past the last graph, where the sum drops them.
         owner = jnp.searchsorted(sizes.cumsum(), jnp.arange(rows.shape[0]), side="right")
 
-        def loss(own: Any, held_out: Array) -> Array:
+        def loss(own: Params, held_out: Array) -> Array:
             scaled, lead = rows, jnp.zeros(())
             if margin := self.config.graph.margin:
                 scales = self.input_scales(own)
@@ -159,7 +159,7 @@ class GraphsTask(GraphTask):
 
         return {"loss": jax.vmap(loss)(params, jnp.arange(self.folds + 1)).mean()}
 
-    def networks(self, params: Any) -> list[FrozenERNN]:
+    def networks(self, params: Params) -> list[FrozenERNN]:
         networks = []
         for member in (jax.tree.map(lambda leaf, i=i: leaf[i], params) for i in range(self.folds + 1)):
             network = self.model.freeze({"params": member})
