@@ -20,4 +20,5 @@ __all__ = [
     "load",
     "plot",
     "pretrained",
+    "report",
 ]

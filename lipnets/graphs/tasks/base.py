@@ -15,6 +15,7 @@ from jax import Array
 from ml_collections import ConfigDict
 from scipy import sparse
 
+from lipnets import results
 from lipnets.config import record
 from lipnets.errors import UserError
 from lipnets.graphs import findings, generated, model_files
@@ -37,6 +38,8 @@ log = logging.getLogger(__name__)
 
 SPARE = 1.25  # room in a batch's arrays beyond the first batch's need, so that they rarely have to double
 SPLIT, ATTACK, DRAW, CLUSTER = range(4)  # streams of random numbers
+
+Params = dict[str, Any]
 
 
 class GraphTask(Task):
@@ -88,6 +91,10 @@ class GraphTask(Task):
         self.optimizer = optax.adamw(
             optax.cosine_decay_schedule(config.train.lr, steps), weight_decay=config.train.weight_decay
         )
+        self.fixed = {row: value for row, value in ((0, config.ernn.alpha), (2, config.ernn.shift)) if value}
+        if self.fixed:
+            hold = optax.stateless(lambda updates, _: _with_terms(updates, dict.fromkeys(self.fixed, 0.0)))
+            self.optimizer = optax.chain(self.optimizer, hold)
         if config.ernn.error_budget and self.model.activation == "weibull" and self.model.depth > 1:
             self.model = self.model.clone(slopes=self._budget_slopes())
         size = sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(self.init, jax.random.key(0))))
@@ -149,7 +156,7 @@ class GraphTask(Task):
         """The numbers of the rows that one device's examples need, and their targets."""
         return examples.ravel(), examples
 
-    def objective(self, params: Any, rows: SparseRows, targets: Array) -> dict[str, Array]:
+    def objective(self, params: Params, rows: SparseRows, targets: Array) -> dict[str, Array]:
         """One device's mean of each of `metrics`."""
         raise NotImplementedError
 
@@ -178,7 +185,8 @@ class GraphTask(Task):
         return batches.batch_indices(self.seed, step, count, self.config.train.batch_size)
 
     def init(self, key: Array) -> dict[str, Any]:
-        return dict(self.model.init(key, jnp.zeros((1, self.rows.shape[1]), jnp.float32)))
+        variables = dict(self.model.init(key, jnp.zeros((1, self.rows.shape[1]), jnp.float32)))
+        return _with_terms(variables, self.fixed)
 
     def batch(self, step: int) -> tuple[SparseRows, np.ndarray]:
         # Every host sizes the arrays by all devices' parts, so that they compile the same step.
@@ -196,10 +204,10 @@ class GraphTask(Task):
         metrics = self.objective(variables["params"], *batch)
         return metrics["loss"], ({}, metrics)
 
-    def apply(self, params: Any, rows: SparseRows) -> Any:
+    def apply(self, params: Params, rows: SparseRows) -> Any:
         return self.model.apply({"params": params}, rows)
 
-    def networks(self, params: Any) -> list[FrozenERNN]:
+    def networks(self, params: Params) -> list[FrozenERNN]:
         """The trained networks; the last is the one that is stored."""
         return [self.model.freeze({"params": params})]
 
@@ -217,7 +225,9 @@ class GraphTask(Task):
         }
 
     def evaluate(self, model: Any) -> dict[str, Any]:
-        report = {**self.facts(), **self.scores(model, self.data, "test"), **self.monitor(model)}
+        scores = self.scores(model, self.data, "test")
+        clean = {"clean_accuracy" if key == "accuracy" else key: value for key, value in scores.items()}
+        report = {**self.facts(), **clean, **self.monitor(model)}
         if self.config.graph.attack in self.model_attacks:
             self.attacked = self.attack_model(model)
         if self.attacked is not None:
@@ -230,6 +240,7 @@ class GraphTask(Task):
         if self.leak:
             report |= self.doubts()
         return report | {
+            "intervals_95": results.intervals(report),
             "slopes": list(self.model.layer_slopes()),
             "data": self.config.data.dir or "generated",
         }
@@ -286,6 +297,17 @@ class GraphTask(Task):
         projected = self.networks(jax.jit(self.init)(jax.random.key(0))["params"] | trained)[-1]
         rows = self.rows[self.inputs(self.draw(0))[0]]
         return slopes_from_budget(projected, free, rows, self.config.ernn.error_budget)
+
+
+def _with_terms(tree: Any, values: Mapping[int, float]) -> Params:
+    """Sets these rows of each Weibull activation's terms, where 0 is alpha and 2 is mu."""
+
+    def changed(path: jax.tree_util.KeyPath, leaf: Array) -> Array:
+        for row, value in values.items() if path[-1].key == "terms" else ():
+            leaf = leaf.at[..., row, :].set(value)
+        return leaf
+
+    return jax.tree.map_with_path(changed, tree)
 
 
 def _network(config: ConfigDict) -> ERNN:
