@@ -66,7 +66,7 @@ def main(argv: Sequence[str]) -> int:
         print(f"Finished in {workdir}.\n{writer.run_summary(outcome.report, outcome.notes)}")
         for caution in sentences.cautions(outcome.report):
             log.warning("%s", caution)
-        attack = f" --attack {kind.ATTACKS[0]}" if kind.ATTACKS else ""
+        attack = " --attack pgd" if "pgd" in kind.ATTACKS else " --attack all" * bool(kind.ATTACKS)
         print(f"For a full report: lipnets certify {shlex.quote(str(workdir))}{attack}")
     return 128 + outcome.signal if outcome.signal else 0
 

@@ -250,6 +250,7 @@ class ImageTask(Task):
             advice.warn_of_skew(self.data)
         advice.warn_of_overlap(self.data, self.config.eps)
         slow = self.config.model.width >= advice.WIDE and self.initial is None
+        slow &= not isinstance(self.model, models.SortNetLinear)  # its logits start near 0
         return lines + [advice.slow_start(len(self.data.class_names))] * slow
 
     def _augmented(self, key: Array, images: Array) -> Array:

@@ -43,7 +43,7 @@ def check(task: Task, config: ConfigDict) -> None:
         raise UserError(
             f"A model of {parameters:,} parameters needs over {needed / 1e9:,.1f} GB to train, and a device "
             f"here has {device_memory() / 1e9:,.1f} GB. Lower model.width or model.depth."
-            + (" model.fan_in does not help: training starts dense." if config.model.fan_in else "")
+            + (" model.fan_in does not help: training starts dense." if task.pruning else "")
         )
     _check_batch(task, config)
     steps = task.steps_per_epoch * config.train.epochs

@@ -66,7 +66,8 @@ class Race:
         self.networks = candidates.networks(shape, examples, train.effort)
         self.refinements = [o for o in candidates.refinements(shape) if o.change.keys().isdisjoint(own)]
         self.entries: list[Entry] = []
-        self._seconds: list[float] = []
+        self._seconds: list[float] = []  # of each trial's steps
+        self._compiling = 0.0
 
     def run(self) -> tuple[Candidate, Selection]:
         linear, *others = self.networks
@@ -156,14 +157,16 @@ class Race:
             )
             entry.verdicts.append(bits.reshape(2, -1).astype(bool))
             if is_new:
-                self._announce(entry, (time.monotonic() - began) * self.steps / entry.steps)
+                self._announce(entry, time.monotonic() - began)
         return entry.verdicts[fold]
 
     def _announce(self, entry: Entry, seconds: float) -> None:
-        self._seconds.append(seconds)
+        self._seconds.append(self.trials.seconds * self.steps / entry.steps)
+        self._compiling = max(self._compiling, seconds - self.trials.seconds)
         planned = len(self.networks) + len(self.refinements) + 1
         trials_left = max(0, planned - len(self.entries)) * (1 + len(self.folds)) / 2
         left = float(np.median(self._seconds)) * (trials_left + self.full_steps / self.steps)
+        left += self._compiling * (max(0, len(self.networks) - len(self.entries)) + 1)
         row, number = self._row(entry), self.entries.index(entry) + 1
         preflight.say(
             f"Trial {number} of {max(planned, len(self.entries))}: {row['model']} "

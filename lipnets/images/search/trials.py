@@ -3,6 +3,8 @@
 import collections
 import copy
 import dataclasses
+import itertools
+import time
 from typing import Any
 
 import jax
@@ -39,10 +41,11 @@ class TrialTask(ImageTask):
         self._rows = batch_rows(examples.labels, self.seed, config.train.batch_size, config.train.balance)
         settings = (strengths(config), config.train.overshoot * config.eps)
         self._settings = jax.tree.map(lambda value: np.full(jax.local_device_count(), value), settings)
-        ((state, _),) = collections.deque(
-            loop.run(self, self._start(), range(self.total_steps), self._step, self._stride), 1
-        )
+        stepping = loop.run(self, self._start(), range(self.total_steps), self._step, self._stride)
+        first, began = next(stepping), time.monotonic()  # the first call may compile
+        ((state, _),) = collections.deque(itertools.chain([first], stepping), 1)
         variables = {name: tree for name, tree in loop.to_host(state.variables).items() if tree}
+        self.seconds = time.monotonic() - began
         return Classifier(self.model, variables, self.data.spec, self.data.class_names)
 
     def batch(self, step: int) -> Any:
@@ -60,6 +63,7 @@ class Trials:
         devices = jax.device_count()
         self.batch_size = min(config.train.batch_size, BATCH + -BATCH % devices)
         self.config, self.data = config, dataset
+        self.seconds = 0.0  # that the last trial's steps took
         self._tasks: dict[tuple[Any, ...], TrialTask] = {}
 
     def train(self, candidate: Candidate, examples: data.Split, steps: int) -> Classifier:
@@ -69,7 +73,9 @@ class Trials:
         program = (steps, *config.model.values())
         if program not in self._tasks:
             self._tasks[program] = TrialTask(config, self.data, steps)
-        return self._tasks[program].trained(config, examples)
+        model = self._tasks[program].trained(config, examples)
+        self.seconds = self._tasks[program].seconds
+        return model
 
 
 def verdicts(model: Classifier, examples: data.Split, eps: float) -> np.ndarray:
