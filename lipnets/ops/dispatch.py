@@ -46,7 +46,7 @@ def choose(name: str | None, operation: str = "lp_distance") -> ByPlatform:
     if not found[in_use := _on_default_device(names)]:
         _warn_once(
             f"The {in_use} back end has no {operation}, so lipnets is using its plain JAX definition, "
-            "which is many times slower. `lipnets info` shows what each back end has."
+            "which is tens to hundreds of times slower. `lipnets info` shows what each back end has."
         )
     return tuple((place, found[each] or xla.BACKEND.functions(operation)) for place, each in names.items())
 
@@ -92,7 +92,9 @@ def _loads(platform: str, name: str) -> bool:
         LOADERS[name]()
     except UnavailableError as error:
         if platform == _default_platform():
-            _warn_once(f"lipnets is using its plain JAX back end, which is many times slower. {error}")
+            _warn_once(
+                f"lipnets is using its plain JAX back end, which is tens to hundreds of times slower. {error}"
+            )
         return False
     return True
 
