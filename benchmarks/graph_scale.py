@@ -1,4 +1,4 @@
-"""Time and peak memory of `lipnets train` and `lipnets certify`, on generated graphs with 10 edges a node.
+"""Processor time and peak memory of `train` and `certify`, on generated graphs with 10 edges a node.
 
 python benchmarks/graph_scale.py [--nodes 5000 50000] [--config ernn_votes]
 """
@@ -8,7 +8,6 @@ import json
 import os
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -18,13 +17,13 @@ from lipnets.graphs.attacks import edge_list
 
 
 def measured(*words: object) -> str:
-    """The seconds and the peak GB of a command, as two cells."""
-    command, began = [sys.executable, *map(str, words)], time.monotonic()
+    """The processor seconds and the peak GB of a command, as two cells."""
+    command = [sys.executable, *map(str, words)]
     quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
     _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ, file_actions=quiet), 0)
     if status:
         raise SystemExit(f"{words[0]} failed.")
-    return f"{time.monotonic() - began:.0f} | {usage.ru_maxrss / 1e6:.2f}"
+    return f"{usage.ru_utime + usage.ru_stime:.0f} | {usage.ru_maxrss / 1e6:.2f}"
 
 
 def main() -> None:

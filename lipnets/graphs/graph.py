@@ -207,7 +207,7 @@ _DIGESTED = {
 }
 
 
-def fingerprint(*parts: object) -> str:
+def fingerprint(*parts: Any) -> str:
     """A digest of graphs, arrays and names."""
     digest = hashlib.sha256()
     for part in parts:

@@ -314,3 +314,10 @@ def test_a_row_of_units_is_no_node(files, tmp_path):
 def test_a_first_edge_of_words_is_kept(tmp_path):
     for line, nodes in ("root,0\n", 4), ("id,name\nid,0\n", 5):
         assert len(load_graph(write(tmp_path, edges=NUMBERED.format(line)))) == nodes
+
+
+def test_an_edge_list_is_read_no_further_than_the_limit_of_nodes(tmp_path, monkeypatch):
+    monkeypatch.setattr("lipnets.io.limits.NODES", 4)
+    assert len(load_graph(write(tmp_path, edges=NUMBERED.format("3,0\n")))) == 4
+    with pytest.raises(UserError, match="6 nodes or more, past the limit of 4"):
+        load_graph(write(tmp_path, edges=NUMBERED.format(lines((i, 0) for i in range(1, 99)))))

@@ -134,6 +134,10 @@ def _pairs(tree: Tree, name: str, role: Role, choices: Choices, known: Collectio
     for line, fields in rows:
         if not (may_repeat and fields == first):
             add(line, fields)
+        if len(names[0]) > limits.NODES or len(names[1]) > limits.NODES + 1:
+            break
+    nodes = len(names[0]) + sum(name not in names[0] for name in names[1] if name and role is EDGES)
+    limits.check(max(nodes, len(names[1]) - 1), limits.NODES, "nodes or more", origin)
     # R's write.table leaves the row names out of its header, which shifts the header's words.
     words = first if len(first) < table.width else [first[i] for i in (left, right) if i < len(first)]
     if extras and table.width > 2 and not all(map(text_file.is_number, names[0])):

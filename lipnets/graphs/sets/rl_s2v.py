@@ -33,8 +33,8 @@ class _Arena(NamedTuple):
 
 
 class _Flips(NamedTuple):
-    ends: Array | np.ndarray  # [graphs, steps, 2]
-    signs: Array | np.ndarray  # [graphs, steps]: 1 adds, -1 removes, 0 does nothing
+    ends: Any  # [graphs, steps, 2]
+    signs: Any  # [graphs, steps]: 1 adds, -1 removes, 0 does nothing
 
 
 def _across(flips: _Flips, x: Array) -> Array:
