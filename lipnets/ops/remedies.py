@@ -41,6 +41,8 @@ def rebuild() -> str:
         ]
     elif "vcs_info" in origin:
         source = [f"{origin['vcs_info']['vcs']}+{origin['url']}@{origin['vcs_info']['commit_id']}"]
+    elif "archive_info" in origin and not origin["url"].endswith(".whl"):
+        source = [origin["url"]]
     return python("-m", "pip", "install", "--force-reinstall", "--no-deps", "--no-cache-dir", *source)
 
 
