@@ -1,4 +1,4 @@
-"""Every family on full MNIST at an equal budget: the table in docs/models.md.
+"""Every family on full MNIST at an equal budget: the table in docs/extend.md.
 
 python benchmarks/families.py pace --data DIR     # the epochs that fit the budget on this machine
 python benchmarks/families.py trial --data DIR --only maxmin --eps 0.1 --set train.lr=0.1 train.epochs=3

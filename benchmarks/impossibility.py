@@ -1,4 +1,4 @@
-"""Trains each family on the data of Theorems 3.5, 3.6 and 3.9, and draws the picture in docs/theory.md.
+"""Trains each family on the data of Theorems 3.5, 3.6 and 3.9, and draws the picture in docs/how_it_works.md.
 
 python benchmarks/impossibility.py [--out runs/impossibility] [--picture docs/impossibility.png]
 """

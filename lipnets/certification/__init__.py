@@ -1,4 +1,4 @@
-"""What is proved about a model. docs/certificates.md gives the argument."""
+"""What is proved about a model. docs/architecture.md gives the argument."""
 
 from lipnets.certification.prover import Certificates
 from lipnets.certification.prover import Prover as Prover

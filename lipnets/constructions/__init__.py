@@ -1,4 +1,4 @@
-"""The hand-built networks of Zhang et al. (2022), sections 3 and 4. See docs/theory.md.
+"""The hand-built networks of Zhang et al. (2022), sections 3 and 4. See docs/how_it_works.md.
 
 Boolean functions, the sorting network and a distance net as a SortNet are exact in float32, and so is the
 tight standard network if d is a power of two. Order statistics and nearest neighbours add and remove an

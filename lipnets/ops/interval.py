@@ -1,4 +1,4 @@
-"""Intervals, and the float32 error model behind every bound (see docs/certificates.md).
+"""Intervals, and the float32 error model behind every bound (see docs/architecture.md).
 
 Slack is always an explicit term, because XLA simplifies compensated arithmetic such as `(a + c) - c` away.
 """

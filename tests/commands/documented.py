@@ -12,6 +12,8 @@ FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 
 OTHER_PROGRAMS = {
     "pip": "needs a package index",
+    "pyproject-build": "needs a package index",
+    "auditwheel": "needs a built wheel",
     "export": "sets a variable",
     "make": "installs, and runs these tests",
     "pytest": "runs these tests",

@@ -1,5 +1,7 @@
 """The pages themselves: their commands are found, their listings run, and what they name exists."""
 
+import functools
+import importlib
 import re
 
 import pytest
@@ -55,14 +57,46 @@ def test_the_make_targets_exist():
     assert named <= set(targets)
 
 
-@pytest.mark.parametrize("page", ["configs.md", "data.md", "kernels.md"])
-def test_the_python_listings_run(page, tmp_path, monkeypatch):
-    """Those with prompts are doctests, in tests/notebook."""
+def run_listings(page):
+    """Returns the names that they define. Listings with prompts are doctests, in tests/notebook."""
+    listings, names = FENCED.findall((ROOT / page).read_text("utf-8")), {}
+    exec("\n".join(code for language, code in listings if language == "python"), names)
+    return names
+
+
+def test_the_python_listings_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    listings = FENCED.findall((ROOT / "docs" / page).read_text("utf-8"))
-    namespace = {}
-    exec("\n".join(code for language, code in listings if language == "python"), namespace)
-    assert {"get_config", "dataset", "upper"} & set(namespace)
+    assert run_listings("docs/training.md")["get_config"]().model.width == 1024
+    assert run_listings("docs/data.md")["dataset"].class_names == ("cat", "dog")
+
+
+@pytest.mark.parametrize(
+    ("settings", "least"),
+    [
+        pytest.param({"model": "sortnet_linear", "depth": 0, "epochs": 10}, 0.4, id="without the search"),
+        pytest.param({}, 0.8, id="as pasted", marks=pytest.mark.slow),
+    ],
+)
+def test_the_readme_s_python_runs(settings, least, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(lipnets, "fit", functools.partial(lipnets.fit, **settings))
+    run_listings("README.md")
+    pretrained, own = (int(n) / 2000 for n in re.findall(r"(\d+) certified at", capsys.readouterr().out))
+    assert pretrained > 0.95
+    assert own > least
+
+
+def test_the_reference_lists_the_names_that_the_manual_uses():
+    listed = set(re.findall(r"^\.\. auto\w+:: lipnets\.(\S+)$", (ROOT / "docs" / "api.md").read_text(), re.M))
+    packages = {name.partition(".")[0] for name in listed if "." in name}
+    text = "\n".join(path.read_text("utf-8") for path in [*PAGES, *(ROOT / "notebooks").glob("*.ipynb")])
+    used = {
+        f"{package}.{name}"
+        for package, name in re.findall(rf"\b({'|'.join(packages)})\.(\w+)", text)
+        if name in importlib.import_module(f"lipnets.{package}").__all__
+    }
+    assert {"layers.Residual", "data.load"} <= used
+    assert (used | set(lipnets.__all__)) - listed == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

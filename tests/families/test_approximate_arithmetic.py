@@ -17,7 +17,7 @@ from lipnets.certification import propagation
 from lipnets.layers.constrained import unit_rows, unit_rows_steps
 from lipnets.ops.interval import UNIT
 
-# Roundings on top of the CPU's own; see docs/certificates.md. A GPU's tanh differs by its one division.
+# Roundings on top of the CPU's own; see docs/gpu.md. A GPU's tanh differs by its one division.
 EXTRA = {"div": 5, "sqrt": 2, "rsqrt": 3, "tanh": 5} | dict.fromkeys(("exp", "expm1", "log1p", "pow"), 32)
 TRIALS, MOST_CALLS, MOST_ENTRIES = 64, 16, 512
 

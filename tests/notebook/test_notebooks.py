@@ -1,7 +1,6 @@
 """Runs the notebooks at small size, and the examples of the Python pages. Both hold their own assertions."""
 
 import doctest
-import re
 from pathlib import Path
 
 import nbclient
@@ -34,11 +33,3 @@ def test_examples_in_the_docs(page, tmp_path, monkeypatch):
     result = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples)
     assert result.attempted > 0
     assert result.failed == 0
-
-
-def test_the_reference_has_a_page_for_every_package():
-    listed = set(re.findall(r"^   lipnets\.(\w+)$", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE))
-    offering = {
-        path.parent.name for path in ROOT.glob("lipnets/*/__init__.py") if "__all__" in path.read_text()
-    }
-    assert offering <= listed
