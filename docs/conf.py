@@ -8,16 +8,14 @@ from pathlib import Path
 from lipnets import cli
 
 project = html_title = "lipnets"
-extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
 html_theme = "furo"
 html_show_copyright = False
+html_static_path, html_css_files = ["static"], ["phone.css"]
+templates_path = exclude_patterns = ["templates"]
 myst_heading_anchors = 3
 
 default_role = "code"  # docstrings quote code as Markdown does
-autodoc_default_options = {
-    "members": True,
-    "inherited-members": "Module, BaseEstimator, ClassifierMixin, RegressorMixin, BaseException, tuple",
-}
 autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True
 autodoc_inherit_docstrings = False

@@ -17,6 +17,7 @@ from documented import (
 
 from lipnets import cli, config
 from lipnets.estimators import kind as tables
+from lipnets.images import kind as image_kind
 from lipnets.runs import driver
 
 TINY = {"model.width": 8, "model.depth": 2, "model.head_width": 4, "train.epochs": 2, "train.batch_size": 8}
@@ -84,13 +85,19 @@ def data_at(written, chosen):
 
 def shrink_training(patch):
     """Makes `lipnets train` tiny, and always gives it local data. Returns the list of its runs."""
-    train, fit_table, runs = driver.train, tables.train, []
+    train, load_data, fit_table, runs = driver.train, image_kind.load_data, tables.train, []
+
+    def for_a_search(chosen):
+        fields = {"data.dir": data_at(chosen.data.dir, chosen), "train.effort": 0.01}
+        return load_data(config.override(chosen, fields))
 
     def shrunk(chosen, workdir, create):
+        runs.append((chosen, workdir))
+        if chosen.train.effort:  # the search has its data and its size already
+            return train(chosen, workdir, create)
         fields = TINY | {"graph.folds": 2, "train.max_steps": min(chosen.train.max_steps, 3)}
         if chosen.data.dir or chosen.task == "images":  # a graph task generates its own
             fields["data.dir"] = data_at(chosen.data.dir, chosen)
-        runs.append((chosen, workdir))
         return train(config.override(chosen, fields), workdir, create)
 
     def of_a_table(chosen, workdir, overridden):
@@ -99,6 +106,7 @@ def shrink_training(patch):
         return fit_table(config.override(chosen, fields | {"table.effort": 0.05}), workdir, overridden)
 
     patch.setattr(driver, "train", shrunk)
+    patch.setattr(image_kind, "load_data", for_a_search)
     patch.setattr(tables, "train", of_a_table)
     return runs
 

@@ -87,7 +87,7 @@ def test_the_readme_s_python_runs(settings, least, tmp_path, monkeypatch, capsys
 
 
 def test_the_reference_lists_the_names_that_the_manual_uses():
-    listed = set(re.findall(r"^\.\. auto\w+:: lipnets\.(\S+)$", (ROOT / "docs" / "api.md").read_text(), re.M))
+    listed = set(re.findall(r"^   lipnets\.(\S+)$", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE))
     packages = {name.partition(".")[0] for name in listed if "." in name}
     text = "\n".join(path.read_text("utf-8") for path in [*PAGES, *(ROOT / "notebooks").glob("*.ipynb")])
     used = {

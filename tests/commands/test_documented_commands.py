@@ -94,7 +94,7 @@ def check_train(found, trained):
     if chosen.task == "table":
         promised = {"config.json", "model.npz", "report.json"}
     assert names(run) >= promised - ({"report.json"} if chosen.train.max_steps else set())
-    assert chosen.task != "images" or names(run) <= promised
+    assert chosen.task != "images" or names(run) <= promised | {"search.json", "linear.npz"}
     assert run.name.split(",")[0] == Path(option(args, "--workdir") or option(args, "--config")).stem
     assert lipnets.load(run).config["task"] == chosen.task
 
