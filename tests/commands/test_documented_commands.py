@@ -46,6 +46,8 @@ def reason_not_to_run(found):
         return "needs SLURM or several hosts"
     if found.args[:1] == ("paper",) and "--help" not in found.args:
         return "tests/commands/test_paper_command.py runs it"
+    if found.args[1:2] == ("mnist",) and not found.benchmark:
+        return "tests/classifier/test_pretrained.py runs it"
     if found.benchmark:
         return "needs PyTorch" if "torch" in str(found) else TOO_LARGE.get(found.benchmark)
     if found.args[:2] == ("train", "--config") and len(found.args) == 3:

@@ -32,4 +32,7 @@ if __name__ == "__main__":
         run("train --config quickstart --workdir run --config.model.width=64 --config.train.epochs=2")
         run("certify run --limit 100 --out trained")
         assert min(certified("run"), certified("trained")) > 0.3
-        run("export run --out run.onnx")
+        run("export mnist --out mnist.onnx")
+        digits = lipnets.data.load("mnist_sample").test
+        found = lipnets.pretrained("mnist").certify(digits.images[:200], digits.labels[:200], eps=0.1)
+        assert found.certified_accuracy > 0.9, found
