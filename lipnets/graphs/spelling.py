@@ -2,17 +2,15 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
 from lipnets.data.arrays import unknown_class
-
-TRUTHS = {"false": "0", "true": "1"}
+from lipnets.io.cell_numbers import BOOLEANS
 
 
 def meaning(name: str) -> str:
-    return TRUTHS.get(name.strip().lower(), name.strip())
+    return str(BOOLEANS.get(name.strip().lower(), name.strip()))
 
 
 def find(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
@@ -37,7 +35,7 @@ def merged(names: Iterable[str]) -> dict[str, str]:
     return {name: shortest.setdefault(meaning(name), name) for name in ordered}
 
 
-def as_values(names: Sequence[str]) -> tuple[Any, ...]:
+def as_values(names: Sequence[str]) -> tuple[str | int, ...]:
     """A file's classes as Python holds them: whole numbers or booleans if all are, and otherwise text."""
     if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in names):
         return tuple(map(int, names))

@@ -8,11 +8,13 @@ import networkx as nx
 import numpy as np
 import pytest
 from graph_files import lines, write
+from scipy import sparse
 
 import lipnets
 from lipnets import UserError, cli, config
 from lipnets.graphs import VoteModel, generated, teacher
 from lipnets.graphs.attacks import edge_list, rnd
+from lipnets.graphs.graph import indicator
 from lipnets.graphs.kinds import shared
 
 QUICK = {"epochs": 2, "batch_size": 32, "lr": 0.03}
@@ -50,8 +52,8 @@ def run(tmp_path_factory):
 
 def test_a_run_reports_certificates_beside_both_controls(run):
     report, page = json.loads((run / "report.json").read_text()), (run / "report.html").read_text()
-    assert report["accuracy"] > report["graph_free_accuracy"] == report["memorised_accuracy"] > 0.5
-    assert report["accuracy"] >= report["certified_accuracy"] > 0.5
+    assert report["clean_accuracy"] > report["graph_free_accuracy"] == report["memorised_accuracy"] > 0.5
+    assert report["clean_accuracy"] >= report["certified_accuracy"] > 0.5
     assert report["unseen_examples"] == report["examples"] == 48
     assert "Memorised control" in page
     assert "(poisoning) are covered" in page
@@ -62,7 +64,7 @@ def test_attacks_on_a_stored_model_break_no_certificate(run, tmp_path, capsys):
     code, report, rows = certify(run, tmp_path / "out", "--attack=all", "--eps=0.01", "--flips=4")
     assert (code, report["broken_certificates"]) == (0, [])
     assert list(report["graph_attacks"]) == ["rnd", "gc_rwcs", "nea"]
-    assert report["certified_accuracy"] <= report["attacked_accuracy"] < report["accuracy"]
+    assert report["certified_accuracy"] <= report["attacked_accuracy"] < report["clean_accuracy"]
     assert all(int(row["attack_flips"]) > int(row["flips"]) for row in rows if row["attack_flips"])
     assert "graph-free control" in capsys.readouterr().out
 
@@ -141,8 +143,8 @@ def test_fit_graph_answers_under_the_users_ids(tmp_path):
     model = lipnets.fit_graph(graph, known, workdir=tmp_path / "run", own_vote=1.5, **QUICK)
     found, chances = model.certify(graph, rest), model.probabilities(graph)
     assert found.predicted == model.predict(graph) == {n: max(p, key=p.get) for n, p in chances.items()}
-    assert found.report["accuracy"] == np.mean([found.predicted[n] == y for n, y in rest.items()]) > 0.8
-    assert found.report["memorised_accuracy"] == found.report["accuracy"]
+    assert found.report["clean_accuracy"] == np.mean([found.predicted[n] == y for n, y in rest.items()]) > 0.8
+    assert found.report["memorised_accuracy"] == found.report["clean_accuracy"]
     node, change = next(iter(model.attack(graph, rest, flips=3).items()))
     graph.add_edges_from((node, end) for end in change.added)
     graph.remove_edges_from((node, end) for end in change.removed)
@@ -172,3 +174,23 @@ def test_fit_graph_names_a_mistake(labels, arguments, cause):
 def test_only_votes_are_inductive():
     with pytest.raises(UserError, match=r"graph\.inductive is for"):
         shared.create(config.load("ernn_nodes", INDUCTIVE))
+
+
+def test_few_nodes_with_many_attributes_are_evened_out_unless_the_run_is_old():
+    words = (np.random.default_rng(0).random((120, 200)) < np.linspace(0.05, 0.4, 200)).astype(np.float32)
+    labels = indicator(range(120), np.arange(120) % 6 == 0, (120, 2))
+    graph = dataclasses.replace(
+        GRAPH, attributes=sparse.csr_array(words), labels=labels, class_names=("a", "b")
+    )
+    found = []
+    for old in (True, False):
+        task = shared.TASKS["votes"](
+            config.load("ernn_votes", INDUCTIVE | {"graph.earlier_rules": old}), graph
+        )
+        rare = task.targets[task.draw(0)].mean() / task.targets[task.taught].mean()
+        found.append(
+            [task.sharpness, rare, task.scaling.factor[20:40].mean() / task.scaling.factor[120:140].mean()]
+        )
+    assert found[0] == pytest.approx([20, 1, 1], rel=0.1)
+    assert found[1][0] == pytest.approx(20 * (54 / 200) ** 0.5)
+    assert min(found[1][1:]) > 1.1
