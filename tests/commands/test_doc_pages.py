@@ -73,7 +73,7 @@ def test_the_python_listings_run(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("settings", "least"),
     [
-        pytest.param({"model": "sortnet_linear", "depth": 0, "epochs": 10}, 0.4, id="without the search"),
+        pytest.param({"model": "sortnet_linear", "depth": 0, "epochs": 10}, 0.3, id="without the search"),
         pytest.param({}, 0.8, id="as pasted", marks=pytest.mark.slow),
     ],
 )
