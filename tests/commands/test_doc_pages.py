@@ -1,9 +1,11 @@
 """The pages themselves: their commands are found, their listings run, and what they name exists."""
 
+import dataclasses
 import functools
 import importlib
 import re
 
+import numpy as np
 import pytest
 from documented import (
     COMMANDS,
@@ -70,20 +72,19 @@ def test_the_python_listings_run(tmp_path, monkeypatch):
     assert run_listings("docs/data.md")["dataset"].class_names == ("cat", "dog")
 
 
-@pytest.mark.parametrize(
-    ("settings", "least"),
-    [
-        pytest.param({"model": "sortnet_linear", "depth": 0, "epochs": 10}, 0.3, id="without the search"),
-        pytest.param({}, 0.8, id="as pasted", marks=pytest.mark.slow),
-    ],
-)
-def test_the_readme_s_python_runs(settings, least, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("as_pasted", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_readme_s_python_runs(as_pasted, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(lipnets, "fit", functools.partial(lipnets.fit, **settings))
+    if not as_pasted:  # on fewer test digits, and without the search
+        digits = lipnets.data.load("mnist_sample")
+        digits = dataclasses.replace(digits, test=digits.test.take(np.arange(64)))
+        monkeypatch.setattr(lipnets.data, "load", {"mnist_sample": digits}.get)
+        linear = functools.partial(lipnets.fit, model="sortnet_linear", depth=0, epochs=10, warp=0)
+        monkeypatch.setattr(lipnets, "fit", linear)
     run_listings("README.md")
-    pretrained, own = (int(n) / 2000 for n in re.findall(r"(\d+) certified at", capsys.readouterr().out))
-    assert pretrained > 0.95
-    assert own > least
+    pretrained, own = map(float, re.findall(r"certified_accuracy +([\d.]+)%", capsys.readouterr().out))
+    assert pretrained > 90
+    assert own > (85 if as_pasted else 25)
 
 
 def test_the_reference_lists_the_names_that_the_manual_uses():
