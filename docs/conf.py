@@ -11,6 +11,7 @@ project = html_title = "lipnets"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
 html_theme = "furo"
 html_show_copyright = False
+html_static_path, html_css_files = ["static"], ["phone.css"]
 templates_path = exclude_patterns = ["templates"]
 myst_heading_anchors = 3
 

@@ -1,7 +1,11 @@
 """The pages themselves: their commands are found, their listings run, and what they name exists."""
 
+import dataclasses
+import functools
+import importlib
 import re
 
+import numpy as np
 import pytest
 from documented import (
     COMMANDS,
@@ -55,14 +59,45 @@ def test_the_make_targets_exist():
     assert named <= set(targets)
 
 
-@pytest.mark.parametrize("page", ["configs.md", "data.md", "kernels.md"])
-def test_the_python_listings_run(page, tmp_path, monkeypatch):
-    """Those with prompts are doctests, in tests/notebook."""
+def run_listings(page):
+    """Returns the names that they define. Listings with prompts are doctests, in tests/notebook."""
+    listings, names = FENCED.findall((ROOT / page).read_text("utf-8")), {}
+    exec("\n".join(code for language, code in listings if language == "python"), names)
+    return names
+
+
+def test_the_python_listings_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    listings = FENCED.findall((ROOT / "docs" / page).read_text("utf-8"))
-    namespace = {}
-    exec("\n".join(code for language, code in listings if language == "python"), namespace)
-    assert {"get_config", "dataset", "upper"} & set(namespace)
+    assert run_listings("docs/training.md")["get_config"]().model.width == 1024
+    assert run_listings("docs/data.md")["dataset"].class_names == ("cat", "dog")
+
+
+@pytest.mark.parametrize("as_pasted", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_readme_s_python_runs(as_pasted, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    if not as_pasted:  # on fewer test digits, and without the search
+        digits = lipnets.data.load("mnist_sample")
+        digits = dataclasses.replace(digits, test=digits.test.take(np.arange(64)))
+        monkeypatch.setattr(lipnets.data, "load", {"mnist_sample": digits}.get)
+        linear = functools.partial(lipnets.fit, model="sortnet_linear", depth=0, epochs=10, warp=0)
+        monkeypatch.setattr(lipnets, "fit", linear)
+    run_listings("README.md")
+    pretrained, own = map(float, re.findall(r"certified_accuracy +([\d.]+)%", capsys.readouterr().out))
+    assert pretrained > 90
+    assert own > (85 if as_pasted else 25)
+
+
+def test_the_reference_lists_the_names_that_the_manual_uses():
+    listed = set(re.findall(r"^   lipnets\.(\S+)$", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE))
+    packages = {name.partition(".")[0] for name in listed if "." in name}
+    text = "\n".join(path.read_text("utf-8") for path in [*PAGES, *(ROOT / "notebooks").glob("*.ipynb")])
+    used = {
+        f"{package}.{name}"
+        for package, name in re.findall(rf"\b({'|'.join(packages)})\.(\w+)", text)
+        if name in importlib.import_module(f"lipnets.{package}").__all__
+    }
+    assert {"layers.Residual", "data.load"} <= used
+    assert (used | set(lipnets.__all__)) - listed == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -46,6 +46,8 @@ def reason_not_to_run(found):
         return "needs SLURM or several hosts"
     if found.args[:1] == ("paper",) and "--help" not in found.args:
         return "tests/commands/test_paper_command.py runs it"
+    if found.args[1:2] == ("mnist",) and not found.benchmark:
+        return "tests/classifier/test_pretrained.py runs it"
     if found.benchmark:
         return "needs PyTorch" if "torch" in str(found) else TOO_LARGE.get(found.benchmark)
     if found.args[:2] == ("train", "--config") and len(found.args) == 3:
@@ -94,7 +96,7 @@ def check_train(found, trained):
     if chosen.task == "table":
         promised = {"config.json", "model.npz", "report.json"}
     assert names(run) >= promised - ({"report.json"} if chosen.train.max_steps else set())
-    assert chosen.task != "images" or names(run) <= promised
+    assert chosen.task != "images" or names(run) <= promised | {"search.json", "linear.npz"}
     assert run.name.split(",")[0] == Path(option(args, "--workdir") or option(args, "--config")).stem
     assert lipnets.load(run).config["task"] == chosen.task
 
