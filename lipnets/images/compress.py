@@ -22,8 +22,8 @@ from lipnets.reports import text
 
 COMPARED = 2048  # examples behind the table that `compress` prints
 RATE_SHARE = 0.05  # of the first run's learning rate
-KEPT = ("train.loss", "train.theta", "train.lambda0", "train.overshoot", "train.batch_size")
-KEPT += ("data.crop", "data.flip", "data.warp", "data.light")
+KEPT = ["train.loss", "train.theta", "train.lambda0", "train.overshoot", "train.batch_size"]
+KEPT += ["data.crop", "data.flip", "data.warp", "data.light"]
 
 
 def compress(

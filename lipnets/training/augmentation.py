@@ -48,7 +48,7 @@ def distort(key: Array, images: Array, positions: Array, by: Strengths, limits: 
     draws = jax.vmap(lambda at: jax.random.uniform(jax.random.fold_in(key, at), (8,), minval=-1))(positions)
     mirror, light = draws[:, :1], draws[:, 1:2]
     stretch, shear, shift = (draws[:, first::3] for first in (2, 3, 4))  # each [count, 2 axes]
-    sides = np.float32([height, width])
+    sides = np.array([height, width], np.float32)
     down, across = np.indices((height, width), np.float32).reshape(2, 1, -1) - (sides[:, None, None] - 1) / 2
 
     def sources(sign: Array, stretch: Array, shear: Array, shift: Array) -> Array:

@@ -8,7 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
-S, T = TypeVar("S"), TypeVar("T")
+S = TypeVar("S")
+T = TypeVar("T")
 
 
 def steps_per_epoch(examples: int, batch_size: int) -> int:

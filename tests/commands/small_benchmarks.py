@@ -50,6 +50,7 @@ TOO_LARGE = {
     "cuda_sparse.py": "takes minutes",
     "gpu_check.py": "takes minutes, even with --small",
     "impossibility.py": "has no smaller size",
+    "own_images.py": "needs three published data sets",
     "presets.py": "trains whole presets, in processes of their own",
 }
 
