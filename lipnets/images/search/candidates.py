@@ -87,7 +87,8 @@ def refinements(shape: tuple[int, ...]) -> list[Option]:
         Option({"data.light": 0.6}, 0.0),
         Option({"data.crop": max(1, min(shape[:2]) // 16)}, 0.015),
         Option({"data.flip": True}, 0.01),
-        Option({"data.warp": 0.0}, -0.02),
+        # Near copies in the validation data reward memorising, which warping prevents.
+        Option({"data.warp": 0.0}, -0.04),
     ]
     return augmentations * _is_picture(shape) + [Option({"train.overshoot": 1.0}, -0.005)]
 
