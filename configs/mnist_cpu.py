@@ -2,7 +2,7 @@
 
 python train.py --config configs/mnist_cpu.py
 
-Measured: 97.21% clean and 95.09% certified, in 52 s on two cores of a Zen 3.
+Measured: 97.22% clean and 95.08% certified, in 26 s on two cores of a Zen 5.
 """
 
 from ml_collections import ConfigDict
