@@ -114,9 +114,9 @@ def test_chunks_and_the_limit_never_change_a_result(run, monkeypatch, capsys):
 
 def test_an_inflated_certificate_fails_the_audit(run, monkeypatch, capsys):
     monkeypatch.setattr(page, "write", write_page)
-    honest, out = Prover.least_gap, run / "out"
+    honest, out = Prover.verdicts, run / "out"
     monkeypatch.setattr(
-        Prover, "least_gap", lambda self, x, y, eps, *a, **k: honest(self, x, y, eps / 1.2, *a, **k)
+        Prover, "verdicts", lambda self, x, y, eps, *a, **k: honest(self, x, y, eps / 1.2, *a, **k)
     )
     assert main("certify", "--workdir", run, "--audit", "--no-radii", "--out", out, *QUICK) == 3
     assert "AUDIT FAILED" in capsys.readouterr().err

@@ -7,9 +7,11 @@ import time
 import pytest
 from training_runs import arguments, contents, finish, metrics, spawn, train, wait_for, weights
 
-# Holds the run inside its sixth step until the file `go` appears beside the run folder.
+# Holds the run, which takes two steps a call, after its sixth until the file `go` appears beside the run folder.
 HOLD = """
 import pathlib, sys, time
+from lipnets.training import strides
+strides.MOST_STEPS = 2
 from lipnets.runs.progress import Progress
 beside = pathlib.Path(sys.argv[sys.argv.index("--workdir") + 1]).parent
 def hold(self, done, loss):
@@ -30,6 +32,8 @@ sys.addaudithook(watch)
 # From the sixth step on, no file can grow past 1000 bytes: writes fail as they do on a full disk.
 FILL_DISK = """
 import resource
+from lipnets.training import strides
+strides.MOST_STEPS = 2
 from lipnets.runs.progress import Progress
 Progress.step = lambda self, done, loss: done == 6 and resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 """

@@ -107,10 +107,11 @@ def test_nan_stops_the_run_and_keeps_the_last_good_checkpoint(
 def test_checkpoints_by_time_hold_a_partial_epoch(unbroken, bars, tmp_path, monkeypatch):
     batch = ImageTask.batch
     with monkeypatch.context() as patch:
-        patch.setattr(ImageTask, "batch", lambda task, step: batch(task, step) if step < 3 else 1 / 0)
+        patch.setattr("lipnets.training.strides.MOST_STEPS", 2)
+        patch.setattr(ImageTask, "batch", lambda task, step: batch(task, step) if step < 6 else 1 / 0)
         with pytest.raises(ZeroDivisionError):
             train(tmp_path, bars, {"log.checkpoint_epochs": 0, "log.checkpoint_minutes": 1e-9})
-    assert {path.name for path in (tmp_path / "checkpoints").iterdir()} == {"2", "3"}
+    assert {path.name for path in (tmp_path / "checkpoints").iterdir()} == {"4", "6"}
     assert train(tmp_path, bars) == 0
     assert (weights(tmp_path), metrics(tmp_path)) == (weights(unbroken), metrics(unbroken))
 
