@@ -7,7 +7,7 @@ import time
 import pytest
 from training_runs import arguments, contents, finish, metrics, spawn, train, wait_for, weights
 
-# Holds the run, which takes two steps a call, after its sixth until the file `go` appears beside the run folder.
+# Holds the run after its sixth step, until the file `go` appears beside the run folder.
 HOLD = """
 import pathlib, sys, time
 from lipnets.training import strides
