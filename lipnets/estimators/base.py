@@ -264,11 +264,16 @@ class TableModel(BaseEstimator):
         return self._by_chunks(lambda part: self.network_(self.columns_.features(part)), values)
 
 
+def _is_same(cell: Any, label: Any) -> bool:
+    """NumPy 2.0's `array_equal` fails on a number beside text."""
+    return np.shape(cell) == np.shape(label) and bool(np.all(cell == label))
+
+
 def _refuse_target_among(frame: pd.DataFrame, y: np.ndarray, name: object) -> None:
     """Other columns of numbers or booleans may equal the target by right, as a flag does."""
     for label, column in frame.items():
         suspect = (name is not None and str(label) == str(name)) or isinstance(y[0], str)
-        if suspect and column.notna().all() and all(map(np.array_equal, column, y)):
+        if suspect and column.notna().all() and all(map(_is_same, column, y)):
             raise UserError(f"The column {label!r} is the target itself. Drop it from X.")
 
 
