@@ -97,15 +97,19 @@ def _neuron_blocks(w: Array, keep_out: Array | None, rows: int) -> Array:
     return _split(neurons, -(-len(neurons) // blocks), fill=len(w))
 
 
-def _lp_forward(x: Array, w: Array, index: Array | None, p: Array, *masks: Any, group_size: int) -> Any:
-    layer = partial(_layer, x=x, w=w, index=index, keep_in=masks[0], keep_out=masks[1], rows=group_size)
-    # One branch around all blocks, since a GPU waits for the host at every branch.
-    y = lax.cond(
-        p >= neuron.INFINITE_P,
-        jax.checkpoint(lambda: layer(neuron.masked_max)),
-        jax.checkpoint(lambda: layer(partial(neuron.masked_lp, p=p))),
-    )
+def _lp(x: Array, w: Array, index: Array | None, p: Array, *masks: Any, group_size: int, finite: bool) -> Any:
+    one = partial(neuron.masked_lp, p=p) if finite else neuron.masked_max
+    y = _layer(one, x=x, w=w, index=index, keep_in=masks[0], keep_out=masks[1], rows=group_size)
     return jnp.where(p >= 1, y, jnp.nan), None
+
+
+def _by_p(
+    function: Pair, x: Array, w: Array, index: Array | None, p: Array, *more: Any, **options: Any
+) -> Any:
+    """One branch around a whole pass, since a GPU waits for the host at every branch."""
+    either = partial(function, x, w, index, p, *more, **options)
+    branches = (jax.checkpoint(partial(either, finite=finite)) for finite in (False, True))
+    return lax.cond(p >= neuron.INFINITE_P, *branches)
 
 
 def _sort_forward(x: Array, w: Array, index: Array | None, c: Array, save: bool = False) -> Any:
@@ -137,8 +141,8 @@ def _dense(sparse: Pair, place: int) -> Pair:
 
 
 _SPARSE: dict[str, Pair] = {
-    "lp_forward": _lp_forward,
-    "lp_backward": partial(_backward, _lp_forward),
+    "lp_forward": partial(_by_p, _lp),
+    "lp_backward": partial(_by_p, partial(_backward, _lp)),
     "sort_forward": _sort_forward,
     "sort_backward": partial(_backward, _sort_forward),
     "sort_bounds": _sort_bounds,
