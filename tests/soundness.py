@@ -74,9 +74,13 @@ def threshold(classifier, x, method):
     labels, as_float = classifier.predict(x), classifier.inputs.to_float(x)
 
     def proved(bits):
-        return (
-            classifier.prover.least_gap(as_float, labels, bits.astype(np.int32).view(np.float32), method) > 0
-        )
+        eps = bits.astype(np.int32).view(np.float32)
+        found = classifier.prover.least_gap(as_float, labels, eps, method) > 0
+        # `radius` takes that path and `certify` this one, so the oracle must speak for both.
+        predicted, certified = classifier.prover.verdicts(as_float, labels, eps, method)
+        np.testing.assert_array_equal(certified, found)
+        np.testing.assert_array_equal(predicted[found], labels[found])
+        return found
 
     low, high = np.zeros(len(x), np.int64), np.full(len(x), np.float32(1).view(np.int32), np.int64)
     possible = proved(low)
