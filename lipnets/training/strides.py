@@ -41,16 +41,18 @@ def batches(task: Task, steps: range, stride: int) -> Any:
     if stride == 1:
         return task.batch(steps.start)
 
-    def stacked(*each: np.ndarray) -> np.ndarray:
+    def room(like: np.ndarray) -> np.ndarray:
         # JAX copies an array unless it starts on a cache line. Unused places are never read.
-        room = np.empty(stride * each[0].nbytes + CACHE_LINE, np.uint8)
-        shape = (len(each[0]), stride, *each[0].shape[1:])
-        block = np.ndarray(shape, each[0].dtype, room, -room.ctypes.data % CACHE_LINE)
-        np.stack(each, 1, out=block[:, : len(each)])
-        return block
+        memory = np.empty(stride * like.nbytes + CACHE_LINE, np.uint8)
+        shape = (len(like), stride, *like.shape[1:])
+        return np.ndarray(shape, like.dtype, memory, -memory.ctypes.data % CACHE_LINE)
 
-    count = np.full(jax.local_device_count(), len(steps), np.int32)
-    return count, jax.tree.map(stacked, *map(task.batch, steps))
+    block = None
+    for place, batch in enumerate(map(task.batch, steps)):  # each is copied while it is in the cache
+        block = block if place else jax.tree.map(room, batch)
+        for to, leaf in zip(jax.tree.leaves(block), jax.tree.leaves(batch), strict=True):
+            to[:, place] = leaf
+    return np.full(jax.local_device_count(), len(steps), np.int32), block
 
 
 def repeated(step: Callable, state: TrainState, given: Any) -> tuple[TrainState, Array]:

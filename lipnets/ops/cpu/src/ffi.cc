@@ -13,7 +13,8 @@ using Ints = ffi::Buffer<ffi::S32>;
 using IntMatrix = ffi::BufferR2<ffi::S32>;
 template <class T> using Out = ffi::Result<T>;
 
-constexpr double kPairsPerThread = 1 << 19;     // less work than this is done before a thread wakes up
+constexpr double kPairsPerThread = 1 << 18;     // less work than this is done before a thread wakes up
+constexpr double kPairsPerInput = 8;            // what transposing it costs
 constexpr double kPairsForHugePages = 1 << 26;  // some 10 ms of work, against 0.1 ms to clear a page
 
 // An empty array stands for an absent one.
@@ -50,11 +51,12 @@ template <class Use> ffi::Error run(ffi::ThreadPool pool, std::string_view isa, 
                                     Index saved, Index words, Use use) {
   const Kernels* kernels = find_kernels(isa);
   if (!kernels) return ffi::Error::InvalidArgument("lipnets: this processor lacks " + std::string(isa));
+  if (layer.d_in > kMostInputs) return ffi::Error::InvalidArgument("lipnets: a layer has over 2^28 inputs");
   const Operations& operations = layer.index ? kernels->sparse : kernels->dense;
   const Index tiles = kernels->count_tiles(layer);
   if (saved != tiles * layer.d_out * (words == kLpWords ? operations.lp_saved_words(layer) : words))
     return ffi::Error::InvalidArgument("lipnets: wrong residual size");
-  const double pairs = double(tiles) * kTile * layer.fan_in * layer.d_out;
+  const double pairs = double(tiles) * kTile * (layer.fan_in * layer.d_out + kPairsPerInput * layer.d_in);
   const int threads = int(std::max(1.0, std::min(double(pool.num_threads()), pairs / kPairsPerThread)));
   try {
     PoolWorkers workers(

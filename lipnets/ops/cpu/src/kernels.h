@@ -13,6 +13,8 @@ constexpr int kTile = 32;                     // samples that are computed toget
 constexpr int kLpSavedWords = 2 * kTile + 2;  // per tile and neuron; cpu/__init__.py allocates them
 constexpr int kPlacesInWord = 8;  // a sparse neuron saves one more word for this many places in its list
 
+constexpr Index kMostInputs = Index(1) << 28;  // of a layer, so that 32 bits can address a tile
+
 // Threads and memory for one call.
 class Workers {
  public:

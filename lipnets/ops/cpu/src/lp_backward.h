@@ -31,6 +31,7 @@ class LpBackward {
         w_(allocate<float>(workers, kBackwardNeurons * kStrip)),
         dw_(allocate<float>(workers, kBackwardNeurons * kStrip)),
         inputs_(count_to(workers, kStrip)),
+        picks_(Picks::with_room(workers, Picks::room(kStrip))),
         pairs_(allocate<int32_t>(workers, kBackwardNeurons * kStrip + kWidth)) {
     for (Index t = 0; t < tile_count_; ++t) tiles_[t] = Tile::with_room(workers, kStrip);
   }
@@ -94,7 +95,7 @@ class LpBackward {
       const float* w = w_ + n * kStrip;
       const auto matters = [&](Index j) { return at_least(tile.bound(j, load(w + j)), splat(route.cutoff)); };
       if (route.quad_scale == Route::kGathered) end = append_where(end, n * kStrip, tile.size, matters);
-      else listed(tile, dx, first, n, end, matters);
+      else listed(tile, dx, first, n, matters);
     }
     for (int i = 0; i < quad_count; i += kTogether)
       run_quad(tile, dx, pulls_ + first, {in_quads + i, min(kTogether, quad_count - i)}, scales + i);
@@ -124,22 +125,18 @@ class LpBackward {
         EACH(n, kTogether) store(sums[n] + done, lane_sums(terms_[n]));
     }
     for (int n = 0; to_.dw && n < neurons.size; ++n)
-      subtract_listed(dw_ + neurons.index[n] * kStrip, round_up(tile.size, kWidth),
-                      {tile.kept, tile.kept_count}, tile.kept_bits, sums[n]);
+      subtract_listed(dw_ + neurons.index[n] * kStrip, round_up(tile.size, kWidth), tile.kept_bits, sums[n]);
   }
 
-  template <class Test>
-  void listed(const Tile& tile, Lanes* dx, Index first, Index n, int32_t* room, Test matters) {
+  template <class Test> void listed(const Tile& tile, Lanes* dx, Index first, Index n, Test matters) {
     Bits bits[kStrip / kWidth];
-    const List list = {room, append_where(room, 0, tile.size, [&](Index j) {
-                               return bits[j / kWidth] = matters(j);
-                             }) - room};
     float sums[kStrip + kWidth];
     Lanes scale;
     std::memcpy(&scale, saved_.scale(first + n), sizeof scale);
-    loops_.pull_listed(loops_.p, {tile.above, nullptr, w_ + n * kStrip, inputs_}, list, scale,
-                       pulls_[first + n], dx, to_.dw ? sums : nullptr, false);
-    if (to_.dw) subtract_listed(dw_ + n * kStrip, round_up(tile.size, kWidth), list, bits, sums);
+    picks_.fill(inputs_, w_ + n * kStrip, tile.size, [&](Index j) { return bits[j / kWidth] = matters(j); });
+    loops_.pull_listed(loops_.p, tile.above, picks_, scale, pulls_[first + n], dx, to_.dw ? sums : nullptr,
+                       false);
+    if (to_.dw) subtract_listed(dw_ + n * kStrip, round_up(tile.size, kWidth), bits, sums);
   }
 
   // The pairs `neuron * kStrip + input` of all gathered neurons form one list, so that batches are full.
@@ -192,6 +189,7 @@ class LpBackward {
   Lanes* const dx_;             // [tiles, kStrip]
   float *const w_, *const dw_;  // [kBackwardNeurons, kStrip]
   const int32_t* const inputs_;
+  Picks picks_;
   int32_t* const pairs_;
   Vec terms_[kTogether][kWidth] = {};
 };

@@ -19,7 +19,7 @@ namespace {
 constexpr float kInfiniteP = 0x1p24f;  // as INFINITE_P in backend.py
 constexpr float kSkipFromP = 14;  // measured: below it, looking for inputs to skip costs more than it saves
 constexpr Index kGather = 64;     // vectors gathered at a time: at most 8 KB, a quarter of the L1 cache
-constexpr Index kSumSpan = 256;  // terms in a partial sum: its roundings then add up to about 2^-20
+constexpr Index kSumSpan = 256;   // terms in a partial sum: its roundings then add up to about 2^-20
 
 // A quad's sums S must lie in this range, in every lane.
 constexpr float kLeastSum = 0x1p-61f;  // S^(1/p - 1) <= 2^61, and a term that underflows is under 2^-65 S
@@ -61,11 +61,10 @@ INLINE Lanes normalising(const Lanes& largest) {
   return scale;
 }
 
-INLINE Lanes sum_listed(const Loops& loops, const ListedNeuron& neuron, List list, const Lanes& scale,
-                        Lookahead& ahead) {
+INLINE Lanes sum_listed(const Loops& loops, const Lanes* x, Picks picks, const Lanes& scale) {
   Lanes sum = Lanes::all(0);
-  for (Index n = 0; n * kSumSpan < list.size; ++n)
-    loops.add_listed(loops.p, neuron, list.nth(n, kSumSpan), scale, sum, ahead);
+  for (Index i = 0; i < picks.size; i += kSumSpan)
+    loops.add_listed(loops.p, x, picks.from(i, min(kSumSpan, picks.size - i)), scale, sum);
   return sum;
 }
 
@@ -96,7 +95,7 @@ class LpForward {
         smallest_t_(exp2f(kLeastTermBits / p_)),
         saved_{saved, count_tiles(layer) * layer.d_out},
         search_(workers, layer.d_in, 1),
-        inputs_(count_to(workers, layer.d_in)),
+        picks_(Picks::with_room(workers, Picks::room(layer.d_in))),
         out_(allocate<Lanes>(workers, kForwardNeurons)) {
     for (float*& shift : quad_.shift) shift = allocate_zeros(workers, round_up(layer.d_in, kWidth));
   }
@@ -145,9 +144,8 @@ class LpForward {
 
   void listed(Index o, List list) {
     const Lanes scale = normalising(search_.ranking().top(0));
-    const ListedNeuron neuron = {tile_->above, nullptr, weights(o), inputs_};
-    Lookahead none = {};
-    finish(o, {Route::kListed, cutoff()}, sum_listed(loops_, neuron, list, scale, none), scale);
+    picks_.fill(weights(o), list);
+    finish(o, {Route::kListed, cutoff()}, sum_listed(loops_, tile_->above, picks_, scale), scale);
   }
 
   void gathered(Index o, List list) {
@@ -212,7 +210,7 @@ class LpForward {
   const float largest_t_, smallest_t_;  // in a quad, for a lane's largest |t|
   const LpSaved<int32_t> saved_;
   Search search_;
-  const int32_t* const inputs_;
+  Picks picks_;
   Lanes* const out_;
 
   const Tile* tile_ = nullptr;

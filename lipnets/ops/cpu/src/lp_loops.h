@@ -3,8 +3,8 @@
 
 #include <type_traits>
 
+#include "picks.h"
 #include "power.h"
-#include "tile.h"
 
 namespace lipnets {
 namespace {
@@ -101,88 +101,71 @@ template <class Power> void slope_gathered(const Exponent& p, Vec* begin, Vec* e
   }
 }
 
-using ListedNeuron = Neuron<false, true>;
-
 // A batch holds all parts of kPlaces places, or one place takes kSteps batches.
 constexpr int kPlaces = kBatch > kParts ? kBatch / kParts : 1, kSteps = kPlaces * kParts / kBatch;
 
-// t[n] is part `(step * kBatch + n) % kParts` of the list's entry `i + n / kParts`, and 0 past its end.
-INLINE void listed_differences(ListedNeuron neuron, List list, Index i, int step, const Lanes& scale,
-                               Batch& t) {
-  EACH(n, kBatch) {
-    const Index entry = i + n / kParts;
-    const bool listed = n < kParts || __builtin_expect(entry < list.size, 1);
-    t[n] = listed ? neuron.difference(list.index[entry], (step * kBatch + n) % kParts) : Vec{};
-  }
+// t[n] is part `(step * kBatch + n) % kParts` of entry `i + n / kParts`, and 0 past the last entry.
+INLINE void listed_differences(const Lanes* x, Picks picks, Index i, int step, const Lanes& scale, Batch& t) {
+  EACH(n, kBatch) t[n] = picks.difference(x, i + n / kParts, (step * kBatch + n) % kParts);
+  if (kPlaces > 1 && __builtin_expect(i + kPlaces > picks.size, 0))
+    EACH(n, kBatch)
+      if (n >= kParts) t[n] = splat_int(int32_t(i + n / kParts - picks.size)) < 0 ? t[n] : Vec{};
   in_step(t);
   EACH(n, kBatch) t[n] *= scale[(step * kBatch + n) % kParts];
   in_step(t);
 }
 
-// The search for the next neuron's largest distances. It needs no multiplier, so it is free beside a power.
-struct Lookahead {
-  ListedNeuron neuron;
-  List rest;
-  Lanes largest;
-};
-
-// total += sum |t|^p over the list, where each lane has its own scale. `ahead` moves on by about as many
-// places.
-template <class Power> void add_listed(const Exponent& p, const ListedNeuron& from, List list,
-                                       const Lanes& scales, Lanes& total, Lookahead& ahead) {
+// total += sum |t|^p over the picks, where each lane has its own scale.
+template <class Power>
+void add_listed(const Exponent& p, const Lanes* x, const Picks& from, const Lanes& scales, Lanes& total) {
   const Power power(p);
-  const ListedNeuron neuron = from, next = ahead.neuron;
+  const Picks picks = from;
   const Lanes scale = scales;
-  List rest = ahead.rest;
-  Lanes largest = ahead.largest;
   Batch sums[kSteps] = {}, t;
-  for (Index i = 0; i < list.size; i += kPlaces) {
+  for (Index i = 0; i < picks.size; i += kPlaces)
     EACH(step, kSteps) {
-      listed_differences(neuron, list, i, step, scale, t);
+      listed_differences(x, picks, i, step, scale, t);
       power.add(t, sums[step]);
     }
-    if (rest.size < kPlaces) continue;
-    EACH(place, kPlaces)
-      EACH(part, kParts) largest[part] = next.farther(largest[part], rest.index[place], part);
-    rest = {rest.index + kPlaces, rest.size - kPlaces};
-  }
-  ahead.rest = rest, ahead.largest = largest;
+  Lanes sum = total;
   EACH(step, kSteps)
-    EACH(n, kBatch) total[(step * kBatch + n) % kParts] += sums[step][n];
+    EACH(n, kBatch) sum[(step * kBatch + n) % kParts] += sums[step][n];
+  EACH(part, kParts) total[part] = sum[part];
 }
 
-// dx[input] += slope * pull for each entry of the list, and sums[entry] is that summed over the lanes.
+// dx[input] += slope * pull for each pick, and sums[entry] is that summed over the lanes.
 // Either may be null. `sums` needs room for whole vectors. `far`: x and dx may have left the L2 cache.
-template <class Power> void pull_listed(const Exponent& p, const ListedNeuron& from, List list,
+template <class Power> void pull_listed(const Exponent& p, const Lanes* x, const Picks& from,
                                         const Lanes& scales, const Lanes& pulls, Lanes* dx, float* sums,
                                         bool far) {
   const Power power(p);
-  const ListedNeuron neuron = from;
+  const Picks picks = from;
   const Lanes scale = scales, pull = pulls;
   Batch t, slope;
-  Vec terms[kWidth];  // past the list's end, old terms only add up to sums that nobody reads
-  if (list.size < kWidth)
+  Vec terms[kWidth];  // past the last entry, old terms only add up to sums that nobody reads
+  if (picks.size < kWidth)
     EACH(i, kWidth) terms[i] = pull[0];
-  for (Index first = 0; first < list.size; first += kWidth) {
-    for (Index i = first, end = min(first + kWidth, list.size); i < end; i += kPlaces)
+  for (Index first = 0; first < picks.size; first += kWidth) {
+    for (Index i = first, end = min(first + kWidth, picks.size); i < end; i += kPlaces)
       EACH(step, kSteps) {
-        if (step == 0 && far && i + 3 * kPlaces <= list.size)
+        if (step == 0 && __builtin_expect(far, 0) && i + 3 * kPlaces <= picks.size)
           EACH(place, kPlaces) {
-            const Index input = neuron.input[list.index[i + 2 * kPlaces + place]];
-            neuron.above[input].prefetch_near(), dx[input].prefetch_near();
+            const Index ahead = i + 2 * kPlaces + place;
+            picks.of(x, ahead).prefetch_near(), picks.of(dx, ahead).prefetch_near();
           }
-        listed_differences(neuron, list, i, step, scale, t);
+        listed_differences(x, picks, i, step, scale, t);
         power.slope(t, slope);
-        EACH(n, kBatch) slope[n] *= pull[(step * kBatch + n) % kParts];
-        EACH(place, kPlaces) {
-          constexpr int kHere = kBatch / kPlaces;
-          const Vec* const here = slope + place * kHere;
-          if (dx && (place == 0 || __builtin_expect(i + place < list.size, 1))) {
-            Lanes& to = dx[neuron.input[list.index[i + place]]];
-            EACH(n, kHere) to[step * kBatch + n] += here[n];
+        constexpr int kHere = kBatch / kPlaces;
+        const Vec* const pull_here = pull.part + step * kBatch;
+        if (dx)
+          EACH(place, kPlaces) {
+            Vec* const to = picks.of(dx, i + place).part + step * kBatch;
+            EACH(n, kHere) to[n] = fma(slope[place * kHere + n], pull_here[n], to[n]);
           }
-          Vec sum = step ? terms[i - first + place] + here[0] : here[0];
-          EACH(n, kHere - 1) sum += here[n + 1];
+        EACH(place, kPlaces) {
+          const Vec* const here = slope + place * kHere;
+          Vec sum = step ? fma(here[0], pull_here[0], terms[i - first + place]) : here[0] * pull_here[0];
+          EACH(n, kHere - 1) sum = fma(here[n + 1], pull_here[n + 1], sum);
           terms[i - first + place] = sum;
         }
       }

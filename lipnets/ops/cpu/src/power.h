@@ -77,7 +77,7 @@ template <unsigned n> INLINE void raise(const Batch& t, Batch& power) {
     raise<n - 1>(t, power);
     EACH(i, kBatch) power[i] *= t[i];
   }
-  in_step(power);
+  if constexpr (n > 1) in_step(power);
 }
 
 template <unsigned P> struct EvenPower {

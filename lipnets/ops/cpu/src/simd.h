@@ -179,11 +179,14 @@ INLINE int32_t* append_lanes(int32_t* end, IntVec indices, Bits bits) {
 #else
 struct SetLanes {
   int32_t steps[1 << kWidth][kWidth] = {};  // from lane i to the i-th lane that is set
+  int32_t rank[1 << kWidth][kWidth] = {};   // of a lane among those that are set, or -1
   uint8_t count[1 << kWidth] = {};
   constexpr SetLanes() {
     for (int bits = 0; bits < 1 << kWidth; ++bits)
-      for (int lane = 0; lane < kWidth; ++lane)
+      for (int lane = 0; lane < kWidth; ++lane) {
+        rank[bits][lane] = bits >> lane & 1 ? count[bits] : -1;
         if (bits >> lane & 1) steps[bits][count[bits]] = lane - count[bits], ++count[bits];
+      }
   }
 };
 alignas(64) constexpr SetLanes kSetLanes;
@@ -191,13 +194,34 @@ INLINE int32_t* append_lanes(int32_t* end, IntVec indices, Bits bits) {
   store(end, (Vec)(indices + (IntVec)load(kSetLanes.steps[bits])));
   return end + kSetLanes.count[bits];
 }
+INLINE Vec permuted(Vec a, IntVec from) {
+#if defined(__AVX2__)
+  return _mm256_permutevar8x32_ps(a, (__m256i)from);
+#else
+  const IntVec words = (IntVec)a;
+  return (Vec)IntVec{words[from[0]], words[from[1]], words[from[2]], words[from[3]]};
+#endif
+}
 #endif
 
+// The lanes whose bits are set, moved to the front.
+INLINE Vec chosen_lanes(Vec a, Bits bits) {
 #if defined(__AVX512F__)
-#define LIPNETS_HAS_SPREAD
-// Consecutive numbers in the lanes whose bits are set, and 0 in the others. Reads a whole vector.
-INLINE Vec spread(const float* values, Bits bits) { return _mm512_maskz_expand_ps(bits, load(values)); }
+  return _mm512_maskz_compress_ps(bits, a);
+#else
+  return permuted(a, iota(LaneNumbers{}) + (IntVec)load(kSetLanes.steps[bits]));
 #endif
+}
+
+// Consecutive lanes of `values` in the lanes whose bits are set, and 0 in the others.
+INLINE Vec spread(Vec values, Bits bits) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_expand_ps(bits, values);
+#else
+  const IntVec from = (IntVec)load(kSetLanes.rank[bits]);
+  return from < 0 ? Vec{} : permuted(values, from & (kWidth - 1));
+#endif
+}
 
 // Lane i of the result is lane I_i of a and b, laid end to end.
 template <int... I> INLINE Vec shuffle(Vec a, Vec b) {

@@ -8,8 +8,9 @@
 namespace lipnets {
 namespace {
 
-// Measured: a look for places to skip pays if it leaves at most this share of them.
-constexpr float kWorthSkipping = 0.7f;
+// Measured: a short list has too few places to skip at the small whole p, whose powers are cheap.
+constexpr Index kShortList = 64;
+constexpr float kShortListSkipsFromP = 24;
 constexpr Index kNearInputs = 2048;  // a tile's x and dx then take 2 * 2048 * 128 bytes, a small L2 cache
 
 // For each tile and neuron: the lanes' scales, their S^(1/p - 1), and Bits for each vector of places. The
@@ -43,49 +44,64 @@ struct SparseLpForward {
   int32_t* words;
   SparseTile tile;
   Marks marks;
-  int32_t* kept;  // [kChunk, sparse_room]
+  Picks picked;  // room for a list a neuron
   Index t = 0;
 
   void start(Index new_t) { tile.pack(t = new_t); }
 
+  // Each step is done for the whole chunk, so that none waits for the stores of the one before.
   void run(Span neurons, Lanes (*out)[kChunk]) {
     const uint8_t *keep_in = masks.in.of_tile(t), *keep_out = masks.out.of_tile(t);
-    ListedNeuron usable[kChunk + 1];
-    List lists[kChunk + 1];
-    Index which[kChunk], count = 0;
-    const Index room = sparse_room(layer);
+    const Index fan_in = layer.fan_in, room = Picks::room(fan_in);
+    const Lanes* const x = tile.lanes();
+    const int32_t* inputs[kChunk];
+    Index which[kChunk], sizes[kChunk], count = 0;
+    const auto counted = [&](Index n) { return SparseSaved(layer, words, t, neurons.first + n).counted; };
+    const auto picks = [&](Index i) { return picked.from(i * room, sizes[i]); };
+    const auto weights = [&](Index i) { return layer.w + (neurons.first + which[i]) * fan_in; };
+    const auto pick = [&](Index i, auto test) {
+      Picks list = picked.from(i * room, 0);
+      list.fill(inputs[i], weights(i), fan_in, test);
+      sizes[i] = list.size;
+    };
+    // Of the places that counted so far, leaves the marked ones.
+    const auto pick_marked = [&](Index i) {
+      pick(i, [saved = counted(which[i]), marked = marks.nth(i)](Index j) {
+        const Bits bits = bits_at(saved, j) & marked(j);
+        set_bits_at(saved, j, bits);
+        return bits;
+      });
+    };
+
     for (Index n = 0, o = neurons.first; n < neurons.size; ++n, ++o) {
-      int32_t* const counted = SparseSaved(layer, words, t, o).counted;
-      if (!keep_out[o] || !is_finite(layer.w + o * layer.fan_in, layer.fan_in)) {
+      const bool used = keep_out[o] && is_finite(layer.w + o * fan_in, fan_in);
+      for (Index j = 0; j < fan_in; j += kWidth)
+        set_bits_at(counted(n), j, used ? Bits((1u << min<Index>(kWidth, fan_in - j)) - 1) : 0);
+      if (!used) {
         out[0][n] = Lanes::all(keep_out[o] ? kNan : 0);
-        save_first(0, counted);
         continue;
       }
-      usable[count] = tile.neuron(o);
-      if (layer.keep_in) marks.mark_kept(usable[count].input, keep_in);
-      else save_first(layer.fan_in, counted);
-      lists[count] = layer.keep_in ? marks.take(kept + count * room, counted) : tile.places();
+      inputs[count] = tile.neuron(o).input;
+      if (layer.keep_in) marks.nth(count).mark_kept(inputs[count], keep_in);
       which[count++] = n;
     }
-    usable[count] = {}, lists[count] = {};
+    for (Index i = 0; i < count; ++i)
+      if (layer.keep_in) pick_marked(i);
+      else pick(i, [saved = counted(which[i])](Index j) { return bits_at(saved, j); });
 
+    // The search for the largest distances runs a neuron ahead: it needs no multiplier, and a power little
+    // else.
     Lanes sums[kChunk], scales[kChunk];
-    Lookahead ahead = {usable[0], lists[0], {}};
-    Index looked_at = 0, left = 0;
-    for (Index i = 0; i < count; ++i) {
-      Lanes largest = largest_distance(ahead.neuron, ahead.rest, ahead.largest);
-      scales[i] = normalising(largest);
-      List list = lists[i];
-      if (negligible > 0 && left <= kWorthSkipping * looked_at) {
-        EACH(part, kParts) largest[part] *= negligible;
-        marks.mark_reaching(usable[i], list, largest);
-        list = marks.take(kept + i * room, SparseSaved(layer, words, t, neurons.first + which[i]).counted);
-        looked_at += lists[i].size, left += list.size;
-      }
+    const bool skips = negligible > 0;
+    for (Index next = 0, i = -1; i < count; ++next, ++i) {
+      if (next < count) scales[next] = normalising(picks(next).largest_distance(x));
+      if (i < 0) continue;
       prefetch_neuron(layer, words, t, neurons.first + which[i] + kChunk);
-      ahead = {usable[i + 1], lists[i + 1], {}};
-      sums[i] = sum_listed(loops, usable[i], list, scales[i], ahead);
+      if (skips) marks.nth(i).mark_reaching({x, nullptr, weights(i), inputs[i]}, scales[i], negligible);
+      else sums[i] = sum_listed(loops, x, picks(i), scales[i]);
     }
+    for (Index i = 0; skips && i < count; ++i) pick_marked(i);
+    for (Index i = 0; skips && i < count; ++i) sums[i] = sum_listed(loops, x, picks(i), scales[i]);
     // Apart from the loop above, the long chains of several roots overlap.
     for (Index i = 0; i < count; ++i) {
       const SparseSaved saved(layer, words, t, neurons.first + which[i]);
@@ -96,12 +112,6 @@ struct SparseLpForward {
       }
     }
   }
-
-  // Saves that the first `count` places counted.
-  INLINE void save_first(Index count, int32_t* counted) const {
-    for (Index j = 0, size = layer.fan_in; j < size; j += kWidth)
-      set_bits_at(counted, j, Bits((1u << min<Index>(kWidth, max<Index>(count - j, 0))) - 1));
-  }
 };
 
 void sparse_lp_forward(Workers& workers, const Layer& layer, const float* x, float p, float* y,
@@ -110,7 +120,8 @@ void sparse_lp_forward(Workers& workers, const Layer& layer, const float* x, flo
   if (p >= kInfiniteP) return sparse_sort_forward(workers, layer, x, &kOne, 1, y, saved);
   const Masks masks(workers, layer);
   const Loops loops = loops_for(p);
-  const float negligible = negligible_share(layer, p);
+  const bool sums_all = loops.add_quad && layer.fan_in <= kShortList && p < kShortListSkipsFromP;
+  const float negligible = sums_all ? 0 : negligible_share(layer, p);
   sparse_forward<1>(workers, layer, &y, [&] {
     return SparseLpForward{layer,
                            masks,
@@ -118,8 +129,8 @@ void sparse_lp_forward(Workers& workers, const Layer& layer, const float* x, flo
                            negligible,
                            saved,
                            {workers, layer, x},
-                           {workers, layer.fan_in},
-                           allocate<int32_t>(workers, kChunk * sparse_room(layer))};
+                           {workers, layer.fan_in, kChunk},
+                           Picks::with_room(workers, kChunk * Picks::room(layer.fan_in))};
   });
 }
 
@@ -128,7 +139,7 @@ struct SparseLpBackward {
   const Loops& loops;
   const int32_t* words;
   SparseTile tile;
-  int32_t* counted;
+  Picks picked;
   float* sums;
   Index t = 0;
 
@@ -136,18 +147,16 @@ struct SparseLpBackward {
 
   // Each step is done for the whole chunk, so that none waits for the stores of the one before.
   void run(Span neurons, const Lanes* g, Lanes* dx, float* dw) {
-    const Index room = sparse_room(layer);
-    ListedNeuron listed[kChunk];
-    List lists[kChunk];
+    const Index room = Picks::room(layer.fan_in);
+    Picks lists[kChunk];
     Lanes scales[kChunk], pulls[kChunk];
     for (Index n = 0, o = neurons.first; n < neurons.size; ++n, ++o) {
       const SparseSaved saved(layer, words, t, o);
-      int32_t* const list = counted + n * room;
-      const int32_t* end =
-          append_where(list, 0, layer.fan_in, [&](Index j) { return bits_at(saved.counted, j); });
-      lists[n] = {list, end - list};
-      if (end == list) continue;
-      listed[n] = tile.neuron(o);
+      const auto neuron = tile.neuron(o);
+      Picks picks = picked.from(n * room, 0);
+      picks.fill(neuron.input, neuron.w, layer.fan_in, [&](Index j) { return bits_at(saved.counted, j); });
+      lists[n] = picks;
+      if (!picks.size) continue;
       EACH(part, kParts) {
         scales[n][part] = load(saved.scale + part * kWidth);
         pulls[n][part] = load(saved.factor + part * kWidth) * g[n][part];
@@ -157,13 +166,13 @@ struct SparseLpBackward {
     for (Index n = 0; n < neurons.size; ++n) {
       prefetch_neuron(layer, words, t, neurons.first + n + kChunk);
       if (lists[n].size)
-        loops.pull_listed(loops.p, listed[n], lists[n], scales[n], pulls[n], dx,
+        loops.pull_listed(loops.p, tile.lanes(), lists[n], scales[n], pulls[n], dx,
                           dw ? sums + n * room : nullptr, far);
     }
     for (Index n = 0, o = neurons.first; dw && n < neurons.size; ++n, ++o)
       if (lists[n].size)
-        subtract_listed(dw + o * layer.fan_in, layer.fan_in, lists[n],
-                        SparseSaved(layer, words, t, o).counted, sums + n * room);
+        subtract_listed(dw + o * layer.fan_in, layer.fan_in, SparseSaved(layer, words, t, o).counted,
+                        sums + n * room);
   }
 };
 
@@ -172,13 +181,13 @@ void sparse_lp_backward(Workers& workers, const Layer& layer, const float* x, fl
   if (!(p >= 1)) return fill_gradients(layer, to, kNan);
   if (p >= kInfiniteP) return sparse_sort_backward(workers, layer, &kOne, 1, saved, to);
   const Loops loops = loops_for(p);
-  const Index room = kChunk * sparse_room(layer);
+  const Index room = kChunk * Picks::room(layer.fan_in);
   sparse_backward(workers, layer, to, [&] {
     return SparseLpBackward{layer,
                             loops,
                             saved,
                             {workers, layer, x},
-                            allocate<int32_t>(workers, room),
+                            Picks::with_room(workers, room),
                             allocate<float>(workers, room)};
   });
 }

@@ -1,50 +1,43 @@
 // The sort distance of a sparse layer, its bounds and its gradient. Lists are short, so nothing is skipped.
 #pragma once
 
+#include "picks.h"
 #include "sort.h"
 #include "sparse_tasks.h"
 
 namespace lipnets {
 namespace {
 
-// For one neuron's list, with the whole vectors that are written past its end.
-Index sparse_room(const Layer& layer) { return round_up(layer.fan_in, kWidth) + kWidth; }
-
-// Marks some of a neuron's places, and then lists them. Appending each at once would be slower: the loads for
-// the next would wait to learn where that store goes.
+// Marks some of a neuron's places, and then reads them as Bits. Appending each to a list at once would be
+// slower: the loads for the next would wait to learn where that store goes.
 class Marks {
  public:
-  Marks(Workers& workers, Index fan_in)
+  // For `neurons` at a time.
+  Marks(Workers& workers, Index fan_in, Index neurons = 1)
       : size_(fan_in),
-        marks_(reinterpret_cast<int32_t*>(allocate_zeros(workers, round_up(fan_in, kWidth)))) {}
+        marks_(reinterpret_cast<int32_t*>(allocate_zeros(workers, neurons * round_up(fan_in, kWidth)))) {}
+  INLINE Marks nth(Index n) const {
+    Marks other = *this;
+    other.marks_ += n * round_up(size_, kWidth);
+    return other;
+  }
 
   INLINE void mark_kept(const int32_t* input, const uint8_t* keep) const {
     int32_t* const marks = marks_;
     _Pragma("GCC unroll 8") for (Index j = 0, size = size_; j < size; ++j) marks[j] = keep[input[j]];
   }
 
-  // Those of a list at which some lane's distance reaches its cutoff.
-  template <class Neuron> INLINE void mark_reaching(Neuron neuron, List list, const Lanes& cutoff) const {
+  // The places at which some lane's scaled distance reaches `least`.
+  INLINE void mark_reaching(Neuron<false, true> neuron, const Lanes& scale, float least) const {
     int32_t* const marks = marks_;
-    _Pragma("GCC unroll 2") for (Index i = 0; i < list.size; ++i) {
-      const int32_t j = list.index[i];
-      unsigned some = 0;
-      EACH(part, kParts) some |= at_least(neuron.distance(j, part), cutoff[part]);
-      marks[j] = int32_t(some);
+    _Pragma("GCC unroll 4") for (Index j = 0, size = size_; j < size; ++j) {
+      Vec most = abs(neuron.difference(j, 0) * scale[0]);
+      EACH(part, kParts - 1) most = max_abs(most, neuron.difference(j, part + 1) * scale[part + 1]);
+      marks[j] = at_least(most, splat(least));
     }
   }
 
-  // Lists the marked places in `to`, and clears them. `bits`, unless null, gets Bits for each vector of
-  // places.
-  INLINE List take(int32_t* to, void* bits = nullptr) const {
-    const int32_t* end = append_where(to, 0, size_, [=, marks = marks_](Index j) {
-      const Bits marked = at_least(to_float((IntVec)load(marks + j)), splat(1));
-      store(marks + j, Vec{});
-      if (bits) set_bits_at(bits, j, marked);
-      return marked;
-    });
-    return {to, end - to};
-  }
+  INLINE Bits operator()(Index j) const { return at_least(to_float((IntVec)load(marks_ + j)), splat(1)); }
 
  private:
   Index size_;
@@ -77,8 +70,11 @@ template <bool Box> struct SparseSortForward {
           continue;
         }
         const auto neuron = tile.template neuron<Box>(o, side);
-        if (layer.keep_in) marks.mark_kept(neuron.input, keep_in);
-        const List list = layer.keep_in ? marks.take(kept) : tile.places();
+        List list = tile.places();
+        if (layer.keep_in) {
+          marks.mark_kept(neuron.input, keep_in);
+          list = {kept, append_where(kept, 0, layer.fan_in, marks) - kept};
+        }
         ranking.clear();
         ranking.offer(neuron, list);
         out[side][n] = ranking.weighted(c, tile.poison());
@@ -99,7 +95,7 @@ template <bool Box> void sparse_sort(Workers& workers, const Layer& layer, const
                                   winners,
                                   {workers, layer, x, upper},
                                   {workers, layer.fan_in},
-                                  allocate<int32_t>(workers, sparse_room(layer)),
+                                  allocate<int32_t>(workers, Picks::room(layer.fan_in)),
                                   {workers, layer.fan_in, k}};
   });
 }
@@ -143,8 +139,9 @@ struct SparseSortBackward {
 void sparse_sort_backward(Workers& workers, const Layer& layer, const float* c, int k, const int32_t* winners,
                           const Gradients& to) {
   const Masks masks(workers, layer);
-  sparse_backward(workers, layer, to,
-                  [&] { return SparseSortBackward{layer, masks, c, k, winners, {workers, layer, nullptr}}; });
+  sparse_backward(workers, layer, to, [&] {
+    return SparseSortBackward{layer, masks, c, k, winners, {workers, layer, nullptr}};
+  });
 }
 
 }  // namespace

@@ -45,6 +45,7 @@ class alignas(64) SparseTile {
     return {lanes_[side], lanes_[1 - side], layer_.w + o * size, inputs};
   }
 
+  const Lanes* lanes() const { return lanes_[0]; }
   List places() const { return {places_, layer_.fan_in}; }
   const Lanes& poison() const { return poison_; }  // NaN for the samples that were not finite, else 0
 

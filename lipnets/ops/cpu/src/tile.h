@@ -70,22 +70,14 @@ INLINE void set_bits_at(void* all, Index j, Bits bits) {
   std::memcpy(static_cast<char*>(all) + j / kWidth * sizeof bits, &bits, sizeof bits);
 }
 
-// to[list[i]] -= values[i], for a rising list of places below `size`, which `bits` also marks. `values` needs
-// room for a vector past its end.
-INLINE void subtract_listed(float* to, [[maybe_unused]] Index size, [[maybe_unused]] List list,
-                            [[maybe_unused]] const void* bits, const float* values) {
-#if defined(LIPNETS_HAS_SPREAD)
+// Subtracts consecutive `values` at the places below `size` that `bits` marks. `values` needs room for a
+// vector past its end.
+INLINE void subtract_listed(float* to, Index size, const void* bits, const float* values) {
   for (Index j = 0; j < size; j += kWidth) {
     const Bits marked = bits_at(bits, j);
-    store_first(to + j, load_first(to + j, size - j) - spread(values, marked), size - j);
+    store_first(to + j, load_first(to + j, size - j) - spread(load(values), marked), size - j);
     values += __builtin_popcount(marked);
   }
-#else
-  Index i = 0;
-  for (; i + kWidth <= list.size && list.index[i + kWidth - 1] == i + kWidth - 1; i += kWidth)
-    store(to + i, load(to + i) - load(values + i));
-  for (; i < list.size; ++i) to[list.index[i]] -= values[i];
-#endif
 }
 
 // 0, 1, 2 and so on: the list of everything.
@@ -154,7 +146,10 @@ void rows_to_lanes(const Rows& rows, Index columns, Lanes* to) {
   for (Index j = 0; j < columns; j += kWidth)
     for (int part = 0; part < kParts; ++part) {
       Vec block[kWidth];
-      EACH(i, kWidth) block[i] = load_first(rows.start[part * kWidth + i] + j, columns - j);
+      if (j + kWidth <= columns)
+        EACH(i, kWidth) block[i] = load(rows.start[part * kWidth + i] + j);
+      else
+        EACH(i, kWidth) block[i] = load_first(rows.start[part * kWidth + i] + j, columns - j);
       transpose(block);
       EACH(i, kWidth) to[j + i][part] = block[i];
     }
@@ -163,11 +158,20 @@ void rows_to_lanes(const Rows& rows, Index columns, Lanes* to) {
 void lanes_to_rows(const Lanes* from, Index columns, float* matrix, Index stride, Span rows) {
   for (Index j = 0; j < columns; j += kWidth)
     for (int part = 0; part * kWidth < rows.size; ++part) {
+      float* const corner = matrix + (rows.first + part * kWidth) * stride + j;
+      const Index height = rows.size - part * kWidth;
+      if (j + kWidth <= columns && height >= kWidth) {
+        Vec block[kWidth];
+        EACH(i, kWidth) block[i] = from[j + i][part];
+        transpose(block);
+        EACH(i, kWidth) store(corner + i * stride, block[i]);
+        continue;
+      }
       Vec block[kWidth];
       EACH(i, kWidth) block[i] = from[min(j + i, columns - 1)][part];
       transpose(block);
-      for (Index i = 0, row = part * kWidth; i < kWidth && row < rows.size; ++i, ++row)
-        store_first(matrix + (rows.first + row) * stride + j, block[i], columns - j);
+      for (Index i = 0; i < min<Index>(kWidth, height); ++i)
+        store_first(corner + i * stride, block[i], columns - j);
     }
 }
 
@@ -180,10 +184,13 @@ void cotangents_to_lanes(const Layer& layer, const float* g, Span rows, Span neu
   }
 }
 
-bool is_finite(const float* row, Index size) {
-  Vec zero = {};
-  for (Index j = 0; j < size; j += kWidth) zero = fma(load_first(row + j, size - j), Vec{}, zero);
-  return at_least(zero, Vec{}) == kAllLanes;
+INLINE bool is_finite(const float* row, Index size) {
+  IntVec largest = {};  // without its sign, a NaN's bits are above infinity's
+  Index j = 0;
+  _Pragma("GCC unroll 4") for (; j + kWidth <= size; j += kWidth) largest =
+      max(largest, (IntVec)abs(load(row + j)));
+  if (j < size) largest = max(largest, (IntVec)abs(load_first(row + j, size - j)));
+  return at_least(splat(0x1.fffffep127f), (Vec)largest) == kAllLanes;
 }
 
 // The distance of a lane from a weight w is `max(above - w, w - below)`. With above = below = x that is

@@ -64,18 +64,22 @@ class PoolWorkers final : public Workers {
   int count() const override { return count_; }
 
   void run(Index tasks, void (*task)(const void*, Index, int), const void* context) override {
-    struct Progress {
-      std::atomic<Index> taken{0}, done{0};
-    };
+    const int workers = int(std::min<Index>(count_, tasks));
+    // Each worker starts on a run of its own, whose tasks share data with each other and with its last call.
     // A helper may start after this call has returned. It then finds no task, and touches nothing else.
-    const auto work = [=, progress = std::make_shared<Progress>()](int worker) {
+    const auto work = [=, runs = std::make_shared<std::vector<Run>>(workers)](int worker) {
       [[maybe_unused]] const FlushDenormals flush;
-      for (Index i; (i = progress->taken++) < tasks; ++progress->done) task(context, i, worker);
-      while (worker == 0 && progress->done < tasks) std::this_thread::yield();
+      const auto first = [=](int run) { return tasks * run / workers; };
+      for (int n = 0; n < workers; ++n) {
+        const int run = (worker + n) % workers;
+        for (Index i; (i = first(run) + (*runs)[run].taken++) < first(run + 1); ++(*runs)[run].done)
+          task(context, i, worker);
+      }
+      for (int run = 0; worker == 0 && run < workers; ++run)
+        while ((*runs)[run].done < first(run + 1) - first(run)) std::this_thread::yield();
     };
     try {
-      for (int worker = 1; worker < std::min<Index>(count_, tasks); ++worker)
-        schedule_([=] { work(worker); });
+      for (int worker = 1; worker < workers; ++worker) schedule_([=] { work(worker); });
     } catch (const std::bad_alloc&) {
       // Helpers that were scheduled are using `context`, so carry on with them.
     }
@@ -94,6 +98,10 @@ class PoolWorkers final : public Workers {
   }
 
  private:
+  struct alignas(64) Run {
+    std::atomic<Index> taken{0}, done{0};
+  };
+
   static constexpr std::align_val_t kCacheLine{64};
   struct Free {
     void operator()(void* block) const { ::operator delete(block, kCacheLine); }
