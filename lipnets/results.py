@@ -2,11 +2,12 @@
 
 import html
 import itertools
+import math
+import statistics
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import stats
 
 from lipnets.errors import UserError
 
@@ -89,6 +90,10 @@ def intervals(scores: Mapping[str, Any]) -> dict[str, list[float] | None]:
         if share is None:
             return None
         trials = scores.get("labelled_examples", scores.get("examples"))
-        return [*map(float, stats.binomtest(round(share * trials), trials).proportion_ci(method="wilson"))]
+        # Written out, since importing scipy.stats would add half a second to every command.
+        right, z = round(share * trials), statistics.NormalDist().inv_cdf(0.975)
+        middle, half = right + z**2 / 2, z * math.sqrt(right * (trials - right) / trials + z**2 / 4)
+        low, high = ((middle + side * half) / (trials + z**2) for side in (-1, 1))
+        return [low if right else 0.0, high if right < trials else 1.0]
 
     return {key: wilson(scores[key]) for key in ACCURACIES if key in scores} | scores.get("intervals_95", {})

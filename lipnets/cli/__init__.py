@@ -1,6 +1,7 @@
 """Flags in, messages and exit codes out."""
 
 import errno
+import gc
 import importlib.metadata
 import logging
 import os
@@ -35,6 +36,7 @@ COMMANDS = {
     "configs": (configs.main, "list the shipped configs, with their results and costs"),
     "info": (info.main, "show versions, devices and the kernels in use"),
 }
+COLLECT_AFTER = 50_000  # new objects; Python's 700 spends seconds on the many that importing and tracing make
 USER_ERROR, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
 
 
@@ -56,7 +58,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if command not in COMMANDS:
             raise UserError(f"There is no command {command!r}. The commands are {', '.join(COMMANDS)}.")
-        _keep_compiled_programs()
+        if "jax" not in sys.modules:  # so the process is the command's own
+            _keep_compiled_programs()
+            gc.set_threshold(COLLECT_AFTER)
         code = COMMANDS[command][0](rest)
         sys.stdout.flush()  # here, where a closed pipe is handled
         return code
@@ -93,7 +97,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _keep_compiled_programs() -> None:
     """Turns on JAX's own cache for a command's process, which reads these as it is imported."""
-    if "jax" not in sys.modules and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache_folder() / "compiled")
         # JAX reads the date of every entry before it adds one, so a larger cache would slow it.
         os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**26))

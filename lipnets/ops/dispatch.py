@@ -10,7 +10,7 @@ import jax
 
 from lipnets import forking
 from lipnets.errors import UserError
-from lipnets.ops import cpu, cuda, remedies, xla
+from lipnets.ops import cpu, cuda, deferred, remedies, xla
 from lipnets.ops.backend import Backend, Pair, UnavailableError, vary_alike
 
 # Each loader returns its back end, or raises an UnavailableError that says why not and what to do.
@@ -48,6 +48,8 @@ def choose(name: str | None, operation: str = "lp_distance") -> ByPlatform:
             f"The {in_use} back end has no {operation}, so lipnets is using its plain JAX definition, "
             "which is tens to hundreds of times slower. `lipnets info` shows what each back end has."
         )
+    if in_use != "xla" and names["default"] == "xla":
+        found["xla"] = deferred.BACKEND.functions(operation)
     return tuple((place, found[each] or xla.BACKEND.functions(operation)) for place, each in names.items())
 
 

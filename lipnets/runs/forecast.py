@@ -58,7 +58,7 @@ def measure(task: Task, step: Callable, state: TrainState, steps: range, stride:
         return [trial(part[(2 * i + 1) * len(part) // (2 * count)]) for i in range(count)]
 
     def stage_costs(part: range) -> list[float]:
-        trial(part.start)  # compiles
+        trial(part.start)  # a first call is slow
         costs = trials(part, FEWEST_TRIALS)
         spare_steps = min(TRIAL_SHARE * len(part), TRIAL_SECONDS / len(stages) / np.mean(costs))
         affordable = min(MOST_TRIALS, spare_steps / len(taken))
@@ -66,6 +66,7 @@ def measure(task: Task, step: Callable, state: TrainState, steps: range, stride:
         return trials(part, count) if count >= 2 * FEWEST_TRIALS else costs
 
     stages, costs, edges = loop.stages(task, steps), [], [float(steps.start)]
+    loop.compile_stages(task, step, state, stages, batch)
     for part in stages:
         state = loop.ready_for(task, state, part.start)
         costs += (found := stage_costs(part))

@@ -4,7 +4,8 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -131,6 +132,21 @@ def compiled_step(task: Task, stride: int = 1) -> Any:
     return jax.pmap(
         step if stride == 1 else functools.partial(strides.repeated, step), AXIS, donate_argnums=0
     )
+
+
+def compile_stages(task: Task, step: Any, state: TrainState, stages: list[range], batch: Any) -> None:
+    """Compiles `step` for each stage, while Python traces the next one."""
+    if len(stages) == 1:
+        return
+    like = cast(Array, state.step)
+
+    def replicated(leaf: Any) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((*like.shape, *leaf.shape), leaf.dtype, sharding=like.sharding)
+
+    states = (jax.tree.map(replicated, template(task, part.stop)) for part in stages)
+    with ThreadPoolExecutor(2) as pool:
+        for compiling in [pool.submit(step.lower(each, batch).compile) for each in states]:
+            compiling.result()
 
 
 def run(
