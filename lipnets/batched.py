@@ -35,7 +35,7 @@ def fair_sample(count: int, limit: int | None) -> np.ndarray:
 
 
 def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
-    """Repeats the last row up to `rows`: zeros would widen the ranges by which the kernels skip."""
+    """Repeats the last row up to `rows`: the CPU kernels skip such copies, and zeros would slow a search."""
     if len(array) == 0:
         return np.zeros((rows, *array.shape[1:]), array.dtype)
     return array[np.minimum(np.arange(rows), len(array) - 1)]

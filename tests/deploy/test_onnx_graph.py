@@ -129,6 +129,24 @@ def test_the_graph_agrees_with_the_classifier_and_no_search_breaks_its_radius(na
         assert (found >= ours * 0.99 - 2e-5).all()
 
 
+@pytest.mark.parametrize(("fan_in", "rho", "k"), [(9, 0.0, 10), (5, 0.9, 10), (37, 0.9, 10), (100, 0.9, 16)])
+def test_a_wide_sparse_layer_picks_the_largest_distances_without_top_k(fan_in, rho, k, monkeypatch):
+    monkeypatch.setattr(forms, "ENTRIES", 70 * fan_in)  # two blocks of neurons
+    layer = layers.SparseSort(2 * forms.WIDE + 3, rho, k, fan_in=fan_in)
+    bound = network([layer, SortDense(2)], (100,)).prover.layers[0]
+    x, kinds = np.random.default_rng(0).normal(size=(3, 100)).astype(np.float32), set()
+
+    def traced(tensor):
+        y = walk.trace([bound], walk.Activation(tensor, (100,)))[1].value
+        kinds.update(tensor.graph.kinds)
+        return y
+
+    falling = -np.sort(-np.abs(x[:, np.asarray(bound.wiring())] - forms.stored(bound, "weight")))[..., :k]
+    weights = rho ** np.arange(falling.shape[-1])
+    np.testing.assert_allclose(self_check.evaluate(traced, x), falling @ weights / weights.sum(), rtol=1e-6)
+    assert "TopK" not in kinds
+
+
 def tight(kind):
     """Networks of two inputs on which the radius is the true one, but for rounding."""
     offset = [layers.Normalize((0.3, 0.3), 0.7), layers.Bias()]

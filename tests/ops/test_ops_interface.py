@@ -9,7 +9,7 @@ from ops_backends import backend, select  # noqa: F401
 
 from lipnets import ops
 from lipnets.errors import UserError
-from lipnets.ops import cpu, dispatch, ffi
+from lipnets.ops import cpu, deferred, dispatch, ffi
 
 # ruff: noqa: F811
 
@@ -87,6 +87,29 @@ def test_the_default_calls_the_kernels_on_a_cpu_and_only_there(monkeypatch):
     assert all(f"lipnets_cpu_{operation}" in text for operation in ops.backend.Backend._fields)
     assert "stablehlo.while" not in text
     assert "lipnets_cpu" not in lowered("tpu", everything(None), X[0], W, KEEP[0])
+
+
+def test_the_plain_back_end_is_traced_only_where_it_runs(monkeypatch):
+    select("cpu-baseline", monkeypatch)
+    monkeypatch.delenv("LIPNETS_BACKEND", raising=False)
+    traced, layer = [], ops.xla._layer
+    monkeypatch.setattr(ops.xla, "_layer", lambda *args, **kwargs: traced.append(1) or layer(*args, **kwargs))
+    x, w = X[0, :3], W + 1  # a shape that no other test has traced
+    lowered("cpu", everything(None), x, w, KEEP[0])
+    assert not traced
+    lowered("tpu", everything(None), x, w, KEEP[0])
+    assert traced
+
+
+def test_deferred_tracing_changes_no_result(monkeypatch):
+    monkeypatch.setitem(dispatch.LOADERS, "deferred", lambda: deferred.BACKEND)
+    maps = [
+        jax.pmap(jax.vmap(everything(name), (0, None, None)), in_axes=(0, None, 0))
+        for name in ("deferred", None)
+    ]
+    results = [mapped(np.stack([X, X + 1]), W, KEEP) for mapped in maps]
+    for actual, wanted in zip(*map(jax.tree.leaves, results), strict=True):
+        np.testing.assert_allclose(actual, wanted, rtol=1e-4, atol=1e-4)
 
 
 def test_a_missing_function_leaves_its_whole_operation_to_plain_jax_and_warns_once(monkeypatch, caplog):

@@ -209,6 +209,18 @@ def test_a_row_does_not_depend_on_the_others(backend, rho, k):
         np.testing.assert_array_equal(results(others)[:, -1], results(x)[:, 5])
 
 
+def test_a_last_row_may_repeat_in_either_end_of_a_box(backend):
+    x, w, index, _ = layer()
+    x[9:] = x[9]
+    upper = x + np.float32(np.minimum(np.arange(len(x)), 40) / 64)[:, None]
+
+    def results(rows):
+        bounds = ops.sparse_sort_distance_bounds(x[rows], upper[rows], w, index, 0.3, backend=backend)
+        return np.stack([ops.sparse_sort_distance(x[rows], w, index, 0.3, backend=backend), *bounds])
+
+    np.testing.assert_array_equal(results(np.s_[:]), results(np.s_[::-1])[:, ::-1])
+
+
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
 def test_a_number_that_is_not_finite_poisons_its_row_or_column_only(backend, bad):
     x, w, index, g = layer()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lipnets import layers
+from lipnets.images.onnx_export import top_distances
 from lipnets.io.onnx.builder import Builder, Tensor, integers
 from lipnets.layers import dense, weibull
 from lipnets.layers.sparse import SparseLayer
@@ -17,6 +18,7 @@ ENTRIES = 2**19  # of the largest tensor, unless one neuron of one example needs
 # What the radius assumes of a runtime's functions, in roundings: tanh errs by at most this many of 1,
 # exp of its result, and log of the larger of 1 and its result. `self_check` tests that.
 FUNCTION_STEPS = 32
+WIDE = 64  # neurons, from which a sparse layer is faster with a sorting network
 FAR = 2.0**126  # beyond every value of a graph
 
 Shape = tuple[int, ...]
@@ -144,7 +146,8 @@ def wiring(layer: Any, inputs: int) -> np.ndarray | None:
 def _sort(layer: Any, shape: Shape, inputs: int, rows: Callable[[Tensor], Tensor]) -> Form:
     """A sort layer with the output `shape`, each of whose positions reads a row of `inputs`."""
     w, index, positions = stored(layer, "weight"), wiring(layer, inputs), math.prod(shape[:-1])
-    weights, block = sort_weights(layer.rho, layer.k, w.shape[1]), _block(len(w), positions * w.shape[1])
+    fan_in = w.shape[1]
+    weights, block = sort_weights(layer.rho, layer.k, fan_in), _block(len(w), positions * fan_in)
 
     def neurons(x: Tensor, w: Any, index: Any = None) -> Tensor:
         read = (
@@ -155,11 +158,26 @@ def _sort(layer: Any, shape: Shape, inputs: int, rows: Callable[[Tensor], Tensor
             return distances.reduce("Max")
         return (distances.largest(len(weights)) * weights).reduce("Sum")
 
+    def side_by_side(x: Tensor, w: Any, index: Any) -> Tensor:
+        """The neurons are the last axis. Runtimes are slow on many short lists."""
+        graph, x = x.graph, x.reshape(-1, inputs)
+        each_row = x.op("Shape", end=1).op("Concat", integers(1), axis=0)
+        listed = graph.op("Transpose", index).reshape(1, -1).op("Expand", each_row)
+        read = x.op("GatherElements", listed, axis=1).reshape(-1, fan_in, block)
+        distances = (read - graph.op("Transpose", w)).op("Abs")
+        if len(weights) == 1:
+            return distances.reduce("Max", 1)
+        top = top_distances.largest(distances, fan_in, len(weights))
+        return graph.op("Sum", *(d * c for d, c in zip(top, weights, strict=True))).reshape(-1, block)
+
     def apply(x: Tensor) -> Tensor:
         arrays = [w] if index is None else [w, index]
-        return _by_neurons(rows(x), neurons, arrays, block).reshape(-1, math.prod(shape))
+        wide = index is not None and block >= WIDE and len(weights) <= top_distances.SLABS
+        return _by_neurons(rows(x), side_by_side if wide else neurons, arrays, block).reshape(
+            -1, math.prod(shape)
+        )
 
-    return Form(apply, shape, len(weights) + 3, _top(w), entries=positions * max(block * w.shape[1], inputs))
+    return Form(apply, shape, len(weights) + 3, _top(w), entries=positions * max(block * fan_in, inputs))
 
 
 def _sort_dense(graph: Builder, layer: layers.SortDense, shape: Shape) -> list[Form]:

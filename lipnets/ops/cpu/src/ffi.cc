@@ -1,6 +1,8 @@
 // The XLA FFI handlers of the `cpu` back end. ffi.py describes their operands, and makes their shapes agree.
 #include "xla/ffi/api/ffi.h"
 
+#include <cstring>
+
 #include "workers.h"
 
 namespace lipnets {
@@ -42,6 +44,21 @@ Layer masked(Layer layer, const IntMatrix& keep_in, const IntMatrix& keep_out, i
   layer.keep_in = data(keep_in), layer.kept_in = keep_in.dimensions()[1];
   layer.keep_out = data(keep_out), layer.kept_out = keep_out.dimensions()[1];
   return layer;
+}
+
+// Callers pad a batch with copies of its last row. This leaves those out, and `repeat_last` fills them in.
+Layer without_padding(Layer layer, std::initializer_list<const float*> inputs) {
+  const auto repeats = [&](const float* x) {
+    const float* const last = x + (layer.batch - 1) * layer.d_in;
+    return !std::memcmp(last - layer.d_in, last, layer.d_in * sizeof(float));
+  };
+  while (layer.batch > 1 && std::all_of(inputs.begin(), inputs.end(), repeats)) --layer.batch;
+  return layer;
+}
+
+void repeat_last(const Layer& computed, Index batch, float* y) {
+  for (Index row = computed.batch; row < batch; ++row)
+    std::copy_n(y + (row - 1) * computed.d_out, computed.d_out, y + row * computed.d_out);
 }
 
 constexpr Index kLpWords = -1;  // stands for as many as the Lp distance of this layer saves
@@ -94,7 +111,9 @@ template <class... Listed> struct Handlers {
     const int k = int(c.element_count());
     return run(pool, isa, layer, saved->element_count(), data(*saved) ? k * kTile : 0,
                [&](auto& kernels, auto& workers) {
-                 kernels.sort_forward(workers, layer, data(x), data(c), k, result(y), result(saved));
+                 const Layer needed = data(*saved) ? layer : without_padding(layer, {data(x)});
+                 kernels.sort_forward(workers, needed, data(x), data(c), k, result(y), result(saved));
+                 repeat_last(needed, layer.batch, data(*y));
                });
   }
 
@@ -113,8 +132,10 @@ template <class... Listed> struct Handlers {
                                 Out<Floats> y_upper) {
     const Layer layer = make_layer(lower, w, index...);
     return run(pool, isa, layer, 0, 0, [&](auto& kernels, auto& workers) {
-      kernels.sort_bounds(workers, layer, data(lower), data(upper), data(c), int(c.element_count()),
+      const Layer needed = without_padding(layer, {data(lower), data(upper)});
+      kernels.sort_bounds(workers, needed, data(lower), data(upper), data(c), int(c.element_count()),
                           result(y_lower), result(y_upper));
+      for (float* y : {data(*y_lower), data(*y_upper)}) repeat_last(needed, layer.batch, y);
     });
   }
 };
