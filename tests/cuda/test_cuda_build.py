@@ -30,6 +30,7 @@ def test_the_kernels_compile_to_machine_code_with_their_arrays_in_registers(capa
     frames = dict(re.findall(r"properties for (\w+)\D+(\d+) bytes stack frame", image.log))
     assert int(frames.pop("lp_gradients")) <= 48
     assert set(frames.values()) == {"0"}
+    assert max(map(int, re.findall(r"(\d+) bytes smem", image.log))) <= 2**15  # more halves a T4's L1 cache
 
 
 def test_the_kernels_have_no_atomics_and_those_of_certificates_only_exact_roundings():

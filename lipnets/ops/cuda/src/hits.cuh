@@ -20,7 +20,8 @@ struct alignas(8) Hit {
   float w;
 };
 
-using HitList = Hit[kChunk + kAbreast];
+// A block's lists take 32 KB. One byte more would halve the L1 cache of a T4.
+using HitList = Hit[kChunk];
 
 // A range is (high, low). That of a dropped input is (-inf, inf), which no cutoff lets through.
 DEVICE float reach(const Pack<2>& range, float w) { return fmaxf(range.at[0] - w, w - range.at[1]); }
@@ -108,14 +109,14 @@ struct Candidate {
 };
 
 // Lists the hits of a chunk, of which this lane holds every 32nd weight, and returns their number.
-// The list is padded with `blank`, a row of zeros.
+// Its last round is filled up with `blank`, a row of zeros.
 template <int Held>
 DEVICE int list_hits(HitList& list, Candidate (&held)[Held], int blank) {
   const unsigned start = __cvta_generic_to_shared(list);
   unsigned end = start;
   EACH(i, Held) held[i].append(end);
   const int count = (end - start) / sizeof(Hit);
-  if (lane() < kAbreast) list[count + lane()] = {blank, 0};
+  if (lane() < (-count & (kAbreast - 1))) list[count + lane()] = {blank, 0};
   __syncwarp();
   return count;
 }

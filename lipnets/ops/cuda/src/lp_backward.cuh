@@ -16,7 +16,10 @@ struct Pulls {
 
 union BackwardMemory {
   HitList lists[kLpWarps];
-  float patch[kChunk][kStrip + 1];  // the padding spreads a column over all banks
+  float turned[kChunk][kStrip];
+
+  // Each row has its own order, which spreads a column over all banks without padding.
+  DEVICE float& patch(int row, int column) { return turned[row][column ^ (row & (kStrip - 1))]; }
 };
 
 // One input against its hits in one tile. Returns dx for the own sample, and leaves -dw in place of each weight.
@@ -81,13 +84,13 @@ DEVICE void lp_backward(const Layer& layer, int splits, int copies, const Tiles&
 #pragma unroll 4
       for (int row = warp; row < kChunk; row += kLpWarps) {
         const bool exists = first + row < d_out && left + lane() < d_in;
-        use(memory.patch[row][lane()], exists, Offset(first + row) * d_in + left + lane());
+        use(memory.patch(row, lane()), exists, Offset(first + row) * d_in + left + lane());
       }
     };
     each_entry([&](float& entry, bool exists, Offset at) { entry = exists ? __ldg(layer.w + at) : 0; });
     __syncthreads();
     float w[kColumns][kHeld], sums[kColumns][kHeld] = {};
-    EACH(column, kColumns) EACH(i, kHeld) w[column][i] = memory.patch[i * kWarp + lane()][warp * kColumns + column];
+    EACH(column, kColumns) EACH(i, kHeld) w[column][i] = memory.patch(i * kWarp + lane(), warp * kColumns + column);
 
 #pragma unroll 1
     for (int tile = copy; tile < count; tile += copies) {
@@ -114,7 +117,7 @@ DEVICE void lp_backward(const Layer& layer, int splits, int copies, const Tiles&
 
     __syncthreads();
     if (!dw) continue;
-    EACH(column, kColumns) EACH(i, kHeld) memory.patch[i * kWarp + lane()][warp * kColumns + column] = sums[column][i];
+    EACH(column, kColumns) EACH(i, kHeld) memory.patch(i * kWarp + lane(), warp * kColumns + column) = sums[column][i];
     __syncthreads();
     each_entry([&](float& entry, bool exists, Offset at) {
       if (exists) dw[Offset(copy) * d_out * d_in + at] = entry;
