@@ -16,7 +16,7 @@ from lipnets.data.readers.source import ROLES
 from lipnets.errors import UserError
 from lipnets.graphs import label_leak
 from lipnets.graphs.graph import Graph, GraphPair, GraphSet, undirected
-from lipnets.graphs.readers import edge_lists, matrices, planetoid, tu
+from lipnets.graphs.readers import edge_lists, file_roles, matrices, planetoid, tu
 from lipnets.graphs.readers.columns import Choices
 from lipnets.io.file_tree import Tree, existing, list_files
 from lipnets.io.streams import reading
@@ -64,7 +64,7 @@ def _checked(graph: Graph, tree: Tree) -> Graph:
 
 
 def read_graph(tree: Tree, choices: Choices) -> Graph:
-    if edge_lists.named_files(tree, choices):
+    if file_roles.named_files(tree, choices):
         return _checked(edge_lists.read_graph(tree, choices), tree)
     if file := only(tree, planetoid.MARK):
         return _checked(planetoid.read_graph(tree, file), tree)
@@ -137,7 +137,7 @@ def load_chosen(place: str | os.PathLike[str], name: str, choices: Choices) -> G
 
 def load_pair(place: str | os.PathLike[str], name: str = "auto", choices: Choices = NO_CHOICES) -> GraphPair:
     with opened(place, name) as tree:
-        file = None if edge_lists.named_files(tree, choices) else only(tree, r".+\.mat")
+        file = None if file_roles.named_files(tree, choices) else only(tree, r".+\.mat")
         pair = matrices.read_pair(tree, file) if file else edge_lists.read_pair(tree, choices)
         for graph, nodes in zip((pair.first, pair.second), pair.links.T, strict=True):
             if (counts := np.bincount(nodes)).max() > 1:

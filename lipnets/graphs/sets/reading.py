@@ -15,7 +15,7 @@ from lipnets.graphs import node_data, objects, spelling
 from lipnets.graphs.graph import Graph, GraphSet, indicator
 from lipnets.graphs.node_data import name_of
 from lipnets.graphs.objects import is_networkx
-from lipnets.graphs.readers import edge_lists, loading, tu
+from lipnets.graphs.readers import file_roles, loading, tu
 from lipnets.graphs.readers.columns import Choices
 from lipnets.graphs.readers.loading import NO_CHOICES
 from lipnets.io import limits
@@ -34,7 +34,7 @@ def read_files(place: str | os.PathLike[str], choices: Choices = NO_CHOICES) -> 
     with loading.opened(place, "auto", "The path of the graphs") as tree:
         if file := loading.only(tree, tu.MARK):
             return tu.read_set(tree, file, needs_classes=False, earlier_rules=choices.earlier_rules)
-        everything, found = tree.sizes, edge_lists.files(tree)
+        everything, found = tree.sizes, file_roles.files(tree)
         inner = posixpath.commonpath([posixpath.dirname(file) for file in everything] or [""])
         groups: dict[str, list[str]] = {}
         for file in everything:

@@ -1,38 +1,20 @@
-"""Users' folders and archives of image files."""
+"""How users lay out their folders and archives of images."""
 
-import io
 import itertools
 import logging
 import os
 import shutil
-import struct
-import tarfile
 import unicodedata
 import zipfile
-import zlib
 
 import datasets
 import numpy as np
 import pytest
-from PIL import Image
+from image_folders import COLOUR, TEST, TRAIN, whole
 
 from lipnets import data
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
-from lipnets.io import limits
-
-TRAIN, TEST = datasets.examples(30), datasets.examples(6, seed=1)
-GREY = np.arange(64, dtype=np.uint8).reshape(8, 8) * 4
-COLOUR = TRAIN[0][0]
-
-
-def whole(path, **options):
-    return data.load("auto", path, holdout=0, **options)
-
-
-def image_named(split, ending):
-    (index,) = [i for i, name in enumerate(split.names) if name.endswith(ending)]
-    return split.images[index]
 
 
 def test_classes_shape_and_statistics_come_from_the_training_data(tmp_path):
@@ -133,103 +115,6 @@ def test_classes_named_by_numbers_keep_them(tmp_path):
         ).class_names
         == names
     )
-
-
-def _turned(path):
-    exif = Image.Exif()
-    exif[0x0112] = 6  # to be shown turned clockwise
-    Image.fromarray(np.rot90(COLOUR)).save(path, exif=exif)
-
-
-HALF_CLEAR = np.dstack([COLOUR, np.where(GREY < 128, 0, 255).astype(np.uint8)])
-SAVED = {
-    "grey.png": (Image.fromarray(GREY).save, GREY[..., None]),
-    "grey.pgm": (Image.fromarray(GREY).save, GREY[..., None]),
-    "grey.gif": (Image.fromarray(GREY).save, GREY[..., None]),
-    "grey_alpha.png": (Image.fromarray(GREY).convert("LA").save, GREY[..., None]),
-    "bilevel.png": (Image.fromarray(GREY > 99).save, (GREY > 99)[..., None] * 255),
-    "stretched.png": (Image.fromarray(GREY.astype(np.uint16) * 257).save, GREY[..., None]),
-    "palette.png": (Image.fromarray(COLOUR).quantize(256).save, COLOUR),
-    "opaque.png": (Image.fromarray(COLOUR).convert("RGBA").save, COLOUR),
-    "clear.png": (Image.fromarray(HALF_CLEAR).save, np.where(GREY[..., None] < 128, 255, COLOUR)),
-    "cmyk.tif": (Image.fromarray(COLOUR).convert("CMYK").save, COLOUR),
-    "colour.BMP": (Image.fromarray(COLOUR).save, COLOUR),
-    "misnamed.jpg": (lambda path: Image.fromarray(COLOUR).save(path, "WEBP", lossless=True), COLOUR),
-    "turned.png": (_turned, COLOUR),
-    "turned.tiff": (_turned, COLOUR),
-    "flat.JPEG": (Image.new("L", (8, 8), 80).save, np.full((8, 8, 1), 80)),
-}
-
-
-@pytest.mark.parametrize("name", SAVED)
-def test_every_kind_of_image_is_read_as_it_is_shown(tmp_path, name):
-    save, expected = SAVED[name]
-    datasets.write_image(tmp_path / "a/plain.png", GREY)
-    (tmp_path / "b").mkdir()
-    save(tmp_path / "b" / name)
-    images = whole(tmp_path).train.images
-    np.testing.assert_array_equal(images[1], expected.astype(np.uint8), strict=True)
-    np.testing.assert_array_equal(images[0], np.broadcast_to(GREY[..., None], expected.shape))
-
-
-def test_sixteen_bits_are_kept_and_widen_every_split(tmp_path):
-    deep = GREY.astype(np.uint16) * 200 + 1
-    datasets.write_class_folders(tmp_path, TRAIN, TEST)
-    datasets.write_image(tmp_path / "test/dog/deep.png", deep)
-    loaded = data.load("auto", tmp_path)
-    assert loaded.train.images.dtype == loaded.test.images.dtype == np.float32
-    np.testing.assert_allclose(image_named(loaded.test, "deep.png"), np.dstack([deep / 65535] * 3), rtol=1e-7)
-    np.testing.assert_array_equal(image_named(loaded.train, "/0.png"), loaded.spec.to_float(TRAIN[0])[0])
-
-
-def test_an_odd_size_is_stretched_to_that_of_the_others(tmp_path):
-    odd = datasets.examples(1, (20, 12, 3))[0][0]
-    datasets.write_image(datasets.write_class_folders(tmp_path, TRAIN) / "dog/odd.png", odd)
-    loaded = whole(tmp_path)
-    assert loaded.fingerprint == whole(tmp_path, resize=8).fingerprint
-    expected, rounded = (
-        image_named(loaded.train, "odd.png"),
-        Image.fromarray(odd).resize((8, 8), Image.Resampling.BILINEAR),
-    )
-    np.testing.assert_allclose(255 * expected, rounded, atol=1.01)
-    again = data.read_examples(tmp_path / "dog/odd.png", loaded.spec, loaded.class_names, resize=8)
-    np.testing.assert_array_equal(again.images[0], expected)
-
-
-def _png_that_declares(side):
-    def chunk(body):
-        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
-
-    return (
-        b"\x89PNG\r\n\x1a\n"
-        + chunk(b"IHDR" + struct.pack(">2I5B", side, side, 8, 0, 0, 0, 0))
-        + chunk(b"IDAT")
-    )
-
-
-def _animation():
-    Image.fromarray(GREY).save(
-        file := io.BytesIO(), "GIF", append_images=[Image.fromarray(~GREY)], save_all=True
-    )
-    return file.getvalue()
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"", "not an image"),
-        (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 8 8\n", "not an image"),
-        (_png_that_declares(8), "damaged or cut short"),
-        (_png_that_declares(9000), "past the limit"),
-        (_png_that_declares(2**30), "past the limit"),
-        (_animation(), "several frames"),
-    ],
-    ids=["empty", "postscript", "cut", "large", "huge", "animated"],
-)
-def test_a_bad_image_is_named(tmp_path, content, message):
-    (datasets.write_class_folders(tmp_path, TEST) / "dog/bad.png").write_bytes(content)
-    with pytest.raises(UserError, match=f"dog/bad.png .*{message}"):
-        whole(tmp_path)
 
 
 def test_folders_that_cannot_train_a_classifier(tmp_path):
@@ -364,52 +249,6 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
     (folder / "cat/loop").symlink_to(folder)
     os.mkfifo(folder / "cat/pipe.png")
     assert np.bincount(whole(folder).train.labels).tolist() == [2, 2, 2]
-
-
-@pytest.mark.parametrize("kind", ["zip", "tar", "link"])
-def test_an_archive_cannot_reach_outside(tmp_path, kind):
-    png = datasets.write_image(tmp_path / "a.png", COLOUR)
-    path = tmp_path / ("set.zip" if kind == "zip" else "set.tar")
-    if kind == "zip":
-        with zipfile.ZipFile(path, "w") as archive:
-            archive.writestr("../escaped.png", png.read_bytes())
-    else:
-        (tmp_path / "link").symlink_to(png)
-        with tarfile.open(path, "w") as archive:
-            archive.add(
-                *((png, "cat/../../escaped.png") if kind == "tar" else (tmp_path / "link", "cat/a.png"))
-            )
-    with pytest.raises(UserError, match="holds the link" if kind == "link" else "points outside"):
-        whole(path)
-    assert not list(tmp_path.parent.glob("**/escaped.png"))
-
-
-@pytest.mark.parametrize("kind", ["zip", "gztar", "tar"])
-def test_an_archive_that_is_cut_short_is_refused(tmp_path, kind):
-    path = shutil.make_archive(tmp_path / "set", kind, datasets.write_class_folders(tmp_path / "set", TRAIN))
-    end = os.path.getsize(path) - 9
-    if kind == "tar":
-        with tarfile.open(path) as archive:
-            end = archive.getmembers()[-1].offset  # tarfile takes this for a complete archive
-    os.truncate(path, end)
-    with pytest.raises(UserError, match="damaged or cut short"):
-        whole(path)
-
-
-@pytest.mark.parametrize("kind", ["zip", "gztar"])
-def test_archives_past_the_limits_are_refused(tmp_path, kind, monkeypatch):
-    (datasets.write_class_folders(tmp_path / "set", TEST) / "zeros").write_bytes(bytes(2**22))
-    path = shutil.make_archive(tmp_path / "set", kind, tmp_path / "set")
-    for limit, value, message in (
-        ("FREE_BYTES", 2**20, "200 times"),
-        ("UNPACKED_BYTES", 2**21, "bytes"),
-        ("FILES", 3, "or more"),
-    ):
-        with monkeypatch.context() as patch:
-            patch.setattr(limits, limit, value)
-            with pytest.raises(UserError, match=message):
-                whole(path)
-    assert len(whole(path).train) == 6
 
 
 def test_a_file_name_that_is_not_utf8_stays_printable(tmp_path):
