@@ -16,7 +16,7 @@ from lipnets.errors import UserError
 from lipnets.io import files
 
 HEADER = "header"
-MAX_HEADER_BYTES = 2**27
+MAX_HEADER_BYTES = 2**27  # if it is compressed; the hashes of 17 million examples need more
 MAX_COMPRESSION = 20  # trained weights hardly compress at all
 
 
@@ -26,15 +26,13 @@ def write(path: Path, kind: str, header: dict[str, Any], arrays: dict[str, Any])
     text = json.dumps(
         {"format_version": files.FORMAT_VERSION, "kind": kind, **header}, default=_plain
     ).encode()
-    if len(text) > MAX_HEADER_BYTES:
-        raise UserError(f"The model's names and settings take more than {MAX_HEADER_BYTES >> 20} MiB.")
     members: dict[str, Any] = arrays | {HEADER: np.frombuffer(text, np.uint8)}
     with files.writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
     with files.replacing(path) as scratch, scratch.open("wb") as file:
         # Weights hardly compress, but the indices of a sparse layer do.
         indexed = any(array.dtype.kind == "i" for array in arrays.values())
-        (np.savez_compressed if indexed else np.savez)(file, **members)
+        (np.savez_compressed if indexed and len(text) <= MAX_HEADER_BYTES else np.savez)(file, **members)
 
 
 def _plain(value: Any) -> Any:
@@ -51,8 +49,9 @@ class Archive:
         self.sizes = {info.filename.removesuffix(".npy"): info.file_size for info in members.infolist()}
         if HEADER not in self.sizes:
             raise _foreign(path)
-        if self.sizes.pop(HEADER) > MAX_HEADER_BYTES:
-            raise ValueError(f"its header is larger than {MAX_HEADER_BYTES >> 20} MiB")
+        self._header_bytes = self.sizes.pop(HEADER)
+        if self._header_bytes > max(MAX_HEADER_BYTES, path.stat().st_size):
+            raise ValueError(f"its header unpacks to more than {MAX_HEADER_BYTES >> 20} MiB")
         if sum(self.sizes.values()) > 2**26 + MAX_COMPRESSION * path.stat().st_size:
             raise ValueError("it unpacks to far more than weights would")
         self.header = files.parse_json(self._array(HEADER, "u1").tobytes(), path)
@@ -81,7 +80,7 @@ class Archive:
             found, fortran, kind = np.lib.format.read_array_header_1_0(file)
             if kind != dtype or shape not in (None, found):
                 raise ValueError(f"{name} is {kind} {found}, not {np.dtype(dtype)} {shape}")
-            size = min(math.prod(found) * kind.itemsize, self.sizes.get(name, MAX_HEADER_BYTES))
+            size = min(math.prod(found) * kind.itemsize, self.sizes.get(name, self._header_bytes))
             # Asking for more than is there makes zipfile reach the end, and so compare the checksum.
             content = file.read(size + 1)
         values = np.frombuffer(content, kind).reshape(found, order="F" if fortran else "C")

@@ -10,6 +10,8 @@ from tiny_classifier import CLASSES, SPEC, classifier, examples
 
 import lipnets
 from lipnets import Classifier, InputSpec, UserError, layers, models
+from lipnets.io import model_file
+from lipnets.seen import Seen, digests
 
 
 @pytest.fixture
@@ -25,6 +27,19 @@ def rewrite(path, edit=lambda header: None, save=np.savez, **replaced):
     edit(header)
     arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     save(path, **{name: array for name, array in (arrays | replaced).items() if array is not None})
+
+
+def test_a_long_record_of_examples_is_stored_but_a_header_that_only_unpacks_so_long_is_refused(
+    path, monkeypatch
+):
+    monkeypatch.setattr(model_file, "MAX_HEADER_BYTES", 2**12)
+    seen = Seen.of(digests(b"%d" % number for number in range(2**12)))
+    sparse = lipnets.pretrained("cifar10").replace(seen=seen)  # its file is otherwise compressed
+    sparse.save(path)
+    assert lipnets.load(path).seen == seen
+    rewrite(path, lambda header: header.update(padding=" " * 2**21), np.savez_compressed)
+    with pytest.raises(UserError, match="header unpacks to more"):
+        lipnets.load(path)
 
 
 def assert_same(loaded, original):
