@@ -8,8 +8,10 @@ Its certificates are plain float32 intervals, with no room for rounding.
 
 import argparse
 import functools
+import json
 import math
 import time
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -87,6 +89,7 @@ def main() -> None:
     parser.add_argument("--flip", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--validation", action="store_true", help="score a tenth of the training set instead")
+    parser.add_argument("--workdir", type=Path, help="write the scores to report.json here")
     args = parser.parse_args()
     dataset = data.load(args.name, args.dir, validation=0.1 * args.validation)
     train, scored, spec = dataset.train, dataset.validation or dataset.test, dataset.spec
@@ -128,7 +131,12 @@ def main() -> None:
         ]
         return ((np.concatenate(worst) >= 0).sum(axis=1) == 1).mean()
 
-    print(f"{seconds:.0f} s of training: {accuracy(0.0):.2%} clean, {accuracy(args.eps):.2%} certified")
+    clean, certified = accuracy(0.0), accuracy(args.eps)
+    print(f"{seconds:.0f} s of training: {clean:.2%} clean, {certified:.2%} certified")
+    if args.workdir:
+        args.workdir.mkdir(parents=True, exist_ok=True)
+        report = {"clean_accuracy": clean, "certified_accuracy": certified, "training_seconds": seconds}
+        (args.workdir / "report.json").write_text(json.dumps(report))
 
 
 if __name__ == "__main__":

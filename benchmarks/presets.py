@@ -1,13 +1,15 @@
 """Trains presets over several seeds, one run at a time, and prints their median accuracy and time.
 
-python benchmarks/presets.py cifar10_cpu cifar10_sparse
+python benchmarks/presets.py cifar10_cpu cifar10_quick ibp_cifar10
 python benchmarks/presets.py quickstart --seeds 1 --config.train.epochs=1 --config.model.width=16
 
-Ratios are to the first preset. The same command goes on after an interruption.
+Names that start with ibp_ are interval training, from ibp.py. Ratios are to the first preset.
+The same command goes on after an interruption.
 """
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -18,6 +20,27 @@ from lipnets.cli.flags import split_overrides
 from lipnets.reports import text
 
 TRAIN = Path(__file__).parents[1] / "train.py"
+IBP = {  # tuned on validation data
+    "ibp_mnist": "mnist --eps 0.1 --epochs 72",
+    "ibp_mnist_eps03": "mnist --eps 0.3 --crop 0 --overshoot 1.1 --epochs 76",
+    "ibp_cifar10": "cifar10 --eps 8/255 --lr 5e-3 --flip --crop 0 --overshoot 1.1 --epochs 13",
+}
+IBP_FLAGS = {"seed": "--seed", "data.dir": "--dir", "train.epochs": "--epochs"}
+IBP_XLA_FLAGS = "--xla_cpu_experimental_ynn_fusion_type="  # makes the CNN's steps faster
+
+
+def train(name: str, fields: dict[str, str], workdir: Path) -> int:
+    environment = dict(os.environ)
+    if name in IBP:
+        if unknown := fields.keys() - IBP_FLAGS.keys():
+            sys.exit(f"{name} has no {min(unknown)}. It takes {', '.join(IBP_FLAGS)}.")
+        words = [Path(__file__).with_name("ibp.py"), *IBP[name].split()]
+        words += [f"{IBP_FLAGS[field]}={value}" for field, value in fields.items()]
+        environment["XLA_FLAGS"] = f"{environment.get('XLA_FLAGS', '')} {IBP_XLA_FLAGS}".strip()
+    else:
+        words = [TRAIN, "--config", name, *(f"--config.{field}={value}" for field, value in fields.items())]
+    command = [sys.executable, *words, "--workdir", workdir]
+    return subprocess.run(command, stdout=sys.stderr, env=environment, check=False).returncode
 
 
 def run(name: str, seed: int, overrides: dict[str, str], out: Path) -> dict[str, float]:
@@ -27,11 +50,9 @@ def run(name: str, seed: int, overrides: dict[str, str], out: Path) -> dict[str,
     workdir, clock = out / f"{Path(name).stem}{suffix}", out / f"{Path(name).stem}{suffix}.seconds"
     if not (workdir / "report.json").exists():
         before = float(clock.read_text()) if clock.exists() and workdir.exists() else 0.0
-        flags = [f"--config.{field}={value}" for field, value in fields.items()]
         began = time.perf_counter()
         try:
-            command = [sys.executable, str(TRAIN), "--config", name, "--workdir", str(workdir), *flags]
-            code = subprocess.run(command, stdout=sys.stderr, check=False).returncode
+            code = train(name, fields, workdir)
         finally:
             clock.write_text(f"{before + time.perf_counter() - began:.1f}")
         if code or not (workdir / "report.json").exists():
@@ -56,7 +77,9 @@ def table(reports: dict[str, list[dict[str, float]]]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("presets", nargs="+", help="shipped configs' names, or config files")
+    parser.add_argument(
+        "presets", nargs="+", help=f"shipped configs' names, config files, or {', '.join(IBP)}"
+    )
     parser.add_argument("--seeds", type=int, default=3, help="how many, counted from 0")
     parser.add_argument("--out", type=Path, default=Path("runs/presets"), help="holds the run folders")
     rest, overrides = split_overrides(sys.argv[1:])
