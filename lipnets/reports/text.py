@@ -69,7 +69,7 @@ def radius_text(radius: float, eps: float = 0.0) -> str:
 
 
 def figure_name(key: str) -> str:
-    return key.replace("graph_free", "graph-free").replace("_", " ")
+    return key.replace("graph_free", "graph-free").replace("r2", "R²").replace("_", " ")
 
 
 def figure_text(name: str, value: Any) -> str:
