@@ -66,6 +66,55 @@ class Result:
         return f"<p><b>{html.escape(repr(self))}</b></p>{tables}{more}"
 
 
+class _Judged(Result):
+    """Of a classifier. The accuracies are over the labelled examples, or over all if none has a label."""
+
+    predicted: np.ndarray
+    correct: np.ndarray
+    labelled: Any  # whether each has a label, or None if all have
+
+    def _share(self, good: np.ndarray) -> float:
+        some = self.labelled is not None and self.labelled.any()
+        return float((good[self.labelled] if some else good).mean())
+
+    @property
+    def clean_accuracy(self) -> float:
+        return self._share(self.correct)
+
+
+class Proved(_Judged):
+    certified: np.ndarray
+
+    @property
+    def certified_accuracy(self) -> float:
+        return self._share(self.certified)
+
+    def _scores(self) -> dict[str, Any]:
+        return accuracies(self.labelled, clean=self.correct, certified=self.certified)
+
+    def _columns(self) -> Columns:
+        return {"prediction": self.predicted, "correct": self.correct, "certified": self.certified}
+
+
+class Attacked(_Judged):
+    broken_by: np.ndarray
+
+    @property
+    def broken(self) -> np.ndarray:
+        return self.broken_by != ""
+
+    @property
+    def attacked_accuracy(self) -> float:
+        return self._share(self.correct & ~self.broken)
+
+    def _scores(self) -> dict[str, Any]:
+        return accuracies(self.labelled, clean=self.correct, attacked=self.correct & ~self.broken)
+
+    def _columns(self) -> Columns:
+        found = {"broken": self.broken, "broken_by": self.broken_by}
+        return {"prediction": self.predicted, "correct": self.correct, **found}
+
+
 def _table(rows: Sequence[Sequence[Any]], header: Sequence[str] = ()) -> str:
     def line(tag: str, cells: Sequence[Any]) -> str:
         return "<tr>" + "".join(f"<{tag}>{html.escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ import jax
 import pytest
 import shape_checks
 
+gc.set_threshold(50_000)  # as the commands do: tracing makes many objects
 sys.meta_path.insert(0, shape_checks.Finder("lipnets"))
 
 # Compiling is most of the tests' time, and many of their processes compile the same programs.

@@ -9,10 +9,9 @@ import numpy as np
 from lipnets.attacks import pgd, search_state, square
 from lipnets.attacks.search_state import SearchState
 from lipnets.batched import Evaluator
-from lipnets.data.dataset import accuracy
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
-from lipnets.results import Columns, Result, accuracies
+from lipnets.results import Attacked
 
 METHODS = ("pgd", "square", "all")
 RESTARTS, QUERIES = 3, 1000
@@ -20,7 +19,7 @@ COPIES = 4  # how many times as much memory an example takes under attack as und
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Attacks(Result):
+class Attacks(Attacked):
     """What `Classifier.attack` found, with an entry per example.
 
     Attributes:
@@ -46,25 +45,6 @@ class Attacks(Result):
     eps: float
     method: str
     labelled: np.ndarray | None = None
-
-    @property
-    def broken(self) -> np.ndarray:
-        return self.broken_by != ""
-
-    @property
-    def attacked_accuracy(self) -> float:
-        return accuracy(self.correct & ~self.broken, self.labelled)
-
-    @property
-    def clean_accuracy(self) -> float:
-        return accuracy(self.correct, self.labelled)
-
-    def _scores(self) -> dict[str, Any]:
-        return accuracies(self.labelled, clean=self.correct, attacked=self.correct & ~self.broken)
-
-    def _columns(self) -> Columns:
-        found = {"broken": self.broken, "broken_by": self.broken_by}
-        return {"prediction": self.predicted, "correct": self.correct, **found}
 
     def __repr__(self) -> str:
         return (

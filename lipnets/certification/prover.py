@@ -3,17 +3,15 @@
 import dataclasses
 import functools
 import logging
-from typing import Any
 
 import numpy as np
 
 from lipnets.batched import Evaluator
 from lipnets.certification import certifiable, crown, propagation
-from lipnets.data.dataset import accuracy
 from lipnets.errors import UserError
 from lipnets.inputs import InputSpec
 from lipnets.ops.interval import Interval
-from lipnets.results import Columns, Result, accuracies
+from lipnets.results import Proved
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +20,7 @@ METHODS = ("auto", *LADDER)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Certificates(Result):
+class Certificates(Proved):
     """Per example: the prediction, whether it is correct, and whether it is also proved robust.
 
     An example without a label (-1) counts as correct, so that its prediction is what is certified. The
@@ -55,20 +53,6 @@ class Certificates(Result):
     method: str
     user_layers: tuple[str, ...] = ()
     labelled: np.ndarray | None = None
-
-    @property
-    def clean_accuracy(self) -> float:
-        return accuracy(self.correct, self.labelled)
-
-    @property
-    def certified_accuracy(self) -> float:
-        return accuracy(self.certified, self.labelled)
-
-    def _scores(self) -> dict[str, Any]:
-        return accuracies(self.labelled, clean=self.correct, certified=self.certified)
-
-    def _columns(self) -> Columns:
-        return {"prediction": self.predicted, "correct": self.correct, "certified": self.certified}
 
     def __repr__(self) -> str:
         trust = f", trusting your {', '.join(self.user_layers)}" if self.user_layers else ""

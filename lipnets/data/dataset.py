@@ -163,11 +163,6 @@ class Dataset:
         return f"Read {self.name}: {sizes} {kind}. {classes}"
 
 
-def accuracy(good: np.ndarray, labelled: np.ndarray | None) -> float:
-    """The share of the labelled examples, or of all if none has a label."""
-    return float((good[labelled] if labelled is not None and labelled.any() else good).mean())
-
-
 def describe_classes(names: Sequence[str], counts: Sequence[int] | np.ndarray, members: str) -> str:
     """The first class names and their sizes. A name is quoted, which shows blanks and control characters."""
     shown = ", ".join(f"{name[:40]!r} {count:,}" for name, count in zip(names[:SHOWN], counts, strict=False))

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from lipnets import results
-from lipnets.data.dataset import accuracy
 from lipnets.estimators import scores
 
 
@@ -23,7 +22,7 @@ class _Rows(results.Result):
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class RowCertificates(_Rows):
+class RowCertificates(_Rows, results.Proved):
     """What `CertifiedClassifier.certify` proved, with an entry for each row.
 
     Its `scores` also have `auc`, `average_precision`, and the recall and precision of the `classes`.
@@ -48,20 +47,8 @@ class RowCertificates(_Rows):
     labelled: np.ndarray
     _class_scores: Callable[[], dict[str, Any]]  # they take longer than the proof
 
-    @property
-    def clean_accuracy(self) -> float:
-        return accuracy(self.correct, self.labelled)
-
-    @property
-    def certified_accuracy(self) -> float:
-        return accuracy(self.certified, self.labelled)
-
     def _scores(self) -> dict[str, Any]:
-        totals = results.accuracies(self.labelled, clean=self.correct, certified=self.certified)
-        return totals | self._class_scores()
-
-    def _columns(self) -> results.Columns:
-        return {"prediction": self.predicted, "correct": self.correct, "certified": self.certified}
+        return super()._scores() | self._class_scores()
 
     def __repr__(self) -> str:
         return (
@@ -71,7 +58,7 @@ class RowCertificates(_Rows):
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class RowAttacks(_Rows):
+class RowAttacks(_Rows, results.Attacked):
     """What `CertifiedClassifier.attack` found, with an entry for each row.
 
     Attributes:
@@ -94,24 +81,8 @@ class RowAttacks(_Rows):
     broken_by: np.ndarray
     changes: list[str]
 
-    @property
-    def broken(self) -> np.ndarray:
-        return self.broken_by != ""
-
-    @property
-    def clean_accuracy(self) -> float:
-        return accuracy(self.correct, self.labelled)
-
-    @property
-    def attacked_accuracy(self) -> float:
-        return accuracy(self.correct & ~self.broken, self.labelled)
-
-    def _scores(self) -> dict[str, Any]:
-        return results.accuracies(self.labelled, clean=self.correct, attacked=self.correct & ~self.broken)
-
     def _columns(self) -> results.Columns:
-        found = {"broken": self.broken, "broken_by": self.broken_by}
-        return {"prediction": self.predicted, "correct": self.correct, **found, "change": self.changes}
+        return {**super()._columns(), "change": self.changes}
 
     def __repr__(self) -> str:
         return (

@@ -7,7 +7,7 @@ import oracles
 import pytest
 from soundness import random_variables
 
-from lipnets import Classifier, InputSpec, UserError, layers, models
+from lipnets import Classifier, InputSpec, UserError, layers, models, testing
 from lipnets.certification import certifiable, propagation
 from lipnets.layers import dense
 
@@ -88,6 +88,24 @@ def test_intervals_match_float64_but_for_the_slack(mlp):
         loss = plain - np.delete(ours[i], labels[i])
         assert (loss > 0).all()
         assert (loss < 2e-3).all()
+
+
+def test_a_proof_of_one_class_never_certifies_another(monkeypatch):
+    """The margin's pass and the logits' own may break a near tie differently."""
+    classifier, x = testing.smallest_entry(2), np.float32([[0.25, 0.5]])
+    first_leads = np.float32([[np.inf, -1e-3]])
+    evaluator, real = classifier.evaluator, classifier.evaluator.map
+
+    def mapped(function, *arrays, **static):
+        if function is propagation.margin:
+            return first_leads.copy()
+        if function is propagation.interval:  # for the second class, and open against the first
+            return np.float32([[-1.0, np.inf]]), None
+        return real(function, *arrays, **static)[:, ::-1]
+
+    monkeypatch.setattr(evaluator, "map", mapped)
+    result = classifier.certify(x, None, 0.01)
+    assert (result.predicted.tolist(), result.certified.tolist()) == ([1], [False])
 
 
 def test_batch_size_and_matmul_precision_change_nothing(mlp):
