@@ -160,7 +160,9 @@ class _Run:
     def _forecast(
         self, step: Callable, stride: int, start: Callable[[], TrainState], steps: range
     ) -> forecast.Forecast:
-        expected = forecast.measure(self.task, step, start(), range(steps.start, self.total_steps), stride)
+        rest = range(steps.start, self.total_steps)
+        loop.compile_stages(self.task, step, rest, stride)
+        expected = forecast.measure(self.task, step, start(), rest, stride)
         preflight.say(expected.describe(steps.stop, self.task.steps_per_epoch))
         return expected
 

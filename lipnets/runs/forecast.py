@@ -66,7 +66,6 @@ def measure(task: Task, step: Callable, state: TrainState, steps: range, stride:
         return trials(part, count) if count >= 2 * FEWEST_TRIALS else costs
 
     stages, costs, edges = loop.stages(task, steps), [], [float(steps.start)]
-    loop.compile_stages(task, step, state, stages, batch)
     for part in stages:
         state = loop.ready_for(task, state, part.start)
         costs += (found := stage_costs(part))

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -134,16 +134,16 @@ def compiled_step(task: Task, stride: int = 1) -> Any:
     )
 
 
-def compile_stages(task: Task, step: Any, state: TrainState, stages: list[range], batch: Any) -> None:
+def compile_stages(task: Task, step: Any, steps: range, stride: int) -> None:
     """Compiles `step` for each stage, while Python traces the next one."""
-    if len(stages) == 1:
+    if len(parts := stages(task, steps)) == 1:
         return
-    like = cast(Array, state.step)
+    like, batch = jax_utils.replicate(np.int32(0), axis_name=AXIS), strides.batches(task, steps[:1], stride)
 
     def replicated(leaf: Any) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((*like.shape, *leaf.shape), leaf.dtype, sharding=like.sharding)
 
-    states = (jax.tree.map(replicated, template(task, part.stop)) for part in stages)
+    states = (jax.tree.map(replicated, template(task, part.stop)) for part in parts)
     with ThreadPoolExecutor(2) as pool:
         for compiling in [pool.submit(step.lower(each, batch).compile) for each in states]:
             compiling.result()
