@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -30,21 +31,36 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
-# These test the plumbing. Whatever is about arithmetic gets the compiler that users get.
-UNOPTIMISED = (
-    "runs",
-    "notebook",
-    "commands",
-    "promises",
-    "reports",
-    "test_graph_runs.py",
-    "test_set_runs.py",
+# These are about arithmetic, and get the compiler that users get. The rest compiles faster without it.
+OPTIMISED = (
+    "certification",
+    "cuda",
+    "deploy",
+    "ops",
+    "test_approximate_arithmetic.py",
+    "test_constructions.py",
+    "test_family_layers.py",
+    "test_family_models.py",
+    "test_pooling.py",
+    "test_pretrained.py",
+    "test_strides.py",
+    "test_trajectory.py",
+    "test_user_layers.py",
 )
 
 
 @pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        marker = item.get_closest_marker("slow_except")
+        if marker and not re.search(marker.args[0], item.callspec.id):
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    quick = not {item.path.parent.name, item.path.name}.isdisjoint(UNOPTIMISED)
+    quick = {item.path.parent.name, item.path.name}.isdisjoint(OPTIMISED)
+    quick &= item.get_closest_marker("slow") is None or item.path.parent.name in ("runs", "commands")
     quick |= "from_the_command_line" in item.name
     jax.config.update("jax_disable_most_optimizations", quick)
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(quick)

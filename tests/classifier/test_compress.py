@@ -78,6 +78,7 @@ def test_misuse(options, message):
         lipnets.compress(**{"classifier": dense, "images": X, "fan_in": 2} | options)
 
 
+@pytest.mark.slow
 def test_from_the_command_line_with_fine_tuning(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     small = ["--config.model.width=16", "--config.model.depth=2", "--config.train.epochs=1"]

@@ -80,6 +80,7 @@ def test_force_replaces_a_users_file_but_an_answer_never_replaces_a_model_unaske
         assert Path("mine.npz").read_bytes() != MINE.encode()
 
 
+@pytest.mark.slow
 def test_each_kind_of_report_replaces_each_other_kind_whole():
     flags = " ".join(f"--config.{field}={value}" for field, value in (TINY | {"graph.folds": 2}).items())
     for config, task in (

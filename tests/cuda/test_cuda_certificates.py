@@ -13,6 +13,7 @@ SPEC = InputSpec((7, 6, 1), mean=(0.5,), std=0.25)
 
 
 @pytest.mark.parametrize("fan_in", [0, 13])
+@pytest.mark.slow_except("^0")
 def test_radii_are_sound_and_as_large_as_those_of_exact_intervals(fan_in, monkeypatch):
     monkeypatch.setitem(dispatch.LOADERS, "emulated", cuda_emulation.load)
     monkeypatch.setenv("LIPNETS_BACKEND", "emulated")

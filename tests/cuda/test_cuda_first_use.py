@@ -58,6 +58,7 @@ def the_warning(caplog):
 
 
 @pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_every_device_loads_and_checks_every_kernel_once_even_inside_a_pmap_trace(whole, monkeypatch, caplog):
     if whole:
         monkeypatch.setattr(self_check, "find_fault", FIND_FAULT)

@@ -172,6 +172,7 @@ def test_preparing_checks_the_server_first(tmp_path, monkeypatch):
     assert len(list(tmp_path.glob("cache/tfds/toy/3.0.2/*.array_record-*"))) == 2
 
 
+@pytest.mark.slow
 def test_a_run_prepares_its_set_with_the_gpus_hidden_from_tensorflow(tmp_path, monkeypatch):
     import tensorflow_datasets as tfds
 

@@ -112,6 +112,7 @@ def test_certificates_hold_one_ulp_from_the_threshold(kind, method, seed, scale)
     assert broken_at_threshold(*tight(kind, seed, scale), method) == 0
 
 
+@pytest.mark.slow
 def test_these_tests_fail_without_the_slack():
     with without_slack():
         for name, case in ROUNDING.items():

@@ -110,6 +110,7 @@ def test_a_distance_net_ignores_rho_and_an_empty_activation_means_the_default():
         ("standard", "model.activation=spline"),
     ],
 )
+@pytest.mark.slow_except("maxmin")
 def test_each_family_trains_and_certifies_from_the_command_line(name, flag, tmp_path):
     rng = np.random.default_rng(0)
     labels = rng.integers(0, 2, 640)

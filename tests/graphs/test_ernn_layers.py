@@ -98,6 +98,7 @@ def network(constraint, activation):
     ("constraint", "activation"), [("2", "weibull"), ("inf", "weibull"), ("2", "maxmin"), ("inf", "relu")]
 )
 @given(seed=SEEDS, scale=st.sampled_from([1e-3, 0.1, 1, 1e3]))
+@pytest.mark.slow_except("2-weibull")
 def test_the_network_is_1_lipschitz_for_any_parameters(constraint, activation, seed, scale):
     (model, apply, jacobians), rng, order = (
         network(constraint, activation),

@@ -79,6 +79,7 @@ def test_nodes_learn_and_resume_bit_for_bit(tmp_path, capsys):
     assert "graph.rows is diffused" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_several_labels_with_attributes_and_slopes_from_a_budget(named, tmp_path):
     labels = [(f"=n{i}", name) for i in range(40) for name in (("red", "warm"), ("blue",))[i % 2]]
     features = lines((f"=n{i}", i % 2, 1) for i in range(40))
@@ -109,6 +110,7 @@ def test_certificates_hold_against_every_small_set_of_flips(named, certified, tm
         assert {model.class_names[y] for y in model.outputs(rows).argmax(axis=1)} == {row["prediction"]}
 
 
+@pytest.mark.slow
 def test_seeds_draw_other_splits_and_still_form_one_group(named, certified, tmp_path):
     assert train("certified", tmp_path, {"data.dir": named, "data.holdout": 0.3, "seed": 1}) == 0
     assert len({folder.read_config(run)["fingerprint"] for run in (certified, tmp_path)}) == 2
@@ -208,6 +210,7 @@ def test_graphs_are_classified_by_networks_that_never_saw_them(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["embedding", "matching"])
+@pytest.mark.slow
 def test_shared_negatives_do_not_depend_on_the_device_count(name, monkeypatch):
     results = []
     for devices in (2, 1):

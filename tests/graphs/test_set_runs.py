@@ -37,6 +37,7 @@ def certify(source, out, *flags):
     return report(out), list(csv.DictReader((out / "examples.csv").read_text().splitlines()))
 
 
+@pytest.mark.slow
 def test_rl_s2v_hurts_more_than_rnd_with_no_more_flips(run):
     task = shared.create(config.load("ernn_graphs_certified", SMALL))
     models = [lipnets.load(run / name) for name in ("fold-0.npz", "fold-1.npz", "model.npz")]
@@ -133,6 +134,7 @@ def test_a_set_is_fitted_from_python_under_its_own_labels():
         lipnets.fit_graph_set(graphs)
 
 
+@pytest.mark.slow
 def test_gma_hurts_more_than_rnd_at_the_same_budget():
     fields = {
         "model.width": 32,

@@ -56,6 +56,7 @@ def run_without_gathering(function, *arguments):
 
 
 @pytest.mark.parametrize("variant", ALL)
+@pytest.mark.slow_except("^sortnet")
 def test_a_sharded_batch_stays_split(variant):
     _, variables, loss, everything = build(variant)
     params, expected = variables["params"], jax.jit(everything)(variables["params"], X)
@@ -74,6 +75,7 @@ def test_a_sharded_batch_stays_split(variant):
         assert_close(found, expected[0])
 
 
+@pytest.mark.slow
 def test_a_full_sort_in_blocks_stays_split(monkeypatch):
     monkeypatch.setattr("lipnets.layers.full_sort.CPU_BLOCK", 1000)
     _, variables, loss, _ = build("general_sortnet")
@@ -85,6 +87,7 @@ def test_a_full_sort_in_blocks_stays_split(monkeypatch):
 
 @pytest.mark.parametrize("backend", ["", "xla"])
 @pytest.mark.parametrize("rows", [16, pytest.param(64, marks=pytest.mark.slow)])
+@pytest.mark.slow_except("-$")
 def test_shares_within_a_sub_batch_or_of_whole_ones(rows, backend, monkeypatch):
     monkeypatch.setenv("LIPNETS_BACKEND", backend)
     _, variables, loss, _ = build("sortnet")
@@ -109,6 +112,7 @@ def test_weights_may_be_sharded_and_the_batch_whole(kind):
 @pytest.mark.parametrize(
     "variant", [pytest.param(name, marks=() if name == "sortnet" else pytest.mark.slow) for name in VARIANTS]
 )
+@pytest.mark.slow
 def test_forward_mode_and_second_derivatives(variant):
     _, variables, loss, _ = build(variant)
     rng = np.random.default_rng(1)
@@ -128,6 +132,7 @@ def test_forward_mode_and_second_derivatives(variant):
         assert_close(jax.jit(jax.grad(first))(point), forward_over_reverse, atol=5e-3)
 
 
+@pytest.mark.slow
 def test_the_hessian_of_an_lp_distance_is_the_textbooks():
     x, w = np.float32([0.5, -1, 2]), np.float32([[1, 1, 1]])
     d, p = np.float64(x - w[0]), 3

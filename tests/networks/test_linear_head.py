@@ -72,6 +72,7 @@ def test_a_silent_feature_costs_the_margin_method_nothing():
     np.testing.assert_allclose(classifier.radius([[2.0, 0.0]], "margin"), 1.5, rtol=0.01)
 
 
+@pytest.mark.slow
 def test_it_trains_resumes_compresses_and_is_stored(tmp_path):
     x = np.random.default_rng(0).uniform(-1, 1, (256, 6)).astype(np.float32)
     x[:, :2] += 0.3 * np.sign(x[:, :2])

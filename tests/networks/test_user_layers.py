@@ -187,6 +187,7 @@ def test_check_layer_tries_other_variables_than_the_first():
 
 
 @pytest.mark.parametrize("name", layers.LAYERS)
+@pytest.mark.slow_except("Sort(Dense)?$|Residual|MeanShift|Tanh")
 def test_our_layers_pass_the_same_check(name, monkeypatch, caplog):
     for folder in ("families", "certification"):
         monkeypatch.syspath_prepend(Path(__file__).parents[1] / folder)

@@ -36,6 +36,7 @@ def everything(backend):
     return run
 
 
+@pytest.mark.slow_except("cpu")
 def test_vmap_and_pmap_agree_with_a_loop(backend):
     run = everything(backend)
     loop = [jax.jit(run)(x, W, keep) for x, keep in zip(X, KEEP, strict=True)]

@@ -110,6 +110,7 @@ def test_every_p_at_every_ratio_of_distances(backend):
     ("shape", "group_size"),
     [(SHAPE, 40), ((11, 300, 70, 2), 5), ((70, 9, 3, 300), 32), ((5, 2100, 3, 50), 32)],
 )
+@pytest.mark.slow_except("cpu|shape0")
 def test_lp_with_masks(backend, shape, group_size):
     x, w, index, g = layer(shape)
     for p in [1, 8, 20, 20.5, 200, np.inf]:
@@ -148,6 +149,7 @@ def test_a_traced_index_out_of_range_is_clamped(backend):
     assert np.isnan(lp(backend, x, w, index, g, np.float32(0.5))[0]).all()
 
 
+@pytest.mark.slow_except("cpu")
 def test_each_gradient_alone_equals_its_part_of_both(backend):
     x, w, index, g = layer()
     for operation, powers in (ops.sparse_lp_distance, [8, 100, np.inf]), (ops.sparse_sort_distance, [0.3]):

@@ -48,6 +48,7 @@ def test_parameter_counts_are_the_published_ones(name):
         if not name.startswith(("ernn", "table"))
     ],
 )
+@pytest.mark.slow_except("^tinyimagenet$")
 def test_each_config_runs_shrunk(name, tmp_path):
     side, channels = PUBLISHED.get(name, (32, 1))[:2]
     data = write_bars(tmp_path / "bars.npz", side, channels, train=12, test=3)

@@ -44,6 +44,7 @@ def on_one_device(bars, tmp_path_factory):
 
 
 @pytest.mark.parametrize(("devices", "processes"), [(2, 1), (4, 1), (2, 2)])
+@pytest.mark.slow_except("2-1")
 def test_a_step_agrees_with_one_device(devices, processes, on_one_device, bars, tmp_path):
     results = one_step(bars, tmp_path / "step.npz", devices, processes)
     assert results.keys() == on_one_device.keys()
@@ -91,6 +92,7 @@ def test_two_processes_resume_stop_together_and_hand_back(bars, unbroken, tmp_pa
     )
 
 
+@pytest.mark.slow
 def test_a_run_resumes_on_another_device_count(bars, tmp_path):
     assert train(tmp_path, bars, {"train.max_steps": 5}) == 0
     code, output = finish(spawn(arguments(tmp_path, bars), devices=1))
@@ -102,6 +104,7 @@ def test_a_run_resumes_on_another_device_count(bars, tmp_path):
 @pytest.mark.parametrize(
     "difference", ["config", *(pytest.param(name, marks=pytest.mark.slow) for name in ("data", "no data"))]
 )
+@pytest.mark.slow
 def test_processes_that_differ_are_all_refused(difference, bars, tmp_path):
     overrides, message = {
         "config": ({"train.lr": 0.5}, r"train.lr is [\d.]+ on process 0 and 0.5 on process 1.*--independent"),

@@ -47,6 +47,7 @@ def assert_resumes(workdir, bars, unbroken, step, capsys):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.slow_except("15")
 def test_a_signal_saves_and_a_second_process_is_refused(number, bars, unbroken, tmp_path, capsys):
     workdir = tmp_path / "run"
     process = spawn(arguments(workdir, bars), prelude=HOLD)

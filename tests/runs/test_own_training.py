@@ -177,6 +177,7 @@ def test_a_recipe_checks_its_fields():
     assert training.Recipe(eps="1/4").eps == 0.25
 
 
+@pytest.mark.slow
 def test_an_ensemble_is_fine_tuned_onto_other_classes_and_its_folder_knows_its_branches(tmp_path):
     members = [made(models.SortNet(3, width=width, depth=2, inputs=SPEC)) for width in (4, 5)]
     init, kept = lipnets.ensemble(members), Y != "b"

@@ -94,6 +94,7 @@ def test_two_processes_resume_between_the_cuts_and_prune_as_two_devices_do(bars,
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3), found, expected)
 
 
+@pytest.mark.slow
 def test_pruning_finds_the_input_that_matters_and_a_sparse_model_is_fine_tuned_as_it_is():
     sparse = lipnets.fit(
         X, Y, eps=0.1, width=6, depth=2, fan_in=2, prune_cuts=1, epochs=60, optimizer=optax.adam(0.1)

@@ -73,6 +73,7 @@ def errors(case, logged, variables):
 
 
 @pytest.mark.parametrize("case", ["cifar10", "tinyimagenet", "tinyimagenet_2x"])
+@pytest.mark.slow_except("cifar10")
 def test_the_trajectory_is_the_authors(case, monkeypatch):
     logged, model, variables, (x, y, eps) = replay(case, monkeypatch)
     loss_error, weight_error = errors(case, logged, variables)
@@ -98,6 +99,7 @@ def test_the_trajectory_is_the_authors(case, monkeypatch):
         pytest.param("cifar10", {"p_end": 900.0}, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow_except("cifar10")
 def test_a_small_mistake_leaves_the_trajectory(case, mistake, monkeypatch):
     logged, _, variables, _ = replay(case, monkeypatch, **mistake)
     loss_error, weight_error = errors(case, logged, variables)
