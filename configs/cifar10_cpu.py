@@ -2,7 +2,7 @@
 
 python train.py --config configs/cifar10_cpu.py
 
-Measured: 32.59% certified as the median of three seeds, in 142 s on two cores of a Zen 5.
+Measured: 32.59% certified as the median of three seeds, in 119 s on two cores of a Zen 5.
 """
 
 from ml_collections import ConfigDict

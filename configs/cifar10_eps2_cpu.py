@@ -2,7 +2,7 @@
 
 python train.py --config configs/cifar10_eps2_cpu.py
 
-Measured: 45.89% certified as the median of three seeds, in 151 s on two cores of a Zen 5.
+Measured: 45.89% certified as the median of three seeds, in 128 s on two cores of a Zen 5.
 """
 
 from ml_collections import ConfigDict

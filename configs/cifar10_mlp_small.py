@@ -2,7 +2,7 @@
 
 python train.py --config configs/cifar10_mlp_small.py
 
-Measured: 48.85% clean and 41.30% certified, in 48 s on two cores of a Zen 5.
+Measured: 48.85% clean and 41.30% certified, in 62 s on two cores of a Zen 5.
 """
 
 from ml_collections import ConfigDict

@@ -1,8 +1,8 @@
-"""A small sparse SortNet on pooled CIFAR-10 at eps 8/255, for a minute or two on a laptop.
+"""A small sparse SortNet on pooled CIFAR-10 at eps 8/255, for about a minute on a laptop.
 
 python train.py --config configs/cifar10_quick.py
 
-Measured: 32.61% certified as the median of three seeds, in 85 s on two cores of a Zen 5.
+Measured: 32.79% certified as the median of three seeds, in 56 s on two cores of a Zen 5.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
 python train.py --config configs/mnist_cpu.py
 
-Measured: 97.22% clean and 95.08% certified, in 26 s on two cores of a Zen 5.
+Measured: 97.22% clean and 95.08% certified, in 39 s on two cores of a Zen 5.
 """
 
 from ml_collections import ConfigDict

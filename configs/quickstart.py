@@ -2,7 +2,7 @@
 
 python train.py --config configs/quickstart.py
 
-Measured: 94.45% clean and 90.85% certified at eps 0.1, in 18 s on two cores of a Zen 5.
+Measured: 94.50% clean and 90.85% certified at eps 0.1, in 22 s on two cores of a Zen 5.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
 python train.py --config configs/tinyimagenet_cpu.py
 
-Measured: 18.47% clean and 11.08% certified (chance is 0.5%), within 23 minutes on two cores of a Zen 4.
+Measured: 17.22% clean and 11.67% certified (chance is 0.5%), in 7.6 minutes on two cores of a Zen 5.
 """
 
 from ml_collections import ConfigDict
