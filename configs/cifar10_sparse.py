@@ -2,7 +2,7 @@
 
 python train.py --config configs/cifar10_sparse.py
 
-Measured: SPCERT% certified as the median of three seeds, in 6.3 minutes on two cores of a Zen 5.
+Measured: 33.20% certified as the median of three seeds, in 6.3 minutes on two cores of a Zen 5.
 """
 
 from ml_collections import ConfigDict
