@@ -135,8 +135,11 @@ def compiled_step(task: Task, stride: int = 1) -> Any:
 
 
 def compile_stages(task: Task, step: Any, steps: range, stride: int) -> None:
-    """Compiles `step` for each stage, while Python traces the next one."""
-    if len(parts := stages(task, steps)) == 1:
+    """Compiles `step` for each stage, while Python traces the next one.
+
+    Only on one host's CPU: a GPU times candidates as it compiles, and hosts hold only parts of an array.
+    """
+    if len(parts := stages(task, steps)) == 1 or jax.default_backend() != "cpu" or jax.process_count() > 1:
         return
     like, batch = jax_utils.replicate(np.int32(0), axis_name=AXIS), strides.batches(task, steps[:1], stride)
 
