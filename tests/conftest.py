@@ -33,19 +33,30 @@ hypothesis.settings.load_profile("seeded")
 
 # These are about arithmetic, and get the compiler that users get. The rest compiles faster without it.
 OPTIMISED = (
+    "attacks",
     "certification",
     "cuda",
     "deploy",
     "ops",
     "test_approximate_arithmetic.py",
+    "test_composition.py",
     "test_constructions.py",
+    "test_conversion.py",
+    "test_ernn_layers.py",
     "test_family_layers.py",
     "test_family_models.py",
+    "test_flips.py",
+    "test_linear_head.py",
+    "test_networks.py",
     "test_pooling.py",
     "test_pretrained.py",
+    "test_set_certificates.py",
     "test_strides.py",
+    "test_table_onnx.py",
+    "test_table_proofs.py",
     "test_trajectory.py",
     "test_user_layers.py",
+    "test_votes.py",
 )
 
 
